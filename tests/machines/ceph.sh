@@ -1,0 +1,67 @@
+#!/bin/bash
+# A Ceph cluster in memory: one monitor, one OSD and one MDS, with Rook's pools and users.
+set -euo pipefail
+# shellcheck source=tests/machines/boot.sh
+. /run/machines/boot.sh
+
+fsid=$(</proc/sys/kernel/random/uuid)
+monitor="[v2:${MONITOR_ADDRESS:?}:3300,v1:$MONITOR_ADDRESS:6789]"
+
+# Usage: user NAME SERVICE CAPS [SERVICE CAPS]...
+user() {
+    local name=$1
+    shift
+    ceph-authtool --gen-print-key | tr -d '\n' >"$name.key"
+    printf '[%s]\nkey = %s\n' "$name" "$(<"$name.key")"
+    printf 'caps %s = "%s"\n' "$@"
+}
+{
+    user mon. mon 'allow *'
+    user client.admin mon 'allow *' osd 'allow *' mds 'allow *' mgr 'allow *'
+    user osd.0 mon 'allow profile osd' osd 'allow *'
+    user mds.a mon 'allow profile mds' osd 'allow *' mds 'allow *'
+    # As with Rook, only the provisioners may lift a fence.
+    user client.csi-rbd-provisioner mon "profile rbd, allow command 'osd blocklist'" osd 'profile rbd'
+    user client.csi-rbd-node mon 'profile rbd' osd 'profile rbd'
+    user client.csi-cephfs-provisioner mon "allow r, allow command 'osd blocklist'" mds 'allow *'
+    user client.csi-cephfs-node mon 'allow r' osd 'allow rw tag cephfs *=*' mds 'allow rw'
+} >keyring
+
+cat >client.conf <<END
+[global]
+mon host = $monitor
+[client]
+key = $(<client.admin.key)
+keyring =
+log file =
+admin socket =
+END
+{
+    cat /run/machines/ceph.conf
+    printf '[global]\nfsid = %s\npublic network = %s/32\n' "$fsid" "$MONITOR_ADDRESS"
+    cat client.conf
+} >ceph.conf
+export CEPH_CONF=$PWD/ceph.conf
+
+monmaptool --create --fsid "$fsid" --addv a "$monitor" /run/monmap
+ceph-mon --mkfs --id a --monmap /run/monmap --keyring keyring
+daemon ceph-mon -f --id a
+monitor_listens() { : <>"/dev/tcp/$MONITOR_ADDRESS/3300"; }
+await monitor_listens
+
+osd=$(</proc/sys/kernel/random/uuid)
+ceph osd create "$osd"
+mkdir /run/osd /run/mds
+ceph-osd --mkfs --id 0 --osd-uuid "$osd"
+daemon ceph-osd -f --id 0
+
+for pool in replicapool myfs-metadata myfs-data; do
+    ceph osd pool create $pool
+done
+ceph fs new myfs myfs-metadata myfs-data
+daemon ceph-mds -f --id a
+
+rbd pool init replicapool
+mds_is_active() { ceph mds stat | grep -q up:active; }
+await mds_is_active
+ready

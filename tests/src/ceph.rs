@@ -1,0 +1,83 @@
+//! The Ceph cluster, as its administrator sees it.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::machine::CEPH;
+use crate::{Lab, MONITOR_ADDRESS, Run};
+
+/// What Ceph refuses to serve.
+#[derive(Debug, Default, PartialEq)]
+pub struct Blocklist {
+    /// Fences, as CIDRs such as `10.77.1.12/32`.
+    pub ranges: BTreeSet<String>,
+    /// Single clients, such as `10.77.1.12:0/1703390886`. Ceph adds these when it evicts one.
+    pub clients: BTreeSet<String>,
+}
+
+impl Lab {
+    /// `ceph`, `rbd` or `rados`, as Ceph's administrator.
+    pub fn ceph_command(&self, program: &str) -> Result<Command> {
+        let ceph = self.machine(CEPH);
+        let mut command = ceph.network_command(program)?;
+        command.env("CEPH_CONF", ceph.folder.join("client.conf"));
+        Ok(command)
+    }
+
+    pub fn ceph(&self, args: &[&str]) -> Result<String> {
+        self.ceph_command("ceph")?.args(args).run()
+    }
+
+    /// The blocklist in the monitor's present OSD map.
+    pub fn blocklist(&self) -> Result<Blocklist> {
+        let map = self.ceph(&["osd", "dump", "--format=json"])?;
+        parse_blocklist(&serde_json::from_str(&map)?).context("the OSD map has no blocklist")
+    }
+
+    pub(crate) fn ceph_key(&self, user: &str) -> Result<String> {
+        let file = self.machine(CEPH).folder.join(format!("client.{user}.key"));
+        Ok(fs::read_to_string(file)?)
+    }
+
+    pub(crate) fn start_ceph(&self) -> Result<()> {
+        let settings = [("MONITOR_ADDRESS", MONITOR_ADDRESS.to_string())];
+        let unbooted = self.machine(CEPH).start(CEPH, &settings)?;
+        self.plug_in_ceph()?;
+        unbooted.boot()
+    }
+}
+
+fn parse_blocklist(map: &Value) -> Option<Blocklist> {
+    // Ceph prints a range as an address with a port of 0, and the prefix as its nonce.
+    let ranges = map["range_blocklist"].as_object()?.keys();
+    let cidr = |range: &String| range.replace(":0/", "/").replace(['[', ']'], "");
+    Some(Blocklist {
+        ranges: ranges.map(cidr).collect(),
+        clients: map["blocklist"].as_object()?.keys().cloned().collect(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn ranges_read_as_cidrs() {
+        let map = json!({
+            "blocklist": { "10.77.1.13:0/17": "" },
+            "range_blocklist": { "10.77.1.12:0/32": "", "[2001:db8::1]:0/128": "" },
+        });
+        let expected = Blocklist {
+            ranges: ["10.77.1.12/32".into(), "2001:db8::1/128".into()].into(),
+            clients: ["10.77.1.13:0/17".into()].into(),
+        };
+        assert_eq!(parse_blocklist(&map), Some(expected));
+        assert_eq!(parse_blocklist(&json!({})), None);
+    }
+}

@@ -1,0 +1,47 @@
+//! Real Kubernetes and real Ceph on one machine, in namespaces of their own.
+//!
+//! A [`Lab`] holds no state but the name of its folder, so any process can open one that is up.
+
+mod ceph;
+mod cgroups;
+mod credentials;
+mod diagnostics;
+mod fence_path;
+mod images;
+mod kubernetes;
+mod lifecycle;
+mod machine;
+mod network;
+mod node;
+mod options;
+mod picket;
+mod process;
+mod stand_ins;
+mod tool;
+mod wait;
+mod writer;
+
+use std::path::PathBuf;
+
+pub use ceph::Blocklist;
+pub use fence_path::Part;
+pub use kubernetes::condition_is_true;
+pub use lifecycle::{Running, scenario};
+pub use network::{MONITOR_ADDRESS, Network};
+pub use options::Options;
+pub use picket_ledger::{Ack, Audit, Moment};
+pub use stand_ins::Storage;
+pub use tool::Run;
+pub use wait::{holds_for, wait_for, wait_until};
+pub use writer::{Owner, Writer};
+
+/// A lab that is up.
+pub struct Lab {
+    folder: PathBuf,
+    options: Options,
+}
+
+/// Where the lab keeps its state and logs while it is up.
+pub fn folder() -> PathBuf {
+    picket_image::checkout().join(".lab")
+}

@@ -1,0 +1,185 @@
+//! Bringing a lab up, finding one that is up, and taking it down.
+
+use std::fs::{self, DirBuilder};
+use std::ops::Deref;
+use std::os::unix::fs::DirBuilderExt;
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use nix::unistd::geteuid;
+use picket_image::Image;
+
+use crate::diagnostics::children;
+use crate::machine::{CEPH, CONTROL, Machine, SWITCH};
+use crate::wait::{catch_interrupts, check_interrupt};
+use crate::{Lab, Options, credentials, folder, images, tool};
+
+const OPTIONS: &str = "options.json";
+const ALREADY_UP: &str = "a lab is already up; `cargo lab down` takes it down";
+
+/// A lab that is taken down when this is dropped.
+pub struct Running(Option<Lab>);
+
+impl Running {
+    /// Leaves the lab up, for [`Lab::open`] and [`Lab::down`].
+    pub fn keep(mut self) {
+        self.0 = None;
+    }
+
+    /// Takes the lab down, and says whether that worked.
+    pub fn down(self) -> Result<()> {
+        self.keep();
+        Lab::down()
+    }
+
+    /// Passes an outcome on, after showing what led to it if it is a failure.
+    fn explain<T>(&self, outcome: Result<T>) -> Result<T> {
+        if outcome.is_err() && check_interrupt().is_ok() {
+            self.diagnose();
+        }
+        outcome
+    }
+}
+
+impl Deref for Running {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        self.0.as_ref().expect("only `keep` takes the lab away")
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let Some(lab) = &self.0 else { return };
+        if thread::panicking() {
+            lab.diagnose();
+        }
+        if let Err(error) = Lab::down() {
+            eprintln!("cannot take the lab down: {error:#}");
+        }
+    }
+}
+
+/// Plays a story in a lab of its own. Stories take turns, and a failure leaves diagnostics.
+pub fn scenario(options: Options, story: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let lab = Lab::up(options)?;
+    lab.explain(story(&lab))?;
+    lab.down()
+}
+
+fn require_root() -> Result<()> {
+    ensure!(
+        geteuid().is_root(),
+        "the lab needs root, to make namespaces, mounts and cgroups"
+    );
+    Ok(())
+}
+
+impl Lab {
+    /// Brings a lab up, and returns when all of it is ready.
+    ///
+    /// From here on, Ctrl-C does not end the process: it fails the lab's waits and commands, so
+    /// that the caller returns and the guard is dropped.
+    pub fn up(options: Options) -> Result<Running> {
+        options.validate()?;
+        require_root()?;
+        tool::check_installed()?;
+        let folder = folder();
+        ensure!(!folder.exists(), ALREADY_UP);
+        let images = images::build(&options)?;
+
+        catch_interrupts()?;
+        check_interrupt()?;
+        // Making the folder is the claim on the lab, should two callers get this far.
+        (DirBuilder::new().mode(0o700).create(&folder))
+            .with_context(|| format!("cannot make {}", folder.display()))?;
+        let lab = Running(Some(Self { folder, options }));
+        lab.explain(lab.bring_up(&images))?;
+        Ok(lab)
+    }
+
+    /// The lab that is up.
+    pub fn open() -> Result<Self> {
+        require_root()?;
+        let folder = folder();
+        let options = fs::read(folder.join(OPTIONS))
+            .ok()
+            .context("no lab is up; `cargo lab up` starts one")?;
+        let options = serde_json::from_slice(&options)?;
+        let lab = Self { folder, options };
+        ensure!(
+            lab.machine(SWITCH).is_on(),
+            "the lab has died; `cargo lab down` clears what is left of it"
+        );
+        Ok(lab)
+    }
+
+    /// Takes down whatever there is of a lab, and removes its folder.
+    pub fn down() -> Result<()> {
+        let folder = folder();
+        if !folder.exists() {
+            return Ok(());
+        }
+        require_root()?;
+        let stops: Vec<_> = children(&folder)
+            .filter_map(|it| Some(Machine::new(&folder, it.file_name()?.to_str()?)))
+            .map(|machine| machine.stop())
+            .collect();
+        // After a failure the records stay, for the next attempt.
+        stops.into_iter().collect::<Result<()>>()?;
+        fs::remove_dir_all(&folder).with_context(|| format!("cannot remove {}", folder.display()))
+    }
+
+    fn bring_up(&self, images: &[Image]) -> Result<()> {
+        let start = Instant::now();
+        let progress =
+            |what: &str| eprintln!("lab {:4.1} s  {what}", start.elapsed().as_secs_f32());
+        let nodes = self.nodes();
+
+        fs::write(
+            self.folder.join(OPTIONS),
+            serde_json::to_vec(&self.options)?,
+        )?;
+        credentials::issue(&self.folder.join("credentials"), &nodes)?;
+        for (index, image) in images.iter().enumerate() {
+            image.save(&self.folder.join(format!("images/{index}.tar")))?;
+        }
+        self.machine(SWITCH).start(SWITCH, &[])?.boot()?;
+        self.machine(SWITCH).wait_until_booted()?;
+        self.start_control_plane()?;
+        self.start_ceph()?;
+        nodes.iter().try_for_each(|node| self.start_node(node))?;
+        progress("the machines are booting");
+
+        self.machine(CONTROL).wait_until_booted()?;
+        progress("Kubernetes' control plane is up");
+        if self.options.csi {
+            self.prepare_stand_ins()?;
+        }
+        self.machine(CEPH).wait_until_booted()?;
+        progress("Ceph is up");
+        nodes.iter().try_for_each(|it| self.wait_until_ready(it))?;
+        progress(&format!("Ready: {}", nodes.join(", ")));
+
+        if self.options.csi {
+            self.start_stand_ins()?;
+        }
+        if self.options.picket {
+            self.install_picket()?;
+        }
+        if self.options.csi {
+            self.wait_for_stand_ins()?;
+            progress("the stand-ins for ceph-csi and csi-addons are running");
+        }
+        if self.options.picket {
+            self.wait_for_picket()?;
+            progress("Picket is running");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! A node's power, and the processes of its pods.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::network::{API_ADDRESS, API_SERVICE, POD_NETWORK, pod_network};
+use crate::{Lab, cgroups, condition_is_true, wait_until};
+
+/// A kubelet reports within seconds, and the controller manager looks every five.
+const READY_DEADLINE: Duration = Duration::from_secs(120);
+
+impl Lab {
+    /// n1, n2, ...
+    pub fn nodes(&self) -> Vec<String> {
+        self.options.node_names()
+    }
+
+    /// Cuts a node's power: nothing on it gets to say goodbye. Its disk is kept.
+    pub fn power_off(&self, node: &str) -> Result<()> {
+        self.options.number(node)?;
+        let machine = self.machine(node);
+        ensure!(machine.is_on(), "{node} is already off");
+        self.unplug(node)?;
+        machine.stop()
+    }
+
+    /// Boots a node, and returns when its kubelet has reported the new boot as Ready.
+    pub fn power_on(&self, node: &str) -> Result<()> {
+        self.options.number(node)?;
+        let machine = self.machine(node);
+        ensure!(!machine.is_on(), "{node} is already on");
+        // A node that died by itself has left its links and cgroups.
+        self.unplug(node)?;
+        machine.stop()?;
+        self.start_node(node)?;
+        self.wait_until_ready(node)
+    }
+
+    /// The id of the node's present boot, as its kernel would give it.
+    pub fn boot_id(&self, node: &str) -> Result<String> {
+        let id = self.on(node, &["cat", "/proc/sys/kernel/random/boot_id"])?;
+        Ok(id.trim().to_owned())
+    }
+
+    /// Sends a signal, such as `KILL` or `STOP`, to the main process of each container of a pod.
+    pub fn signal_pod(&self, namespace: &str, pod: &str, signal: &str) -> Result<()> {
+        let found = self.get(&format!("-n {namespace} pod/{pod}"))?;
+        let not_running = || format!("{pod} is not running");
+        let (node, containers) = (found["spec"]["nodeName"].as_str())
+            .zip(found["status"]["containerStatuses"].as_array())
+            .with_context(not_running)?;
+        for container in containers {
+            let id = container["containerID"]
+                .as_str()
+                .with_context(not_running)?;
+            let id = id.trim_start_matches("containerd://");
+            let kill = [
+                "ctr", "-n", "k8s.io", "tasks", "kill", "--signal", signal, id,
+            ];
+            self.on(node, &kill)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn start_node(&self, node: &str) -> Result<()> {
+        let machine = self.machine(node);
+        cgroups::create(&machine.folder, node)?;
+        let settings = [
+            ("API_ADDRESS", API_ADDRESS.to_string()),
+            ("API_SERVICE", API_SERVICE.to_string()),
+            ("NODE_ADDRESS", self.cluster_address(node)?.to_string()),
+            ("NODE_PODS", pod_network(self.options.number(node)?)),
+            ("POD_NETWORK", POD_NETWORK.to_owned()),
+            ("TUNED", self.options.tuned.to_string()),
+        ];
+        let unbooted = machine.start("node", &settings)?;
+        self.plug_in_node(node)?;
+        unbooted.boot()
+    }
+
+    pub(crate) fn wait_until_ready(&self, node: &str) -> Result<()> {
+        self.machine(node).wait_until_booted()?;
+        let boot_id = self.boot_id(node)?;
+        wait_until(&format!("{node} to be Ready"), READY_DEADLINE, || {
+            Ok(takes_pods(&self.get(&format!("node/{node}"))?, &boot_id))
+        })
+    }
+}
+
+/// Whether Kubernetes has nothing against this boot of the node. Others' taints do not count.
+fn takes_pods(node: &Value, boot_id: &str) -> bool {
+    let unhealthy = ["not-ready", "unreachable"].map(|it| format!("node.kubernetes.io/{it}"));
+    let mut taints = node["spec"]["taints"].as_array().into_iter().flatten();
+    node["status"]["nodeInfo"]["bootID"] == boot_id
+        && condition_is_true(node, "Ready")
+        && !taints.any(|taint| unhealthy.iter().any(|key| taint["key"] == *key))
+}

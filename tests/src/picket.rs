@@ -1,0 +1,72 @@
+//! Installs Picket as its users do: the image, the chart, and then the example.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use crate::{Lab, Run, condition_is_true, wait_until};
+
+pub(crate) const NAMESPACE: &str = "picket-system";
+/// Picket needs a few rounds of reports, each of which takes a moment.
+const READY_DEADLINE: Duration = Duration::from_secs(90);
+
+impl Lab {
+    pub(crate) fn install_picket(&self) -> Result<()> {
+        let deploy = picket_image::checkout().join("deploy");
+        self.admin_command("helm")?
+            .args(["install", "picket"])
+            .arg(deploy.join("helm/picket"))
+            .args(["--namespace", NAMESPACE, "--create-namespace"])
+            // The other nodes can then be lost without the fence path.
+            .args([
+                "--set-json",
+                r#"fencer.nodeSelector={"kubernetes.io/hostname":"n1"}"#,
+            ])
+            .run()?;
+
+        self.kubectl(&["wait", "--for=condition=Established", "crds", "--all"])?;
+        let mut kubectl = self.admin_command("kubectl")?;
+        kubectl.args(["apply", "-f"]);
+        kubectl.arg(deploy.join("examples/rook.yaml")).run()?;
+        if self.options.tuned {
+            let tuned = json!({ "spec": { "triggers": { "silence": { "after": "2s" } } } });
+            self.patch("failoverpolicy/default", &tuned)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn wait_for_picket(&self) -> Result<()> {
+        self.wait_for_rollout(NAMESPACE)?;
+        // With no ceph-csi there is no backend to be ready for.
+        if !self.options.csi {
+            return Ok(());
+        }
+        for name in ["cephbackend/rook-ceph", "failoverpolicy/default"] {
+            wait_until(&format!("{name} to be ready"), READY_DEADLINE, || {
+                let status = &self.get(name)?["status"];
+                ensure!(status["ready"] == true, "its status is {status}");
+                Ok(true)
+            })?;
+        }
+        for node in self.nodes() {
+            let conditions = self.conditions_within_reach(&node);
+            let description = format!("{node} to be {}", conditions.join(" and "));
+            wait_until(&description, READY_DEADLINE, || {
+                let health = self.get(&format!("nodehealth/{node}"))?;
+                let met = conditions.iter().all(|it| condition_is_true(&health, it));
+                ensure!(met, "its conditions are {}", health["status"]["conditions"]);
+                Ok(true)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// A node that shares its address cannot be fenced, and a lone one has no witness.
+    fn conditions_within_reach(&self, node: &String) -> Vec<&'static str> {
+        let shares = |group: &Vec<String>| group.len() > 1 && group.contains(node);
+        let fenceable = (!self.options.nat.iter().any(shares)).then_some("Fenceable");
+        let witnessed = (self.options.nodes > 1).then_some("Witnessed");
+        fenceable.into_iter().chain(witnessed).collect()
+    }
+}

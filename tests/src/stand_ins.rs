@@ -1,0 +1,219 @@
+//! Installs the stand-ins for ceph-csi and csi-addons, under the names that Rook gives the originals.
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{Lab, MONITOR_ADDRESS, Part, Run, images};
+
+/// The namespace of the stand-ins, which Rook also makes the clusterID.
+pub(crate) const ROOK: &str = "rook-ceph";
+
+/// A kind of Ceph volume, with its driver.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Storage {
+    Rbd,
+    #[value(name = "cephfs")]
+    CephFs,
+}
+
+impl Storage {
+    pub const BOTH: [Self; 2] = [Self::Rbd, Self::CephFs];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rbd => "rbd",
+            Self::CephFs => "cephfs",
+        }
+    }
+
+    pub fn driver(self) -> String {
+        format!("{ROOK}.{}.csi.ceph.com", self.name())
+    }
+
+    pub(crate) fn class(self) -> &'static str {
+        match self {
+            Self::Rbd => "rook-ceph-block",
+            Self::CephFs => "rook-cephfs",
+        }
+    }
+
+    /// The Ceph user of the driver's `node` or `provisioner` side.
+    pub(crate) fn user(self, side: &str) -> String {
+        format!("csi-{}-{side}", self.name())
+    }
+
+    pub(crate) fn secret(self, side: &str) -> String {
+        format!("rook-{}", self.user(side))
+    }
+}
+
+impl Lab {
+    /// Installs what needs neither a node nor Ceph.
+    pub(crate) fn prepare_stand_ins(&self) -> Result<()> {
+        let manifests = picket_image::checkout().join("tests/manifests");
+        let crds = env::var_os("PICKET_LAB_CRDS").filter(|folder| !folder.is_empty());
+        let crds = crds.map_or(manifests.join("crds.yaml"), PathBuf::from);
+        let mut kubectl = self.admin_command("kubectl")?;
+        kubectl.args(["create", "-f"]).arg(crds);
+        kubectl.arg("-f").arg(manifests.join("access.yaml")).run()?;
+        Ok(())
+    }
+
+    pub(crate) fn start_stand_ins(&self) -> Result<()> {
+        let mut objects = vec![csi_config()];
+        for storage in Storage::BOTH {
+            for side in ["node", "provisioner"] {
+                objects.push(secret(storage, side, &self.ceph_key(&storage.user(side))?));
+            }
+            objects.extend([driver(storage), class(storage), node_plugin(storage)]);
+        }
+        objects.extend(Part::ALL.map(deployment));
+        self.prefer(&Part::ALL, "n1")?;
+        self.apply(&objects)
+    }
+}
+
+fn csi_config() -> Value {
+    let clusters = json!([{ "clusterID": ROOK, "monitors": [format!("{MONITOR_ADDRESS}:6789")] }]);
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": { "name": "ceph-csi-config", "namespace": ROOK },
+        "data": { "config.json": clusters.to_string() },
+    })
+}
+
+pub(crate) fn secret(storage: Storage, side: &str, key: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": { "name": storage.secret(side), "namespace": ROOK },
+        "stringData": { "userID": storage.user(side), "userKey": key },
+    })
+}
+
+fn driver(storage: Storage) -> Value {
+    json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "CSIDriver",
+        "metadata": { "name": storage.driver() },
+        "spec": { "attachRequired": storage == Storage::Rbd },
+    })
+}
+
+fn class(storage: Storage) -> Value {
+    json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": { "name": storage.class() },
+        "provisioner": storage.driver(),
+        "parameters": {
+            "clusterID": ROOK,
+            "csi.storage.k8s.io/provisioner-secret-name": storage.secret("provisioner"),
+            "csi.storage.k8s.io/provisioner-secret-namespace": ROOK,
+            "csi.storage.k8s.io/node-stage-secret-name": storage.secret("node"),
+            "csi.storage.k8s.io/node-stage-secret-namespace": ROOK,
+        },
+    })
+}
+
+/// A container that plays one of the roles of the stand-ins' program.
+pub(crate) fn container(name: &str, args: &[&str], mounts: &[Value]) -> Value {
+    let from_pod =
+        |name, field| json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": field } } });
+    json!({
+        "name": name,
+        "image": images::STAND_INS,
+        "imagePullPolicy": "Never",
+        "command": ["/stand-in"],
+        "args": args,
+        "env": [
+            from_pod("POD_NAME", "metadata.name"),
+            from_pod("POD_NAMESPACE", "metadata.namespace"),
+            from_pod("POD_UID", "metadata.uid"),
+            from_pod("NODE_NAME", "spec.nodeName"),
+        ],
+        "volumeMounts": mounts,
+    })
+}
+
+/// The mounts and the volumes that give a container Ceph's tools and the monitors' addresses.
+fn ceph_tools() -> (Vec<Value>, Vec<Value>) {
+    let mounts = vec![
+        json!({ "name": "usr", "mountPath": "/usr", "readOnly": true }),
+        json!({ "name": "config", "mountPath": "/etc/ceph-csi-config" }),
+        json!({ "name": "run", "mountPath": "/run" }),
+    ];
+    let volumes = vec![
+        json!({ "name": "usr", "hostPath": { "path": "/usr" } }),
+        json!({ "name": "config", "configMap": { "name": "ceph-csi-config" } }),
+        json!({ "name": "run", "emptyDir": { "medium": "Memory" } }),
+    ];
+    (mounts, volumes)
+}
+
+fn workload(kind: &str, name: &str, labels: &Value, mut pod: Value) -> Value {
+    pod["serviceAccountName"] = "stand-in".into();
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": kind,
+        "metadata": { "name": name, "namespace": ROOK, "labels": labels },
+        "spec": {
+            "selector": { "matchLabels": labels },
+            "template": { "metadata": { "labels": labels }, "spec": pod },
+        },
+    })
+}
+
+fn node_plugin(storage: Storage) -> Value {
+    let name = format!("csi-{}plugin", storage.name());
+    let (mut mounts, mut volumes) = ceph_tools();
+    for (name, path, propagation) in [
+        ("dev", "/dev", "None"),
+        ("kubelet", "/var/lib/kubelet", "Bidirectional"),
+    ] {
+        mounts.push(json!({ "name": name, "mountPath": path, "mountPropagation": propagation }));
+        volumes.push(json!({ "name": name, "hostPath": { "path": path } }));
+    }
+    let mut plugin = container(&name, &["node-plugin", &storage.driver()], &mounts);
+    plugin["securityContext"] = json!({ "privileged": true });
+    let pod =
+        json!({ "hostNetwork": true, "hostPID": true, "containers": [plugin], "volumes": volumes });
+    workload("DaemonSet", &name, &json!({ "app": name }), pod)
+}
+
+fn deployment(part: Part) -> Value {
+    let mut pod = match part {
+        Part::Controller => {
+            json!({ "containers": [container("manager", &["csi-addons-controller"], &[])] })
+        }
+        Part::Provisioner(storage) => {
+            let (mounts, volumes) = ceph_tools();
+            let driver = storage.driver();
+            let sidecar = container("csi-addons", &["csi-addons-sidecar", &driver], &mounts);
+            let attacher = container("csi-attacher", &["attacher", &driver], &[]);
+            let containers = match storage {
+                Storage::Rbd => vec![sidecar, attacher],
+                Storage::CephFs => vec![sidecar],
+            };
+            json!({ "containers": containers, "volumes": volumes })
+        }
+    };
+    let (key, value) = part.label();
+    let labels = json!({ key: value });
+    let hostname = "kubernetes.io/hostname";
+    let preferred = json!({ "key": part.preference(), "operator": "Exists" });
+    pod["affinity"] = json!({
+        "nodeAffinity": { "preferredDuringSchedulingIgnoredDuringExecution": [
+            { "weight": 100, "preference": { "matchExpressions": [preferred] } },
+        ]},
+        "podAntiAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [
+            { "topologyKey": hostname, "labelSelector": { "matchLabels": labels } },
+        ]},
+    });
+    workload("Deployment", &part.name(), &labels, pod)
+}

@@ -1,0 +1,75 @@
+//! Stands in for external-attacher. Attaching an RBD image takes no work, but a leader must say so.
+
+use std::pin::pin;
+
+use anyhow::Result;
+use futures::StreamExt;
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::api::{Patch, PatchParams};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use crate::cluster::{ThisPod, call, connect};
+use crate::lease::{Candidate, Timing};
+
+pub async fn run(driver: &str, pod: &ThisPod) -> Result<()> {
+    let client = connect().await?;
+    let lease = format!("external-attacher-leader-{}", driver.replace('.', "-"));
+    let candidate = Candidate::new(&client, pod, &lease, Timing::ROOK);
+    candidate.lead(serve(Api::all(client), driver)).await
+}
+
+async fn serve(api: Api<VolumeAttachment>, driver: &str) -> Result<()> {
+    let changes = watcher(api.clone(), watcher::Config::default());
+    let mut changes = pin!(changes.default_backoff().applied_objects());
+    while let Some(change) = changes.next().await {
+        match change {
+            Ok(attachment) if attachment.spec.attacher == driver => {
+                // A restart lists every attachment again, and so retries.
+                settle(&api, &attachment).await?;
+            }
+            Ok(_) => {}
+            Err(error) => eprintln!("watching VolumeAttachments: {error}"),
+        }
+    }
+    Ok(())
+}
+
+async fn settle(api: &Api<VolumeAttachment>, attachment: &VolumeAttachment) -> Result<()> {
+    let name = attachment.name_any();
+    let params = PatchParams::default();
+    let finalizer = format!(
+        "external-attacher/{}",
+        attachment.spec.attacher.replace('.', "-")
+    );
+    let held = attachment.finalizers().contains(&finalizer);
+    let attached = attachment.status.as_ref().is_some_and(|it| it.attached);
+    let deleted = attachment.metadata.deletion_timestamp.is_some();
+
+    // Each step changes the object, and so brings on the next.
+    let patch = match (deleted, held, attached) {
+        (true, true, _) => {
+            json!({ "metadata": { "$deleteFromPrimitiveList/finalizers": [finalizer] } })
+        }
+        (false, false, _) => json!({ "metadata": { "finalizers": [finalizer] } }),
+        (false, true, false) => json!({ "status": { "attached": true } }),
+        (true, false, _) | (false, true, true) => return Ok(()),
+    };
+    eprintln!("{name} on {}: {patch}", attachment.spec.node_name);
+    call(async {
+        let result = match patch.get("status") {
+            Some(_) => {
+                api.patch_status(&name, &params, &Patch::Strategic(&patch))
+                    .await
+            }
+            None => api.patch(&name, &params, &Patch::Strategic(&patch)).await,
+        };
+        match result {
+            // Deleted since, or about to be.
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 422) => Ok(()),
+            other => other.map(drop),
+        }
+    })
+    .await
+}
