@@ -38,6 +38,12 @@ impl Lab {
         parse_blocklist(&serde_json::from_str(&map)?).context("the OSD map has no blocklist")
     }
 
+    /// Starts the monitor of a second, empty cluster, on `[::1]:3300` and `[::1]:6789` of the
+    /// machine `ceph`. [`Lab::within`] reaches it.
+    pub fn start_ipv6_monitor(&self) -> Result<()> {
+        self.on(CEPH, &["/run/machines/ipv6-monitor.sh"]).map(drop)
+    }
+
     pub(crate) fn ceph_key(&self, user: &str) -> Result<String> {
         let file = self.machine(CEPH).folder.join(format!("client.{user}.key"));
         Ok(fs::read_to_string(file)?)
@@ -54,7 +60,10 @@ impl Lab {
 fn parse_blocklist(map: &Value) -> Option<Blocklist> {
     // Ceph prints a range as an address with a port of 0, and the prefix as its nonce.
     let ranges = map["range_blocklist"].as_object()?.keys();
-    let cidr = |range: &String| range.replace(":0/", "/").replace(['[', ']'], "");
+    let cidr = |range: &String| {
+        let range = range.trim_start_matches("cidr:");
+        range.replace(":0/", "/").replace(['[', ']'], "")
+    };
     Some(Blocklist {
         ranges: ranges.map(cidr).collect(),
         clients: map["blocklist"].as_object()?.keys().cloned().collect(),
@@ -71,7 +80,7 @@ mod tests {
     fn ranges_read_as_cidrs() {
         let map = json!({
             "blocklist": { "10.77.1.13:0/17": "" },
-            "range_blocklist": { "10.77.1.12:0/32": "", "[2001:db8::1]:0/128": "" },
+            "range_blocklist": { "cidr:10.77.1.12:0/32": "", "cidr:[2001:db8::1]:0/128": "" },
         });
         let expected = Blocklist {
             ranges: ["10.77.1.12/32".into(), "2001:db8::1/128".into()].into(),

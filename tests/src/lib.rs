@@ -26,7 +26,7 @@ use std::path::PathBuf;
 pub use ceph::Blocklist;
 pub use fence_path::Part;
 pub use kubernetes::condition_is_true;
-pub use lifecycle::{Running, scenario};
+pub use lifecycle::{Running, scenario, take_turn};
 pub use network::{MONITOR_ADDRESS, Network};
 pub use options::Options;
 pub use picket_ledger::{Ack, Audit, Moment};

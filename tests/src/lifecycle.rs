@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder};
 use std::ops::Deref;
 use std::os::unix::fs::DirBuilderExt;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Instant;
 
@@ -65,11 +65,16 @@ impl Drop for Running {
 
 /// Plays a story in a lab of its own. Stories take turns, and a failure leaves diagnostics.
 pub fn scenario(options: Options, story: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let _turn = take_turn();
     let lab = Lab::up(options)?;
     lab.explain(story(&lab))?;
     lab.down()
+}
+
+/// There is one lab at a time. A test that does without [`scenario`] holds this while it has one.
+pub fn take_turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn require_root() -> Result<()> {

@@ -140,7 +140,10 @@ impl Writer<'_> {
         fs::write(folder.join("blank").join(FILE), vec![BLANK; LEDGER_BYTES])?;
         fs::write(folder.join("storage"), serde_json::to_vec(&self.storage)?)?;
         self.volume("create")?;
-        self.lab.apply(&self.volume_and_claim())?;
+        // A claim that the controller sees before its volume waits 15 s for the next look.
+        for object in self.volume_and_claim() {
+            self.lab.apply(&[object])?;
+        }
         wait_until("the claim to be bound", START_DEADLINE, || {
             let claim = self.lab.get(&format!("pvc/{}", self.name))?;
             Ok(claim["status"]["phase"] == "Bound")

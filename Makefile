@@ -1,0 +1,27 @@
+.PHONY: demo test image setup check scenarios
+.NOTPARALLEL:
+
+# Cuts a node's power in the lab, and shows its volumes fail over.
+demo: setup
+	cargo lab demo
+
+test: check scenarios
+
+# Writes target/image/picket.tar. IMAGE=registry.example/picket:TAG names it.
+image:
+	cargo run --quiet --locked --package picket-image -- $(if $(IMAGE),--name $(IMAGE))
+
+# Installs what the lab needs.
+setup:
+	@tests/setup.sh
+
+check: setup
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --workspace --test scenarios --locked -- -D warnings
+	shellcheck .ci/run $$(find . -name '*.sh' -not -path './target/*' -not -path './.lab/*')
+	cargo test --workspace --locked
+
+# ONLY=WORD plays those whose name contains the word.
+scenarios: setup
+	cargo test --workspace --locked --test scenarios -- --test-threads 1 $(ONLY)

@@ -1,0 +1,90 @@
+#!/bin/bash
+# Installs what the build and the lab need and do not have. Starts and enables no service.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+conda_prefix=$PWD/target/lab-tools
+PATH=$PATH:/usr/sbin:/sbin:$conda_prefix/bin
+
+fail() {
+    printf '%s\n' "$@" >&2
+    exit 1
+}
+
+# Prints the packages from one source that hold a program which is missing.
+missing_from() {
+    {
+        cat tests/tools.txt
+        echo gcc debian gcc
+        echo /usr/include/stdlib.h debian libc6-dev
+        echo shellcheck debian shellcheck
+    } | while read -r program source package; do
+        if [[ $source == "$1" && ! -f $program ]] && ! command -v "$program" >/dev/null; then
+            echo "$package"
+        fi
+    done | sort -u
+}
+
+# The links that have systemd start a unit.
+enabled_units() {
+    find /etc/systemd/system -type l \( -path '*.wants/*' -o -path '*.requires/*' \) 2>/dev/null | sort
+}
+
+# Debian starts a package's services unless policy-rc.d objects, so ours is there for the while.
+install_from_debian() (
+    policy=/usr/sbin/policy-rc.d
+    enabled_before=$(enabled_units)
+    # shellcheck disable=SC2317 # The trap calls it.
+    restore() {
+        rm -f "$policy"
+        if [[ -e "$policy.picket" || -L "$policy.picket" ]]; then
+            mv "$policy.picket" "$policy"
+        fi
+        comm -13 <(echo "$enabled_before") <(enabled_units) | xargs --no-run-if-empty rm --
+        if [[ -d /run/systemd/system ]]; then
+            systemctl daemon-reload
+        fi
+    }
+    if [[ -e "$policy" || -L "$policy" ]]; then
+        mv "$policy" "$policy.picket"
+    fi
+    trap restore EXIT
+    printf '#!/bin/sh\nexit 101\n' >"$policy"
+    chmod +x "$policy"
+
+    export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
+    apt-get update -qq
+    apt-get install -qq --no-install-recommends --no-upgrade --no-remove "$@" >/dev/null
+)
+
+command -v cargo >/dev/null ||
+    fail "cargo is not on the PATH. Install Rust 1.95 or later, with rustup for instance." \
+        "sudo resets the PATH; this keeps it: sudo -E env \"PATH=\$PATH\" make ..."
+[[ $EUID == 0 ]] ||
+    fail "The lab needs root, to install packages and to make namespaces, mounts and cgroups." \
+        "Try: sudo -E env \"PATH=\$PATH\" make ..."
+
+mapfile -t debian < <(missing_from debian)
+mapfile -t conda < <(missing_from conda)
+
+if ((${#conda[@]})) && ! command -v micromamba >/dev/null; then
+    fail "The lab needs kube-apiserver, kube-controller-manager, kube-scheduler, kubelet, kubectl" \
+        "and helm. Put them on the PATH, from the releases of Kubernetes 1.34 and of Helm, or" \
+        "install micromamba, and this will take them from conda-forge: ${conda[*]}"
+fi
+
+if ((${#debian[@]})); then
+    command -v apt-get >/dev/null || fail "Install what Debian calls: ${debian[*]}"
+    echo "Installing with apt, as root, with no service started or enabled: ${debian[*]}"
+    install_from_debian "${debian[@]}"
+fi
+
+if ((${#conda[@]})); then
+    echo "Installing from conda-forge into target/lab-tools: ${conda[*]}"
+    verb=create
+    if [[ -d $conda_prefix/conda-meta ]]; then
+        verb=install
+    fi
+    micromamba $verb --yes --quiet --prefix "$conda_prefix" \
+        --override-channels --channel conda-forge "${conda[@]}"
+fi
