@@ -1,1 +1,16 @@
+//! The resources of the API group `picket.dev/v1`. The CRDs are generated from these types.
 
+pub mod ceph_backend;
+pub mod ceph_csi;
+pub mod crds;
+#[cfg(feature = "daemon")]
+pub mod daemon;
+pub mod failover;
+pub mod failover_policy;
+pub mod node_health;
+mod schema;
+
+pub use ceph_backend::CephBackend;
+pub use failover::Failover;
+pub use failover_policy::FailoverPolicy;
+pub use node_health::NodeHealth;

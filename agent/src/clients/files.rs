@@ -1,0 +1,35 @@
+//! Reads files that may vanish at any moment. Gone is an answer; any other error is not.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use nix::errno::Errno;
+
+/// Far more than any attribute file or `vol_data.json` holds.
+const MAX_TEXT: u64 = 64 * 1024;
+
+/// The trimmed text of a small file, or `None` if it is gone.
+pub fn text(path: &Path) -> anyhow::Result<Option<String>> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_TEXT).read_to_end(&mut bytes));
+    Ok(unless_gone(read, path)?.map(|_| String::from_utf8_lossy(&bytes).trim().to_owned()))
+}
+
+/// The names and paths in a directory, sorted. A directory that is gone is empty.
+pub fn entries(directory: &Path) -> anyhow::Result<Vec<(String, PathBuf)>> {
+    let named = |entry: fs::DirEntry| (entry.file_name().to_string_lossy().into_owned(), entry.path());
+    let listed = fs::read_dir(directory).and_then(|entries| entries.map(|entry| entry.map(named)).collect());
+    let mut entries: Vec<_> = unless_gone(listed, directory)?.unwrap_or_default();
+    entries.sort();
+    Ok(entries)
+}
+
+fn unless_gone<T>(result: io::Result<T>, path: &Path) -> anyhow::Result<Option<T>> {
+    let errno = result.as_ref().err().and_then(io::Error::raw_os_error).map(Errno::from_raw);
+    match errno {
+        Some(Errno::ENOENT | Errno::ENOTDIR | Errno::ESRCH | Errno::ENODEV) => Ok(None),
+        _ => result.map(Some).with_context(|| format!("cannot read {}", path.display())),
+    }
+}

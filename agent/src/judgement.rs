@@ -1,0 +1,232 @@
+//! Turns orders and observations into the report. No I/O, and no clock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use picket_api::NodeHealth;
+use picket_api::daemon::endpoint::Readiness;
+use picket_api::node_health::{
+    BackendOrders, BackendReport, ClientsReport, MAX_ADDRESSES, MAX_BACKENDS, MonitorReport,
+    NodeHealthSpec, Peer, Report,
+};
+
+use crate::addresses::AddressBook;
+use crate::observation::{Observation, Seen};
+use crate::peers::Testimony;
+
+pub struct Judgement {
+    boot_id: String,
+    orders: NodeHealthSpec,
+    peers: BTreeMap<Peer, Testimony>,
+    backends: BTreeMap<String, Backend>,
+    kernel_addresses: BTreeSet<IpAddr>,
+    clients: Option<ClientsReport>,
+    search: Readiness,
+}
+
+#[derive(Default)]
+struct Backend {
+    book: AddressBook,
+    monitors: BTreeMap<String, MonitorReport>,
+}
+
+impl Judgement {
+    pub fn new(boot_id: String) -> Self {
+        Self {
+            boot_id,
+            orders: NodeHealthSpec::default(),
+            peers: BTreeMap::new(),
+            backends: BTreeMap::new(),
+            kernel_addresses: BTreeSet::new(),
+            clients: None,
+            search: Err("the node has not been searched for Ceph clients yet".to_owned()),
+        }
+    }
+
+    /// Takes new orders, and the addresses that an earlier agent reported during this boot.
+    pub fn follow(&mut self, health: &NodeHealth) {
+        let orders = &health.spec;
+        self.peers.retain(|peer, _| orders.peers.contains(peer));
+        for peer in &orders.peers {
+            self.peers.entry(peer.clone()).or_default();
+        }
+        // A backend that is deleted and applied again still has its old clients, so it is remembered.
+        if self.backends.len() > MAX_BACKENDS {
+            self.backends.retain(|name, _| orders.backends.iter().any(|backend| backend.name == *name));
+        }
+        let earlier = health.report().filter(|report| report.boot_id == self.boot_id);
+        for ordered in &orders.backends {
+            let backend = self.backends.entry(ordered.name.clone()).or_insert_with(|| {
+                let mut backend = Backend::default();
+                if let Some(reported) = earlier.and_then(|report| report.backend(&ordered.name)) {
+                    backend.book.inherit(&reported.addresses);
+                }
+                backend
+            });
+            backend.book.keep_monitors(&ordered.monitors);
+            backend.monitors.retain(|name, _| ordered.monitors.contains(name));
+        }
+        self.orders = orders.clone();
+    }
+
+    pub fn observe(&mut self, Observation { roll_call, began, ended, seen }: Observation) {
+        match seen {
+            Seen::Peer { peer, echo } => {
+                if let Some(testimony) = self.peers.get_mut(&peer) {
+                    testimony.hear(echo, roll_call, began, ended);
+                }
+            }
+            Seen::Monitor { backend, monitor: name, seen_as } => {
+                let Some(backend) = self.backends.get_mut(&backend) else { return };
+                let error = seen_as.map(|seen_as| backend.book.answer(&name, seen_as, ended)).err();
+                let report = MonitorReport { name: name.clone(), roll_call, reachable: error.is_none(), error };
+                backend.monitors.insert(name, report);
+            }
+            Seen::Clients(Ok(census)) => {
+                self.backends.values_mut().for_each(|backend| backend.book.census(&census.traces, began));
+                self.clients = Some(census.report(roll_call));
+                self.kernel_addresses = census.kernel_addresses;
+                self.search = Ok(());
+            }
+            Seen::Clients(Err(error)) => {
+                let incomplete = Some(error.clone());
+                self.clients = Some(ClientsReport { roll_call, incomplete, ..Default::default() });
+                self.search = Err(error);
+            }
+        }
+    }
+
+    pub fn readiness(&self) -> Readiness {
+        self.search.clone()
+    }
+
+    pub fn report(&self, time: Time) -> Report {
+        Report {
+            time,
+            node_uid: self.orders.node_uid.clone(),
+            boot_id: self.boot_id.clone(),
+            roll_call: self.orders.roll_call,
+            backends: self.orders.backends.iter().filter_map(|ordered| self.backend(ordered)).collect(),
+            peers: self.peers.iter().map(|(peer, testimony)| testimony.report(&peer.name)).collect(),
+            clients: self.clients.clone(),
+        }
+    }
+
+    fn backend(&self, ordered: &BackendOrders) -> Option<BackendReport> {
+        let backend = self.backends.get(&ordered.name)?;
+        let mut addresses = backend.book.addresses();
+        // A handshake does not name its cluster, so a kernel client may be of any that we reach.
+        if !addresses.is_empty() {
+            addresses.extend(&self.kernel_addresses);
+        }
+        // Some of the addresses would make a fence look whole. None makes the node not Fenceable.
+        if addresses.len() > MAX_ADDRESSES {
+            addresses.clear();
+        }
+        Some(BackendReport {
+            name: ordered.name.clone(),
+            addresses: addresses.into_iter().collect(),
+            monitors: ordered.monitors.iter().filter_map(|name| backend.monitors.get(name)).cloned().collect(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clients::Census;
+    use crate::node_health::is_news;
+    use crate::peers::Echo;
+    use k8s_openapi::jiff::Timestamp;
+    use picket_api::node_health::PeerState;
+    use serde_json::json;
+    use std::time::{Duration, Instant};
+
+    fn health(roll_call: i64, reported_boot: &str) -> NodeHealth {
+        serde_json::from_value(json!({
+            "metadata": {"name": "n1"},
+            "spec": {
+                "nodeUID": "uid",
+                "rollCall": roll_call,
+                "backends": [{"name": "ceph", "monitors": ["mon"]}],
+                "peers": [{"name": "n2", "address": "10.0.0.2", "kubeletPort": 10250}],
+            },
+            "status": {"report": {
+                "time": "2026-01-01T00:00:00Z", "nodeUID": "uid", "bootID": reported_boot, "rollCall": 0,
+                "backends": [{"name": "ceph", "addresses": ["10.1.0.9"]}],
+            }},
+        }))
+        .unwrap()
+    }
+
+    fn following(health: &NodeHealth) -> Judgement {
+        let mut judgement = Judgement::new("boot".into());
+        judgement.follow(health);
+        judgement
+    }
+
+    fn see(judgement: &mut Judgement, roll_call: i64, seen: Seen) -> Report {
+        let began = Instant::now();
+        let ended = if matches!(seen, Seen::Peer { echo: Echo::Nothing, .. }) {
+            began + Duration::from_secs(1)
+        } else {
+            began
+        };
+        judgement.observe(Observation { roll_call, began, ended, seen });
+        judgement.report(Time(Timestamp::now()))
+    }
+
+    fn monitor(seen_as: Result<[u8; 4], &str>) -> Seen {
+        let seen_as = seen_as.map(|ip| [ip.into()].into()).map_err(str::to_owned);
+        Seen::Monitor { backend: "ceph".into(), monitor: "mon".into(), seen_as }
+    }
+
+    fn addresses(report: &Report) -> Vec<String> {
+        report.backends[0].addresses.iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn addresses_survive_a_restart_of_the_agent_but_not_a_reboot() {
+        let report = see(&mut following(&health(0, "boot")), 0, monitor(Err("timed out")));
+        assert_eq!(addresses(&report), ["10.1.0.9"]);
+        let report = see(&mut following(&health(0, "earlier boot")), 0, monitor(Err("timed out")));
+        assert!(addresses(&report).is_empty());
+    }
+
+    #[test]
+    fn kernel_clients_add_to_a_handshake_and_never_stand_in_for_it() {
+        let mut judgement = following(&health(0, "earlier boot"));
+        let census = Census { kernel_addresses: [[10, 1, 0, 5].into()].into(), ..Default::default() };
+        assert!(addresses(&see(&mut judgement, 0, Seen::Clients(Ok(census)))).is_empty());
+        assert_eq!(addresses(&see(&mut judgement, 0, monitor(Ok([10, 1, 0, 1])))), ["10.1.0.1", "10.1.0.5"]);
+    }
+
+    #[test]
+    fn a_roll_call_is_acknowledged_at_once_but_old_probes_do_not_answer_it() {
+        let orders = health(8, "boot");
+        let peer = orders.spec.peers[0].clone();
+        let report = see(&mut following(&orders), 7, Seen::Peer { peer, echo: Echo::Answer });
+        assert_eq!((report.roll_call, report.peers[0].roll_call), (8, 7));
+    }
+
+    #[test]
+    fn a_failed_search_is_neither_clean_nor_ready() {
+        let mut judgement = following(&health(0, "boot"));
+        let report = see(&mut judgement, 0, Seen::Clients(Err("no /proc".into())));
+        assert_eq!(report.clients.unwrap().incomplete.as_deref(), Some("no /proc"));
+        assert_eq!(judgement.readiness(), Err("no /proc".into()));
+    }
+
+    #[test]
+    fn a_silence_is_news_once() {
+        let orders = health(0, "boot");
+        let mut judgement = following(&orders);
+        let mut hear = |echo| see(&mut judgement, 0, Seen::Peer { peer: orders.spec.peers[0].clone(), echo });
+        let (alive, silent) = (hear(Echo::Answer), hear(Echo::Nothing));
+        let mut longer = silent.clone();
+        longer.peers[0].silent_for_ms = Some(9000);
+        assert_eq!(silent.peers[0].state, PeerState::Silent);
+        assert!(is_news(&alive, &silent) && !is_news(&silent, &longer));
+    }
+}

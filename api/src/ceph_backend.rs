@@ -1,0 +1,97 @@
+//! `CephBackend`: one Ceph cluster that nodes can be fenced from.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The most monitors that a backend can have.
+pub const MAX_MONITORS: usize = 32;
+
+/// One Ceph cluster. Whatever is left out is discovered and shown in the status.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "picket.dev",
+    version = "v1",
+    kind = "CephBackend",
+    category = "picket",
+    status = "CephBackendStatus",
+    derive = "PartialEq",
+    doc = "A Ceph cluster that Picket can fence nodes from.",
+    printcolumn(name = "Ready", type_ = "boolean", json_path = ".status.ready"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(name = "Driver", type_ = "string", json_path = ".status.fenceVia.driver"),
+    printcolumn(name = "Monitors", type_ = "string", json_path = ".status.monitors"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct CephBackendSpec {
+    /// The namespace in which ceph-csi runs.
+    #[schemars(length(max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
+    pub namespace: String,
+    /// The `clusterID` parameter of the StorageClasses that use this cluster.
+    #[serde(rename = "clusterID")]
+    #[schemars(length(min = 1, max = 253))]
+    pub cluster_id: String,
+    /// The nodes that use this cluster. Default: all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<LabelSelector>,
+    /// Each as HOST, HOST:PORT or `[IPV6]:PORT`. Default: those in ceph-csi's ConfigMap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = MAX_MONITORS), inner(length(min = 1, max = 300)))]
+    pub monitors: Option<Vec<String>>,
+    /// Other clusterIDs of the same cluster. Default: those that share a monitor with it.
+    #[serde(rename = "siblingClusterIDs", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256), inner(length(min = 1, max = 253)))]
+    pub sibling_cluster_ids: Option<Vec<String>>,
+    /// The CSI drivers that serve it. Default: those of its StorageClasses and volumes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(
+        length(min = 1, max = 8),
+        inner(length(max = 63), regex(pattern = r"^(.+\.)?(rbd|cephfs)\.csi\.ceph\.com$"))
+    )]
+    pub drivers: Option<Vec<String>>,
+    /// The Secret that csi-addons fences with. Default: a StorageClass's provisioner secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fence_secret: Option<SecretName>,
+}
+
+/// Names a Secret. Picket never reads it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretName {
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    #[schemars(length(min = 1, max = 63))]
+    pub namespace: String,
+}
+
+/// What a `NetworkFence` needs in order to reach one Ceph cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FenceRoute {
+    pub driver: String,
+    #[serde(rename = "clusterID")]
+    pub cluster_id: String,
+    pub secret: SecretName,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CephBackendStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Whether Picket knows all that it needs to fence on this cluster.
+    #[serde(default)]
+    pub ready: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "crate::schema::conditions")]
+    pub conditions: Vec<Condition>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub monitors: Vec<String>,
+    /// The clusterID of the spec, and its siblings.
+    #[serde(rename = "clusterIDs", default, skip_serializing_if = "Vec::is_empty")]
+    pub cluster_ids: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drivers: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fence_via: Option<FenceRoute>,
+}

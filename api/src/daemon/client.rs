@@ -1,0 +1,79 @@
+//! A Kubernetes client that notices a dead API server. kube's own would wait for minutes.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::Stream;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::ConfigExt;
+use kube::core::DeserializeGuard;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, ExponentialBackoff};
+use kube::{Api, Client, Config, Resource};
+use serde::de::DeserializeOwned;
+use tower::{BoxError, ServiceBuilder};
+
+/// A healthy API server answers in milliseconds. The caller retries what takes longer than this.
+const CALL_DEADLINE: Duration = Duration::from_secs(5);
+/// For the first byte of a list or a watch, which a busy API server queues.
+const RESPONSE_DEADLINE: Duration = Duration::from_secs(30);
+/// A connection whose packets go unacknowledged for this long is given up.
+const DEAD_AFTER: Duration = Duration::from_secs(4);
+
+/// Connects with the kubeconfig if there is one, or else with the pod's service account.
+pub async fn connect() -> anyhow::Result<Client> {
+    let config = Config::infer().await.context("no kubeconfig and no service account")?;
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(DEAD_AFTER / 2));
+    tcp.set_keepalive(Some(DEAD_AFTER / 2));
+    tcp.set_keepalive_interval(Some(DEAD_AFTER / 4));
+    tcp.set_tcp_user_timeout(Some(DEAD_AFTER));
+    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build(config.rustls_https_connector_with_connector(tcp)?);
+    let service = ServiceBuilder::new()
+        .timeout(RESPONSE_DEADLINE)
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(Client::new(service, config.default_namespace))
+}
+
+/// Gives one call its deadline. A write that misses it may still land later.
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    tokio::time::timeout(CALL_DEADLINE, request).await.unwrap_or_else(|_| {
+        Err(kube::Error::Service(format!("no answer within {CALL_DEADLINE:?}").into()))
+    })
+}
+
+/// The API server's own words where there are any, or else the innermost cause.
+pub fn describe(error: &kube::Error) -> String {
+    if let kube::Error::Api(status) = error {
+        return status.message.trim().to_owned();
+    }
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source());
+    causes.last().map(ToString::to_string).unwrap_or_default()
+}
+
+/// An endless watch that retries with a backoff, and that one undecodable object cannot stop.
+pub fn watch<K>(
+    api: Api<DeserializeGuard<K>>,
+    config: watcher::Config,
+) -> impl Stream<Item = watcher::Result<watcher::Event<DeserializeGuard<K>>>> + Send
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    // The cap is short because a roll call waits for nobody.
+    let backoff = backon::ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(200))
+        .with_max_delay(Duration::from_secs(1))
+        .with_jitter()
+        .without_max_times();
+    watcher::watcher(api, config).backoff(ExponentialBackoff::from(backoff))
+}

@@ -1,0 +1,243 @@
+//! `Failover`: one incident, as both its state machine and its record.
+
+use ipnet::IpNet;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::ceph_backend::FenceRoute;
+
+/// The key of the `NoSchedule` taint on a node that is fenced, or about to be.
+pub const FENCED_TAINT: &str = "picket.dev/fenced";
+/// The condition whose reason says what a failover is waiting for.
+pub const WAITING: &str = "Waiting";
+
+/// To fail a node over by hand, set `nodeName` alone.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "picket.dev",
+    version = "v1",
+    kind = "Failover",
+    category = "picket",
+    status = "FailoverStatus",
+    derive = "PartialEq",
+    doc = "One node's way from lost, through fenced, to rejoined.",
+    selectable = ".spec.nodeName",
+    printcolumn(name = "Node", type_ = "string", json_path = ".spec.nodeName"),
+    printcolumn(name = "Trigger", type_ = "string", json_path = ".spec.trigger"),
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Waiting\")].reason"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "has(self.evidence) == (self.trigger in ['Silence', 'Unwitnessed'])",
+        "message": "trigger and evidence are the fencer's to set; a manual Failover needs nodeName alone",
+    },
+]))]
+pub struct FailoverSpec {
+    #[schemars(length(min = 1, max = 253), extend("x-kubernetes-validations" = [
+        {"rule": "self == oldSelf", "message": "nodeName cannot change; create another Failover"},
+    ]))]
+    pub node_name: String,
+    /// What started it.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-validations" = [
+        {"rule": "self == oldSelf", "message": "trigger cannot change"},
+    ]))]
+    pub trigger: Trigger,
+    /// What the fencer's verdict rests on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<Evidence>,
+    /// `NodeIsOff` lifts the fence without the node's proof. If the machine still runs, that can
+    /// corrupt data.
+    #[serde(rename = "override", skip_serializing_if = "Option::is_none")]
+    pub override_: Option<Override>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(strum::Display, strum::IntoStaticStr)]
+pub enum Trigger {
+    #[default]
+    Manual,
+    Silence,
+    Unwitnessed,
+    Adopted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Override {
+    NodeIsOff,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Evidence {
+    /// The roll call that the node did not answer.
+    pub roll_call: i64,
+    /// The kubelet's last renewal of its Lease, by the node's clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_renew_time: Option<MicroTime>,
+    /// The witnesses that confirmed the silence.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub confirmed_by: Vec<String>,
+    /// How long the node had given no sign of life.
+    pub silent_for_ms: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FailoverStatus {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    #[serde(default)]
+    pub phase: Phase,
+    /// `Waiting` says what holds the failover, or how it ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "crate::schema::conditions")]
+    pub conditions: Vec<Condition>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<Machine>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fences: Vec<Fence>,
+    /// The node's pods with Ceph volumes, and what became of each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pods: Vec<PodRecord>,
+    /// The node showed life before anything had moved, so the fence is being rolled back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub called_off: bool,
+    /// The node has been back since it was fenced.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub node_returned: bool,
+    /// What keeps a quarantined node from rejoining.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blockers: Vec<Finding>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub timeline: Vec<TimelineEntry>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(strum::Display, strum::IntoStaticStr, strum::VariantArray)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Fencing,
+    Evacuating,
+    Quarantined,
+    Unfencing,
+    Completed,
+    Aborted,
+    Observed,
+}
+
+impl Phase {
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Completed | Self::Aborted | Self::Observed)
+    }
+
+    /// Whether the failover's addresses have to be in Ceph's blocklist.
+    pub fn needs_fence(self) -> bool {
+        matches!(self, Self::Fencing | Self::Evacuating | Self::Quarantined)
+    }
+}
+
+/// The machine that was fenced. Only this one can prove that it is clean.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Machine {
+    #[serde(rename = "nodeUID")]
+    pub node_uid: String,
+    #[serde(rename = "systemUUID")]
+    pub system_uuid: String,
+    /// The boots during which it may have had clients before the fence.
+    #[serde(rename = "bootIDs")]
+    pub boot_ids: Vec<String>,
+}
+
+/// One `NetworkFence`, with all that is needed to create it and to lift it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Fence {
+    pub name: String,
+    /// The name of the CephBackend.
+    pub backend: String,
+    pub via: FenceRoute,
+    #[schemars(schema_with = "cidrs")]
+    pub cidrs: Vec<IpNet>,
+    /// The volumes that it cuts the node off from.
+    pub covers: Vec<VolumeSource>,
+    pub state: FenceState,
+}
+
+fn cidrs(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "array", "items": {"type": "string", "format": "cidr"}})
+}
+
+/// The volumes of one driver on one clusterID.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct VolumeSource {
+    pub driver: String,
+    #[serde(rename = "clusterID")]
+    pub cluster_id: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum FenceState {
+    Planned,
+    Confirmed,
+    Lifted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PodRecord {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub outcome: PodOutcome,
+    /// Why it is left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why: Option<Finding>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PodOutcome {
+    Movable,
+    Moved,
+    Left,
+}
+
+/// A reason for programs, and a message for people.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TimelineEntry {
+    /// By the fencer's clock.
+    pub time: MicroTime,
+    /// Since the first entry.
+    pub elapsed_ms: u64,
+    /// The phase that the failover was in afterwards.
+    pub phase: Phase,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Failover {
+    pub fn phase(&self) -> Phase {
+        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    pub fn fences(&self) -> &[Fence] {
+        self.status.as_ref().map_or(&[], |status| &status.fences)
+    }
+
+    /// The condition `Waiting`, while it is true.
+    pub fn waiting(&self) -> Option<&Condition> {
+        let conditions = &self.status.as_ref()?.conditions;
+        conditions.iter().find(|condition| condition.type_ == WAITING && condition.status == "True")
+    }
+}

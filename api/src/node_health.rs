@@ -1,0 +1,233 @@
+//! `NodeHealth`: the fencer's orders to one node's agent, and the agent's report.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The condition that says whether the node could be fenced now.
+pub const FENCEABLE: &str = "Fenceable";
+/// The condition that says whether its witnesses could confirm its silence.
+pub const WITNESSED: &str = "Witnessed";
+
+/// An agent with no news still reports this often, so that its absence shows.
+pub const HEARTBEAT: Duration = Duration::from_secs(300);
+/// How long a witness waits for an answer: far above any round trip inside a cluster.
+pub const PROBE_WINDOW: Duration = Duration::from_secs(1);
+
+pub const MAX_BACKENDS: usize = 32;
+pub const MAX_ADDRESSES: usize = 128;
+pub const MAX_PEERS: usize = 128;
+/// The most clients, and the most pod volumes, that one report lists.
+pub const MAX_LISTED: usize = 256;
+
+/// The fencer's orders to the agent.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "picket.dev",
+    version = "v1",
+    kind = "NodeHealth",
+    plural = "nodehealths",
+    category = "picket",
+    status = "NodeHealthStatus",
+    derive = "PartialEq",
+    doc = "One node's orders from the fencer, and its agent's report. Named after the node.",
+    printcolumn(name = "Fenceable", type_ = "string", json_path = ".status.conditions[?(@.type==\"Fenceable\")].status"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Fenceable\")].reason"),
+    printcolumn(name = "Witnessed", type_ = "string", json_path = ".status.conditions[?(@.type==\"Witnessed\")].status"),
+    printcolumn(name = "Addresses", type_ = "string", json_path = ".status.report.backends[*].addresses"),
+    printcolumn(name = "Reported", type_ = "date", json_path = ".status.report.time")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeHealthSpec {
+    /// The Node that these orders are for.
+    #[serde(rename = "nodeUID")]
+    pub node_uid: String,
+    /// Raised to ask for fresh answers. Each observation carries the number that it began under.
+    #[serde(default)]
+    pub roll_call: i64,
+    /// The Ceph clusters whose monitors the agent asks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_BACKENDS))]
+    pub backends: Vec<BackendOrders>,
+    /// The nodes that this one is a witness of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_PEERS))]
+    pub peers: Vec<Peer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BackendOrders {
+    /// The name of the CephBackend.
+    pub name: String,
+    #[schemars(length(max = crate::ceph_backend::MAX_MONITORS))]
+    pub monitors: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Peer {
+    pub name: String,
+    /// Its InternalIP.
+    pub address: IpAddr,
+    /// Where silence on the agent's port is confirmed.
+    pub kubelet_port: u16,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeHealthStatus {
+    /// The generation of the orders that the report follows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// `Fenceable` and `Witnessed`, from the fencer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "crate::schema::conditions")]
+    pub conditions: Vec<Condition>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub report: Option<Report>,
+}
+
+/// What the agent has seen.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    /// By the node's own clock.
+    pub time: Time,
+    /// From the orders.
+    #[serde(rename = "nodeUID")]
+    pub node_uid: String,
+    /// From the kernel. It ties the report to the machine whose kubelet gives the same one.
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    /// The last roll call that the agent has seen.
+    pub roll_call: i64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_BACKENDS))]
+    pub backends: Vec<BackendReport>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_PEERS))]
+    pub peers: Vec<PeerReport>,
+    /// Absent until the node has been searched once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub clients: Option<ClientsReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BackendReport {
+    pub name: String,
+    /// Every address from which Ceph may see a client of this node: what a fence has to cover.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_ADDRESSES))]
+    pub addresses: Vec<IpAddr>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub monitors: Vec<MonitorReport>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MonitorReport {
+    /// As the orders spell it.
+    pub name: String,
+    pub roll_call: i64,
+    /// Whether its last handshake succeeded.
+    pub reachable: bool,
+    /// Why it did not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PeerReport {
+    pub name: String,
+    pub roll_call: i64,
+    /// `Unknown` until the peer has answered once, and whenever the fault is on this node.
+    pub state: PeerState,
+    /// For how long every probe has gone unanswered, on the witness's monotonic clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub silent_for_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(strum::IntoStaticStr)]
+pub enum PeerState {
+    #[default]
+    Unknown,
+    Alive,
+    Silent,
+}
+
+/// The Ceph clients on the node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientsReport {
+    pub roll_call: i64,
+    /// Why the lists may lack something. While it is set, they prove nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub incomplete: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_LISTED))]
+    pub found: Vec<CephClient>,
+    /// The kubelet's directories for pods' Ceph volumes, mounted or not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_LISTED))]
+    pub pod_volumes: Vec<PodVolume>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CephClient {
+    pub kind: ClientKind,
+    /// Where to find it: a mount point, a device or a process.
+    pub name: String,
+    /// The volume that it serves, where that can be known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume: Option<VolumeId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(strum::Display, strum::IntoStaticStr, strum::VariantArray)]
+pub enum ClientKind {
+    Mount,
+    DetachedMount,
+    Mapping,
+    Process,
+}
+
+/// A volume as its CSI driver knows it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct VolumeId {
+    pub driver: String,
+    pub handle: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PodVolume {
+    #[serde(rename = "podUID")]
+    pub pod_uid: String,
+    pub persistent_volume: String,
+}
+
+impl NodeHealth {
+    pub fn report(&self) -> Option<&Report> {
+        self.status.as_ref()?.report.as_ref()
+    }
+}
+
+impl Report {
+    pub fn backend(&self, name: &str) -> Option<&BackendReport> {
+        self.backends.iter().find(|backend| backend.name == name)
+    }
+
+    pub fn addresses(&self, backend: &str) -> &[IpAddr] {
+        self.backend(backend).map_or(&[], |backend| &backend.addresses)
+    }
+
+    pub fn peer(&self, name: &str) -> Option<&PeerReport> {
+        self.peers.iter().find(|peer| peer.name == name)
+    }
+}

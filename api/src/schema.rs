@@ -1,0 +1,31 @@
+//! Schema fragments that several resources use.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+
+/// Keyed by type, so that two writers can each own their conditions.
+pub fn conditions(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "items": Condition::json_schema(generator),
+        "x-kubernetes-list-type": "map",
+        "x-kubernetes-list-map-keys": ["type"],
+    })
+}
+
+/// A duration from `least` to a day, or else the word `keyword`.
+pub fn duration(least: &str, keyword: Option<&str>) -> Schema {
+    let form = "self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$')";
+    let range = format!("duration(self) >= duration('{least}') && duration(self) <= duration('24h')");
+    let mut rule = format!("{form} && {range}");
+    let mut message = format!("must be a duration from {least} to 24h, such as 45s or 1m30s");
+    if let Some(keyword) = keyword {
+        rule = format!("self == '{keyword}' || ({rule})");
+        message = format!("{message}, or {keyword}");
+    }
+    json_schema!({
+        "type": "string",
+        "maxLength": 32,
+        "x-kubernetes-validations": [{ "rule": rule, "message": message }],
+    })
+}

@@ -1,0 +1,17 @@
+# For a default Rook cluster. Apply it after the chart.
+apiVersion: picket.dev/v1
+kind: CephBackend
+metadata:
+  name: rook-ceph
+spec:
+  # Where ceph-csi runs, and the clusterID in your StorageClasses.
+  namespace: rook-ceph
+  clusterID: rook-ceph
+---
+apiVersion: picket.dev/v1
+kind: FailoverPolicy
+metadata:
+  name: default
+spec:
+  # Observe records what would be done, and touches nothing.
+  mode: Enforce

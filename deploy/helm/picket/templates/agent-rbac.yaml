@@ -1,0 +1,10 @@
+{{ include "picket.account" (dict "root" . "component" "agent") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: picket-agent
+  labels: {{- include "picket.selector" "agent" | nindent 4 }}
+rules:
+  - {apiGroups: [picket.dev], resources: [nodehealths], verbs: [list, watch]}
+  - {apiGroups: [picket.dev], resources: [nodehealths/status], verbs: [patch]}

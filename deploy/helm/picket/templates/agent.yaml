@@ -1,0 +1,49 @@
+{{- $agent := dict "root" . "component" "agent" }}
+{{- $kubelet := clean .Values.agent.kubeletDir }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: picket-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "picket.selector" "agent" | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "picket.selector" "agent" | nindent 6 }}
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels: {{- include "picket.selector" "agent" | nindent 8 }}
+    spec:
+      {{- include "picket.placement" $agent | nindent 6 }}
+      # Ceph has to see the agent at the address at which it sees the node's own clients.
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      # The kubelet's directories are root's. The agent has no capabilities.
+      securityContext:
+        runAsUser: 0
+      containers:
+        - {{- include "picket.container" $agent | nindent 10 }}
+          args:
+            - --port={{ .Values.agent.port }}
+            - {{ printf "--kubelet-dir=%s" $kubelet | quote }}
+            - --proc-dir=/host/proc
+            - --sys-dir=/host/sys
+            - --log-level={{ .Values.logLevel }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          # Without HostToContainer the agent would keep unmounted volumes' devices busy.
+          volumeMounts:
+            - {name: proc, mountPath: /host/proc, readOnly: true, mountPropagation: HostToContainer}
+            - {name: sys, mountPath: /host/sys, readOnly: true, mountPropagation: HostToContainer}
+            - {name: pods, mountPath: "{{ $kubelet }}/pods", readOnly: true, mountPropagation: HostToContainer}
+            - {name: staging, mountPath: "{{ $kubelet }}/plugins/kubernetes.io", readOnly: true, mountPropagation: HostToContainer}
+      volumes:
+        - {name: proc, hostPath: {path: /proc, type: Directory}}
+        - {name: sys, hostPath: {path: /sys, type: Directory}}
+        - {name: pods, hostPath: {path: "{{ $kubelet }}/pods", type: Directory}}
+        # The kubelet only makes it with the node's first CSI volume.
+        - {name: staging, hostPath: {path: "{{ $kubelet }}/plugins/kubernetes.io", type: DirectoryOrCreate}}

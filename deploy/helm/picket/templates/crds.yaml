@@ -1,0 +1,1158 @@
+# Generated from api/src by `make crds`. Do not edit.
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: cephbackends.picket.dev
+spec:
+  group: picket.dev
+  names:
+    categories:
+    - picket
+    kind: CephBackend
+    plural: cephbackends
+    singular: cephbackend
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.ready
+      name: Ready
+      type: boolean
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.fenceVia.driver
+      name: Driver
+      type: string
+    - jsonPath: .status.monitors
+      name: Monitors
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A Ceph cluster that Picket can fence nodes from.
+        properties:
+          spec:
+            description: One Ceph cluster. Whatever is left out is discovered and shown in the status.
+            properties:
+              clusterID:
+                description: The `clusterID` parameter of the StorageClasses that use this cluster.
+                maxLength: 253
+                minLength: 1
+                type: string
+              drivers:
+                description: "The CSI drivers that serve it. Default: those of its StorageClasses and volumes."
+                items:
+                  maxLength: 63
+                  pattern: ^(.+\.)?(rbd|cephfs)\.csi\.ceph\.com$
+                  type: string
+                maxItems: 8
+                minItems: 1
+                nullable: true
+                type: array
+              fenceSecret:
+                description: "The Secret that csi-addons fences with. Default: a StorageClass's provisioner secret."
+                nullable: true
+                properties:
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  namespace:
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              monitors:
+                description: "Each as HOST, HOST:PORT or `[IPV6]:PORT`. Default: those in ceph-csi's ConfigMap."
+                items:
+                  maxLength: 300
+                  minLength: 1
+                  type: string
+                maxItems: 32
+                minItems: 1
+                nullable: true
+                type: array
+              namespace:
+                description: The namespace in which ceph-csi runs.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              nodeSelector:
+                description: "The nodes that use this cluster. Default: all."
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              siblingClusterIDs:
+                description: "Other clusterIDs of the same cluster. Default: those that share a monitor with it."
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 256
+                nullable: true
+                type: array
+            required:
+            - clusterID
+            - namespace
+            type: object
+          status:
+            nullable: true
+            properties:
+              clusterIDs:
+                description: The clusterID of the spec, and its siblings.
+                items:
+                  type: string
+                type: array
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              drivers:
+                items:
+                  type: string
+                type: array
+              fenceVia:
+                description: What a `NetworkFence` needs in order to reach one Ceph cluster.
+                nullable: true
+                properties:
+                  clusterID:
+                    type: string
+                  driver:
+                    type: string
+                  secret:
+                    description: Names a Secret. Picket never reads it.
+                    properties:
+                      name:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      namespace:
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    type: object
+                required:
+                - clusterID
+                - driver
+                - secret
+                type: object
+              monitors:
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              ready:
+                default: false
+                description: Whether Picket knows all that it needs to fence on this cluster.
+                type: boolean
+            type: object
+        required:
+        - spec
+        title: CephBackend
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: failoverpolicies.picket.dev
+spec:
+  group: picket.dev
+  names:
+    categories:
+    - picket
+    kind: FailoverPolicy
+    plural: failoverpolicies
+    singular: failoverpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.ready
+      name: Ready
+      type: boolean
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.fenceableNodes
+      name: Fenceable
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Says which nodes Picket fails over, and when.
+        properties:
+          spec:
+            description: >-
+              Which nodes are failed over, and when. Of two policies for one node, the first
+              by name applies.
+            properties:
+              mode:
+                description: "`Enforce` fences and moves. `Observe` only records what would be done."
+                enum:
+                - Enforce
+                - Observe
+                type: string
+              nodeSelector:
+                description: "The nodes that it applies to. Default: all."
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              rejoin:
+                description: How a fenced node is let back in.
+                nullable: true
+                properties:
+                  settleFor:
+                    description: "How long the proof that no old Ceph client is left must hold. Default: 30s."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1s to 24h, such as 45s or 1m30s
+                      rule: >-
+                        self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') && duration(self) >=
+                        duration('1s') && duration(self) <= duration('24h')
+                type: object
+              triggers:
+                description: When a node counts as lost.
+                nullable: true
+                properties:
+                  silence:
+                    description: "How long most of a node's witnesses must fail to reach it, or Never. Default: 10s."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 2s to 24h, such as 45s or 1m30s, or Never
+                      rule: >-
+                        self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
+                        duration(self) >= duration('2s') && duration(self) <= duration('24h'))
+                  unwitnessed:
+                    description: "How long Ready must be Unknown when the witnesses cannot tell, or Never. Default: 30s."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 10s to 24h, such as 45s or 1m30s, or Never
+                      rule: >-
+                        self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
+                        duration(self) >= duration('10s') && duration(self) <= duration('24h'))
+                type: object
+            required:
+            - mode
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              fenceableNodes:
+                default: 0
+                description: How many of them could be fenced now.
+                format: int64
+                minimum: 0.0
+                type: integer
+              nodes:
+                default: 0
+                description: How many nodes it applies to.
+                format: int64
+                minimum: 0.0
+                type: integer
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              ready:
+                default: false
+                description: Whether the policy is valid and has a ready CephBackend to fence on.
+                type: boolean
+            type: object
+        required:
+        - spec
+        title: FailoverPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: nodehealths.picket.dev
+spec:
+  group: picket.dev
+  names:
+    categories:
+    - picket
+    kind: NodeHealth
+    plural: nodehealths
+    singular: nodehealth
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Fenceable")].status
+      name: Fenceable
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Fenceable")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Witnessed")].status
+      name: Witnessed
+      type: string
+    - jsonPath: .status.report.backends[*].addresses
+      name: Addresses
+      type: string
+    - jsonPath: .status.report.time
+      name: Reported
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: One node's orders from the fencer, and its agent's report. Named after the node.
+        properties:
+          spec:
+            description: The fencer's orders to the agent.
+            properties:
+              backends:
+                description: The Ceph clusters whose monitors the agent asks.
+                items:
+                  properties:
+                    monitors:
+                      items:
+                        type: string
+                      maxItems: 32
+                      type: array
+                    name:
+                      description: The name of the CephBackend.
+                      type: string
+                  required:
+                  - monitors
+                  - name
+                  type: object
+                maxItems: 32
+                type: array
+              nodeUID:
+                description: The Node that these orders are for.
+                type: string
+              peers:
+                description: The nodes that this one is a witness of.
+                items:
+                  properties:
+                    address:
+                      description: Its InternalIP.
+                      maxLength: 45
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an IP address
+                        rule: isIP(self)
+                    kubeletPort:
+                      description: Where silence on the agent's port is confirmed.
+                      format: int64
+                      maximum: 65535.0
+                      minimum: 0.0
+                      type: integer
+                    name:
+                      type: string
+                  required:
+                  - address
+                  - kubeletPort
+                  - name
+                  type: object
+                maxItems: 128
+                type: array
+              rollCall:
+                default: 0
+                description: >-
+                  Raised to ask for fresh answers. Each observation carries the number that it
+                  began under.
+                format: int64
+                type: integer
+            required:
+            - nodeUID
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                description: "`Fenceable` and `Witnessed`, from the fencer."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation of the orders that the report follows.
+                format: int64
+                nullable: true
+                type: integer
+              report:
+                description: What the agent has seen.
+                nullable: true
+                properties:
+                  backends:
+                    items:
+                      properties:
+                        addresses:
+                          description: "Every address from which Ceph may see a client of this node: what a fence has to cover."
+                          items:
+                            maxLength: 45
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be an IP address
+                              rule: isIP(self)
+                          maxItems: 128
+                          type: array
+                        monitors:
+                          items:
+                            properties:
+                              error:
+                                description: Why it did not.
+                                nullable: true
+                                type: string
+                              name:
+                                description: As the orders spell it.
+                                type: string
+                              reachable:
+                                description: Whether its last handshake succeeded.
+                                type: boolean
+                              rollCall:
+                                format: int64
+                                type: integer
+                            required:
+                            - name
+                            - reachable
+                            - rollCall
+                            type: object
+                          type: array
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                  bootID:
+                    description: >-
+                      From the kernel. It ties the report to the machine whose kubelet gives the same
+                      one.
+                    type: string
+                  clients:
+                    description: Absent until the node has been searched once.
+                    nullable: true
+                    properties:
+                      found:
+                        items:
+                          properties:
+                            kind:
+                              enum:
+                              - Mount
+                              - DetachedMount
+                              - Mapping
+                              - Process
+                              type: string
+                            name:
+                              description: "Where to find it: a mount point, a device or a process."
+                              type: string
+                            volume:
+                              description: The volume that it serves, where that can be known.
+                              nullable: true
+                              properties:
+                                driver:
+                                  type: string
+                                handle:
+                                  type: string
+                              required:
+                              - driver
+                              - handle
+                              type: object
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        maxItems: 256
+                        type: array
+                      incomplete:
+                        description: Why the lists may lack something. While it is set, they prove nothing.
+                        nullable: true
+                        type: string
+                      podVolumes:
+                        description: The kubelet's directories for pods' Ceph volumes, mounted or not.
+                        items:
+                          properties:
+                            persistentVolume:
+                              type: string
+                            podUID:
+                              type: string
+                          required:
+                          - persistentVolume
+                          - podUID
+                          type: object
+                        maxItems: 256
+                        type: array
+                      rollCall:
+                        format: int64
+                        type: integer
+                    required:
+                    - rollCall
+                    type: object
+                  nodeUID:
+                    description: From the orders.
+                    type: string
+                  peers:
+                    items:
+                      properties:
+                        name:
+                          type: string
+                        rollCall:
+                          format: int64
+                          type: integer
+                        silentForMs:
+                          description: For how long every probe has gone unanswered, on the witness's monotonic clock.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        state:
+                          description: "`Unknown` until the peer has answered once, and whenever the fault is on this node."
+                          enum:
+                          - Unknown
+                          - Alive
+                          - Silent
+                          type: string
+                      required:
+                      - name
+                      - rollCall
+                      - state
+                      type: object
+                    maxItems: 128
+                    type: array
+                  rollCall:
+                    description: The last roll call that the agent has seen.
+                    format: int64
+                    type: integer
+                  time:
+                    description: By the node's own clock.
+                    format: date-time
+                    type: string
+                required:
+                - bootID
+                - nodeUID
+                - rollCall
+                - time
+                type: object
+            type: object
+        required:
+        - spec
+        title: NodeHealth
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: failovers.picket.dev
+spec:
+  group: picket.dev
+  names:
+    categories:
+    - picket
+    kind: Failover
+    plural: failovers
+    singular: failover
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .spec.trigger
+      name: Trigger
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Waiting")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: One node's way from lost, through fenced, to rejoined.
+        properties:
+          spec:
+            description: To fail a node over by hand, set `nodeName` alone.
+            properties:
+              evidence:
+                description: What the fencer's verdict rests on.
+                nullable: true
+                properties:
+                  confirmedBy:
+                    description: The witnesses that confirmed the silence.
+                    items:
+                      type: string
+                    type: array
+                  leaseRenewTime:
+                    description: The kubelet's last renewal of its Lease, by the node's clock.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  rollCall:
+                    description: The roll call that the node did not answer.
+                    format: int64
+                    type: integer
+                  silentForMs:
+                    description: How long the node had given no sign of life.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - rollCall
+                - silentForMs
+                type: object
+              nodeName:
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: nodeName cannot change; create another Failover
+                  rule: self == oldSelf
+              override:
+                description: |-
+                  `NodeIsOff` lifts the fence without the node's proof. If the machine still runs, that can
+                  corrupt data.
+                enum:
+                - NodeIsOff
+                - null
+                nullable: true
+                type: string
+              trigger:
+                default: Manual
+                description: What started it.
+                enum:
+                - Manual
+                - Silence
+                - Unwitnessed
+                - Adopted
+                type: string
+                x-kubernetes-validations:
+                - message: trigger cannot change
+                  rule: self == oldSelf
+            required:
+            - nodeName
+            type: object
+            x-kubernetes-validations:
+            - message: >-
+                trigger and evidence are the fencer's to set; a manual Failover needs nodeName
+                alone
+              rule: has(self.evidence) == (self.trigger in ['Silence', 'Unwitnessed'])
+          status:
+            nullable: true
+            properties:
+              blockers:
+                description: What keeps a quarantined node from rejoining.
+                items:
+                  description: A reason for programs, and a message for people.
+                  properties:
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  type: object
+                type: array
+              calledOff:
+                description: >-
+                  The node showed life before anything had moved, so the fence is being rolled
+                  back.
+                type: boolean
+              conditions:
+                description: "`Waiting` says what holds the failover, or how it ended."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              fences:
+                items:
+                  description: One `NetworkFence`, with all that is needed to create it and to lift it.
+                  properties:
+                    backend:
+                      description: The name of the CephBackend.
+                      type: string
+                    cidrs:
+                      items:
+                        format: cidr
+                        type: string
+                      type: array
+                    covers:
+                      description: The volumes that it cuts the node off from.
+                      items:
+                        description: The volumes of one driver on one clusterID.
+                        properties:
+                          clusterID:
+                            type: string
+                          driver:
+                            type: string
+                        required:
+                        - clusterID
+                        - driver
+                        type: object
+                      type: array
+                    name:
+                      type: string
+                    state:
+                      enum:
+                      - Planned
+                      - Confirmed
+                      - Lifted
+                      type: string
+                    via:
+                      description: What a `NetworkFence` needs in order to reach one Ceph cluster.
+                      properties:
+                        clusterID:
+                          type: string
+                        driver:
+                          type: string
+                        secret:
+                          description: Names a Secret. Picket never reads it.
+                          properties:
+                            name:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            namespace:
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                      required:
+                      - clusterID
+                      - driver
+                      - secret
+                      type: object
+                  required:
+                  - backend
+                  - cidrs
+                  - covers
+                  - name
+                  - state
+                  - via
+                  type: object
+                type: array
+              machine:
+                description: The machine that was fenced. Only this one can prove that it is clean.
+                nullable: true
+                properties:
+                  bootIDs:
+                    description: The boots during which it may have had clients before the fence.
+                    items:
+                      type: string
+                    type: array
+                  nodeUID:
+                    type: string
+                  systemUUID:
+                    type: string
+                required:
+                - bootIDs
+                - nodeUID
+                - systemUUID
+                type: object
+              nodeReturned:
+                description: The node has been back since it was fenced.
+                type: boolean
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              phase:
+                default: Pending
+                enum:
+                - Pending
+                - Fencing
+                - Evacuating
+                - Quarantined
+                - Unfencing
+                - Completed
+                - Aborted
+                - Observed
+                type: string
+              pods:
+                description: The node's pods with Ceph volumes, and what became of each.
+                items:
+                  properties:
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                    outcome:
+                      enum:
+                      - Movable
+                      - Moved
+                      - Left
+                      type: string
+                    uid:
+                      type: string
+                    why:
+                      description: Why it is left.
+                      nullable: true
+                      properties:
+                        message:
+                          type: string
+                        reason:
+                          type: string
+                      required:
+                      - message
+                      - reason
+                      type: object
+                  required:
+                  - name
+                  - namespace
+                  - outcome
+                  - uid
+                  type: object
+                type: array
+              timeline:
+                items:
+                  properties:
+                    elapsedMs:
+                      description: Since the first entry.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    message:
+                      type: string
+                    phase:
+                      description: The phase that the failover was in afterwards.
+                      enum:
+                      - Pending
+                      - Fencing
+                      - Evacuating
+                      - Quarantined
+                      - Unfencing
+                      - Completed
+                      - Aborted
+                      - Observed
+                      type: string
+                    reason:
+                      type: string
+                    time:
+                      description: By the fencer's clock.
+                      format: date-time
+                      type: string
+                  required:
+                  - elapsedMs
+                  - message
+                  - phase
+                  - reason
+                  - time
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: Failover
+        type: object
+    selectableFields:
+    - jsonPath: .spec.nodeName
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,49 @@
+image:
+  # Build it with `make image`, push it to a registry that your nodes can reach, and name it here.
+  repository: picket
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# error, warn, info, debug or trace.
+logLevel: info
+
+agent:
+  # On the host's network. Every node must be able to reach it on every other.
+  port: 9741
+  # The kubelet's --root-dir. k0s and MicroK8s move it.
+  kubeletDir: /var/lib/kubelet
+  priorityClassName: system-node-critical
+  nodeSelector:
+    kubernetes.io/os: linux
+  # A fenced node's agent has to run, or the node could never prove that it is clean.
+  tolerations:
+    - operator: Exists
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+
+fencer:
+  port: 9742
+  priorityClassName: system-cluster-critical
+  nodeSelector: {}
+  affinity: {}
+  tolerations:
+    - key: node-role.kubernetes.io/control-plane
+      operator: Exists
+      effect: NoSchedule
+    # If its own node is lost, it starts elsewhere at once and not five minutes later.
+    - key: node.kubernetes.io/unreachable
+      operator: Exists
+      effect: NoExecute
+      tolerationSeconds: 0
+    - key: node.kubernetes.io/not-ready
+      operator: Exists
+      effect: NoExecute
+      tolerationSeconds: 30
+  resources:
+    requests:
+      cpu: 50m
+      memory: 64Mi

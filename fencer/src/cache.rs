@@ -1,0 +1,106 @@
+//! The watches that keep the snapshot up to date.
+
+use std::pin::pin;
+
+use futures::future::{BoxFuture, join_all};
+use futures::{FutureExt, StreamExt};
+use kube::core::DeserializeGuard;
+use kube::runtime::watcher::{self, Config, Event};
+use kube::{Api, Client, Resource};
+use picket_api::daemon::client;
+use tokio::sync::mpsc;
+
+use crate::snapshot::{CSI_CONFIG_MAPS, Cached, Snapshot, Store};
+use crate::time::Clock;
+
+pub const LEASE_NAMESPACE: &str = "kube-node-lease";
+
+/// Applied between planning passes, so that a pass sees one fixed snapshot.
+pub type Change = Box<dyn FnOnce(&mut Snapshot) + Send>;
+pub type StoreIn<T> = fn(&mut Snapshot) -> &mut Store<T>;
+
+struct Watches {
+    client: Client,
+    clock: Clock,
+    changes: mpsc::Sender<Change>,
+}
+
+pub async fn watch_all(client: Client, clock: Clock, changes: mpsc::Sender<Change>) {
+    let watches = Watches { client, clock, changes };
+    let [config, old_config] = CSI_CONFIG_MAPS.map(|(name, _)| Config::default().fields(&format!("metadata.name={name}")));
+    join_all([
+        watches.follow(Api::namespaced(watches.client.clone(), LEASE_NAMESPACE), Config::default(), |s| &mut s.leases).boxed(),
+        watches.follow(Api::all(watches.client.clone()), config, |s| &mut s.csi_configs[0]).boxed(),
+        watches.follow(Api::all(watches.client.clone()), old_config, |s| &mut s.csi_configs[1]).boxed(),
+        watches.every(|s| &mut s.nodes),
+        watches.every(|s| &mut s.volumes),
+        watches.every(|s| &mut s.storage_classes),
+        watches.every(|s| &mut s.backends),
+        watches.every(|s| &mut s.policies),
+        watches.every(|s| &mut s.healths),
+        watches.every(|s| &mut s.failovers),
+        watches.every(|s| &mut s.fences),
+    ])
+    .await;
+}
+
+impl Watches {
+    fn every<T: Cached>(&self, store: StoreIn<T>) -> BoxFuture<'_, ()> {
+        self.follow(Api::all(self.client.clone()), Config::default(), store).boxed()
+    }
+
+    async fn follow<T: Cached>(&self, api: Api<DeserializeGuard<T::Object>>, config: Config, store: StoreIn<T>) {
+        let kind = T::Object::plural(&());
+        let mut events = pin!(client::watch(api, config));
+        let mut listed = Store::default();
+        let mut failing = false;
+        while let Some(event) = events.next().await {
+            let seen = self.clock.moment();
+            let was_failing = failing;
+            failing = event.is_err() || (failing && matches!(event, Ok(Event::Init)));
+            let change: Change = match event {
+                Ok(Event::Init) => {
+                    listed = Store::default();
+                    continue;
+                }
+                Ok(Event::InitApply(object)) => {
+                    decoded(object).into_iter().for_each(|object| listed.put(object, seen));
+                    continue;
+                }
+                Ok(Event::InitDone) => {
+                    let listed = std::mem::take(&mut listed);
+                    Box::new(move |snapshot| store(snapshot).replace(listed))
+                }
+                Ok(Event::Apply(object)) => match decoded(object) {
+                    Ok(object) => Box::new(move |snapshot| store(snapshot).put(object, seen)),
+                    Err(metadata) => Box::new(move |snapshot| store(snapshot).remove(&metadata)),
+                },
+                Ok(Event::Delete(object)) => Box::new(move |snapshot| store(snapshot).remove(object.meta())),
+                Err(error) => {
+                    if !was_failing {
+                        tracing::warn!(%kind, %error, "cannot watch; retrying");
+                    }
+                    if !is_unserved(&error) {
+                        continue;
+                    }
+                    Box::new(move |snapshot| store(snapshot).mark_unserved())
+                }
+            };
+            if self.changes.send(change).await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+fn decoded<K: Resource<DynamicType = ()>>(object: DeserializeGuard<K>) -> Result<K, Box<kube::api::ObjectMeta>> {
+    object.0.map_err(|invalid| {
+        let (kind, name) = (K::kind(&()), invalid.metadata.name.as_deref());
+        tracing::warn!(%kind, name, error = invalid.error, "ignoring an object that cannot be read");
+        Box::new(invalid.metadata)
+    })
+}
+
+fn is_unserved(error: &watcher::Error) -> bool {
+    matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404)
+}

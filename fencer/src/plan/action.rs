@@ -1,0 +1,132 @@
+//! What the planner can ask of the executor.
+
+use k8s_openapi::api::core::v1::{ObjectReference, Taint};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::{Resource, ResourceExt};
+use picket_api::failover::{Finding, Phase};
+use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
+
+use super::blocklist::{ConfirmedFence, LeaveToUnfence};
+use crate::network_fence::NetworkFence;
+use crate::snapshot::{Node, Pod};
+
+/// One version of a cluster-scoped object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seen {
+    pub name: String,
+    pub resource_version: String,
+}
+
+impl Seen {
+    pub fn of(object: &impl Resource) -> Self {
+        Self { name: object.name_any(), resource_version: object.resource_version().unwrap_or_default() }
+    }
+}
+
+/// An event, to be published once the write that it tells of has succeeded.
+#[derive(Clone, Debug, PartialEq)]
+pub struct News {
+    pub about: ObjectReference,
+    pub warning: bool,
+    pub finding: Finding,
+}
+
+impl News {
+    pub fn about(object: &impl Resource<DynamicType = ()>, warning: bool, finding: Finding) -> Self {
+        Self { about: object.object_ref(&()), warning, finding }
+    }
+
+    pub fn about_node(node: &Node, warning: bool, finding: Finding) -> Self {
+        let about = ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Node".into()),
+            name: Some(node.name.clone()),
+            uid: Some(node.uid.clone()),
+            ..Default::default()
+        };
+        Self { about, warning, finding }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+pub enum Action {
+    ListPods { node: String },
+    ReadLease { node: String },
+    Announce(Box<News>),
+
+    SetBackendStatus { backend: Box<CephBackend>, news: Vec<News> },
+    SetPolicyStatus(Box<FailoverPolicy>),
+    /// Creates the object if it has no version.
+    GiveOrders(Box<NodeHealth>),
+    SetHealthConditions { node: String, conditions: Vec<Condition>, news: Vec<News> },
+    DeleteHealth(Seen),
+
+    /// `adopting` are the fences without a failover that it is created for.
+    CreateFailover { failover: Box<Failover>, adopting: Vec<Seen> },
+    SetFailoverStatus { failover: Box<Failover>, from: Phase, news: Vec<News> },
+    DeleteFailover(Seen),
+
+    SetTaints { node: String, resource_version: String, taints: Vec<Taint> },
+    CreateFence { failover: Seen, fence: Box<NetworkFence> },
+    /// Marks them Failed, and deletes them without waiting for the kubelet.
+    RemovePods { behind: ConfirmedFence, node: String, pods: Vec<Pod> },
+    ReleaseVolumes { behind: ConfirmedFence, node: String, resource_version: String, keep: Vec<String> },
+    /// Deletes them gracefully, which leaves their volumes to the kubelet.
+    StopPods { failover: Seen, node: String, pods: Vec<Pod> },
+    Unfence { leave: LeaveToUnfence, fence: Seen },
+    /// For a fence whose object is gone, which does not lift it.
+    CreateUnfence { leave: LeaveToUnfence, fence: Box<NetworkFence> },
+    DeleteFence { failover: Seen, fence: Seen },
+}
+
+impl Action {
+    /// The same for every try at one thing.
+    pub fn key(&self) -> String {
+        let subject = match self {
+            Self::ListPods { node }
+            | Self::ReadLease { node }
+            | Self::SetHealthConditions { node, .. }
+            | Self::SetTaints { node, .. }
+            | Self::RemovePods { node, .. }
+            | Self::ReleaseVolumes { node, .. }
+            | Self::StopPods { node, .. } => node.clone(),
+            Self::DeleteHealth(seen)
+            | Self::DeleteFailover(seen)
+            | Self::Unfence { fence: seen, .. }
+            | Self::DeleteFence { fence: seen, .. } => seen.name.clone(),
+            Self::Announce(news) => news.about.name.clone().unwrap_or_default(),
+            Self::SetBackendStatus { backend, .. } => backend.name_any(),
+            Self::SetPolicyStatus(policy) => policy.name_any(),
+            Self::GiveOrders(health) => health.name_any(),
+            Self::CreateFailover { failover, .. } => failover.spec.node_name.clone(),
+            Self::SetFailoverStatus { failover, .. } => failover.name_any(),
+            Self::CreateFence { fence, .. } | Self::CreateUnfence { fence, .. } => fence.name_any(),
+        };
+        format!("{} {subject}", <&str>::from(self))
+    }
+
+    pub fn is_read(&self) -> bool {
+        matches!(self, Self::ListPods { .. } | Self::ReadLease { .. })
+    }
+
+    pub fn news(&self) -> &[News] {
+        match self {
+            Self::Announce(news) => std::slice::from_ref(news),
+            Self::SetBackendStatus { news, .. }
+            | Self::SetHealthConditions { news, .. }
+            | Self::SetFailoverStatus { news, .. } => news,
+            _ => &[],
+        }
+    }
+
+    /// The `Failover` and the `NetworkFence`s that must still be as the planner saw them.
+    pub fn rests_on(&self) -> (Option<&Seen>, &[Seen]) {
+        match self {
+            Self::RemovePods { behind, .. } | Self::ReleaseVolumes { behind, .. } => (Some(behind.failover()), behind.objects()),
+            Self::Unfence { leave, .. } | Self::CreateUnfence { leave, .. } => (Some(leave.failover()), &[]),
+            Self::CreateFence { failover, .. } | Self::StopPods { failover, .. } | Self::DeleteFence { failover, .. } => (Some(failover), &[]),
+            Self::CreateFailover { adopting, .. } => (None, adopting),
+            _ => (None, &[]),
+        }
+    }
+}

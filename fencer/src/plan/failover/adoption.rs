@@ -1,0 +1,66 @@
+//! A fence of ours whose `Failover` is gone stays up, and gets a new one that waits for proof.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kube::ResourceExt;
+use picket_api::failover::{FailoverSpec, Phase, Trigger};
+
+use super::step::Step;
+use crate::network_fence::{NetworkFence, Record};
+use crate::plan::Seen;
+use crate::plan::cluster::Cluster;
+use crate::plan::pass::{Pass, Topic};
+use crate::plan::reason::{finding, names};
+
+/// Fences and failovers come through separate watches, and either can be a little ahead.
+const ORPHANED_FOR: Duration = Duration::from_secs(3);
+
+fn orphans<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = (&'a NetworkFence, Record)> {
+    let snapshot = cluster.snapshot;
+    let is_owned = move |name: &str| {
+        let unfinished = snapshot.failovers.values().filter(|failover| !failover.phase().is_finished());
+        unfinished.flat_map(|failover| failover.fences()).any(|fence| fence.name == name)
+    };
+    let unowned = snapshot.fences.iter().filter(move |(name, object)| !object.is_being_deleted() && !is_owned(name));
+    unowned.filter_map(|(_, object)| Some((object, object.record()?)))
+}
+
+pub fn open(cluster: &Cluster, pass: &mut Pass) {
+    let mut by_node = BTreeMap::<_, Vec<_>>::new();
+    for (object, record) in orphans(cluster).filter(|(_, record)| cluster.failover_of(&record.node_name).is_none()) {
+        by_node.entry(record.node_name).or_default().push(Seen::of(object));
+    }
+    for (node_name, fences) in by_node {
+        if pass.has_lasted(&node_name, Topic::Orphaned, ORPHANED_FOR) {
+            super::create(pass, FailoverSpec { node_name, trigger: Trigger::Adopted, ..Default::default() }, fences);
+        }
+    }
+}
+
+/// Adds the node's orphaned fences to its leading failover. Returns whether there were any.
+pub fn take_over(step: &mut Step) -> bool {
+    let leads = step.cluster.failover_of(step.node_name()).is_some_and(|leader| leader.name_any() == step.failover.name_any());
+    // The grounds for an unfence that is under way were not about these.
+    if !leads || step.status.phase == Phase::Unfencing {
+        return false;
+    }
+    let mut adopted = Vec::new();
+    for (_, Record { node_name, machine, fence }) in orphans(step.cluster) {
+        if node_name != step.node_name() {
+            continue;
+        }
+        let own = step.status.machine.get_or_insert_with(|| machine.clone());
+        if own.system_uuid == machine.system_uuid {
+            let earlier: Vec<_> = machine.boot_ids.into_iter().filter(|boot| !own.boot_ids.contains(boot)).collect();
+            own.boot_ids.extend(earlier);
+            adopted.push(fence.name.clone());
+            step.status.fences.push(fence);
+        }
+    }
+    if !adopted.is_empty() {
+        let message = format!("NetworkFence {} had no Failover; it stands until there is proof", names(&adopted));
+        step.enter(Phase::Quarantined, finding("Adopted", message));
+    }
+    !adopted.is_empty()
+}

@@ -1,0 +1,43 @@
+//! `Fencing`: the node is tainted and the fences are raised. No pod is touched.
+
+use picket_api::failover::{FenceState, Phase};
+
+use super::PODS_TO_ACT;
+use super::step::Step;
+use crate::plan::blocklist::{self, ConfirmedFence};
+use crate::plan::reason::{Reason, finding, names};
+use crate::plan::{proof, verdict, workload};
+
+pub fn advance(step: &mut Step) {
+    let evidence = step.failover.spec.evidence.as_ref();
+    let life = evidence.and_then(|evidence| verdict::sign_of_life(step.cluster, step.node_name(), evidence));
+    if let Some((life, node)) = life.zip(step.node()) {
+        let Some(pods) = step.pods(PODS_TO_ACT) else { return };
+        if let Some(grounds) = proof::nothing_moved(&life, &step.status, node, pods) {
+            // A pod that was bound just before the taint may have lost its mounts too.
+            step.record_pods(&workload::assess(step.cluster, pods, &step.coverage()));
+            step.status.called_off = true;
+            return step.unfence(grounds);
+        }
+    }
+    if hold(step).is_some() {
+        let addresses = names(step.status.fences.iter().flat_map(|fence| &fence.cidrs));
+        step.enter(Phase::Evacuating, finding("FenceConfirmed", format!("Ceph has blocklisted {addresses}")));
+    }
+}
+
+/// Keeps the taint and the fences standing, in this phase and the two after it.
+pub fn hold(step: &mut Step) -> Option<ConfirmedFence> {
+    // Without the taint, a removed pod's replacement could be scheduled straight back.
+    let tainted = step.node().is_none_or(|node| step.set_tainted(node, true));
+    match blocklist::raise(step.cluster.snapshot, step.failover, &mut step.actions) {
+        Err(unconfirmed) => {
+            step.wait(unconfirmed.finding(), unconfirmed.is_trouble());
+            None
+        }
+        Ok(confirmed) => {
+            step.status.fences.iter_mut().for_each(|fence| fence.state = FenceState::Confirmed);
+            tainted.then_some(confirmed)
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! One failover's turn in a pass. It either commits a new status or acts, never both, so every
+//! action rests on a status that is already stored.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Taint;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::ResourceExt;
+use picket_api::Failover;
+use picket_api::failover::{FENCED_TAINT, FailoverStatus, Fence, FenceState, Finding, Machine, Phase, PodOutcome, PodRecord, TimelineEntry, WAITING};
+
+use crate::plan::cluster::Cluster;
+use crate::plan::fenceable::Target;
+use crate::plan::pass::Pass;
+use crate::plan::proof::{self, Grounds};
+use crate::plan::reason::{Reason, finding, set_condition};
+use crate::plan::workload::{Assessment, Coverage};
+use crate::plan::{Action, News};
+use crate::snapshot::{Node, Pod};
+
+/// Several times what one failover writes. Beyond it, entries go from the middle.
+const MAX_TIMELINE: usize = 64;
+/// Twice the pods that a large node holds. Beyond it, the oldest records go.
+const MAX_PODS: usize = 1024;
+
+pub struct Step<'s, 'a, 'p> {
+    pub cluster: &'s Cluster<'a>,
+    pub pass: &'s mut Pass<'p>,
+    pub failover: &'a Failover,
+    /// The status to be.
+    pub status: FailoverStatus,
+    pub actions: Vec<Action>,
+    news: Vec<News>,
+    /// What it is waiting for, and whether that is trouble.
+    waiting: Option<(Finding, bool)>,
+}
+
+impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
+    pub fn new(cluster: &'s Cluster<'a>, pass: &'s mut Pass<'p>, failover: &'a Failover) -> Self {
+        let mut status = failover.status.clone().unwrap_or_default();
+        status.observed_generation = failover.metadata.generation;
+        Self { cluster, pass, failover, status, actions: Vec::new(), news: Vec::new(), waiting: None }
+    }
+
+    pub fn node_name(&self) -> &'a str {
+        &self.failover.spec.node_name
+    }
+
+    /// The Node of that name, whichever machine it is now.
+    pub fn any_node(&self) -> Option<&'a Node> {
+        self.cluster.snapshot.nodes.get(self.node_name())
+    }
+
+    pub fn machine(&self) -> Machine {
+        self.status.machine.clone().unwrap_or_default()
+    }
+
+    /// The Node, if it is still the machine that was fenced.
+    pub fn node(&self) -> Option<&'a Node> {
+        self.any_node().filter(|node| proof::is_same_machine(&self.machine(), node))
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        Coverage::of(self.status.fences.iter().flat_map(|fence| &fence.covers))
+    }
+
+    /// `None` until a list is there, in which case the step should change nothing.
+    pub fn pods(&mut self, max_age: Duration) -> Option<&'p [Pod]> {
+        let pods = self.pass.pods(self.node_name(), max_age);
+        if pods.is_none() {
+            self.blame(&Action::ListPods { node: self.node_name().to_owned() });
+        }
+        pods
+    }
+
+    /// Adds a line to the timeline, and an event.
+    pub fn record(&mut self, finding: Finding) {
+        let timeline = &mut self.status.timeline;
+        let now = self.pass.now.wall;
+        let elapsed = timeline.first().and_then(|first| u64::try_from(now.duration_since(first.time.0).as_millis()).ok());
+        if timeline.len() >= MAX_TIMELINE {
+            timeline.remove(MAX_TIMELINE / 2);
+        }
+        let Finding { reason, message } = finding.clone();
+        timeline.push(TimelineEntry { time: MicroTime(now), elapsed_ms: elapsed.unwrap_or(0), phase: self.status.phase, reason, message });
+        self.news.push(News::about(self.failover, false, finding));
+    }
+
+    pub fn enter(&mut self, phase: Phase, finding: Finding) {
+        debug_assert!(phase != Phase::Unfencing, "unfencing needs grounds");
+        self.change_phase(phase, finding);
+    }
+
+    pub fn unfence(&mut self, grounds: Grounds) {
+        self.change_phase(Phase::Unfencing, grounds.finding());
+    }
+
+    fn change_phase(&mut self, phase: Phase, finding: Finding) {
+        self.status.phase = phase;
+        self.status.blockers.clear();
+        self.waiting = None;
+        self.record(finding.clone());
+        // Whoever looks at the Node should learn why its pods have gone.
+        if let (Phase::Fencing | Phase::Completed, Some(node)) = (phase, self.any_node()) {
+            let message = format!("Failover {}: {}", self.failover.name_any(), finding.message);
+            self.news.push(News::about_node(node, phase == Phase::Fencing, Finding { message, ..finding.clone() }));
+        }
+        self.set_waiting(false, finding);
+    }
+
+    pub fn wait(&mut self, why: Finding, is_trouble: bool) {
+        self.waiting = Some((why, is_trouble));
+    }
+
+    fn set_waiting(&mut self, waiting: bool, why: Finding) -> bool {
+        let generation = self.status.observed_generation;
+        set_condition(&mut self.status.conditions, WAITING, waiting, why, generation, self.pass.now.wall)
+    }
+
+    /// Says so in the status if the API server has refused this action.
+    fn blame(&mut self, action: &Action) {
+        let key = action.key();
+        if let Some(error) = self.cluster.snapshot.failures.get(&key) {
+            self.wait(finding("ApiError", format!("{key} failed, and is being retried: {error}")), true);
+        }
+    }
+
+    /// Asks for the taint to be there, or not. Returns whether it is as asked already.
+    pub fn set_tainted(&mut self, node: &Node, tainted: bool) -> bool {
+        if node.has_taint(FENCED_TAINT) == tainted {
+            return true;
+        }
+        let mut taints: Vec<_> = node.taints.iter().filter(|taint| taint.key != FENCED_TAINT).cloned().collect();
+        taints.extend(tainted.then(|| Taint { key: FENCED_TAINT.into(), effect: "NoSchedule".into(), ..Default::default() }));
+        self.actions.push(Action::SetTaints { node: node.name.clone(), resource_version: node.resource_version.clone(), taints });
+        false
+    }
+
+    /// The UID makes the name new for each attempt, even if a `Failover`'s name is used again.
+    pub fn plan_fence(&mut self, target: Target) {
+        let uid = self.failover.uid().unwrap_or_default();
+        let attempt = uid.split('-').next().unwrap_or_default();
+        self.status.fences.push(Fence {
+            name: format!("picket-{}-{attempt}-{}", super::stem(self.node_name()), self.status.fences.len()),
+            backend: target.backend.to_owned(),
+            via: target.via.clone(),
+            cidrs: target.cidrs,
+            covers: target.covers.to_vec(),
+            state: FenceState::Planned,
+        });
+    }
+
+    /// Adds pods that are new to the record, and brings the others up to date.
+    pub fn record_pods(&mut self, assessments: &[Assessment]) {
+        let records = &mut self.status.pods;
+        for Assessment { pod, stays, .. } in assessments {
+            let record = PodRecord {
+                namespace: pod.namespace.clone(),
+                name: pod.name.clone(),
+                uid: pod.uid.clone(),
+                outcome: if stays.is_some() { PodOutcome::Left } else { PodOutcome::Movable },
+                why: stays.as_ref().map(Reason::finding),
+            };
+            match records.iter_mut().find(|old| old.uid == pod.uid) {
+                Some(old) => *old = record,
+                // Such a pod comes back whenever it is stopped, and is not from before the fence.
+                None if stays.is_some() && self.status.node_returned => {}
+                None => records.push(record),
+            }
+        }
+        records.drain(..records.len().saturating_sub(MAX_PODS));
+    }
+
+    pub fn finish(mut self) {
+        for action in self.actions.clone() {
+            self.blame(&action);
+        }
+        if let Some((why, is_trouble)) = self.waiting.take()
+            && self.set_waiting(true, why.clone())
+            && is_trouble
+        {
+            self.news.push(News::about(self.failover, true, why));
+        }
+        if self.failover.status.as_ref() == Some(&self.status) {
+            self.actions.into_iter().for_each(|action| self.pass.act(action));
+        } else {
+            let failover = Box::new(Failover { status: Some(self.status), ..self.failover.clone() });
+            self.pass.act(Action::SetFailoverStatus { failover, from: self.failover.phase(), news: self.news });
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Which addresses fence a node, or why none can be trusted to (promise P2).
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use picket_api::ceph_backend::FenceRoute;
+use picket_api::failover::VolumeSource;
+use picket_api::node_health::{FENCEABLE, HEARTBEAT, Report, WITNESSED};
+
+use super::cluster::Cluster;
+use super::pass::Pass;
+use super::reason::{Reason, finding, names, set_condition};
+use super::{Action, News, blocklist, witness};
+use crate::snapshot::Node;
+
+/// Two missed heartbeats, and a minute for a restart of the agent.
+const REPORT_LIFETIME: Duration = Duration::from_secs(2 * HEARTBEAT.as_secs() + 60);
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
+pub enum Unfenceable {
+    #[error("no CephBackend selects this node; create one")]
+    NoBackend,
+    #[error("CephBackend {0} is not ready: {1}")]
+    BackendNotReady(String, String),
+    #[error("the node's agent has never reported; check the picket-agent pod on it")]
+    NoReport,
+    #[error("the agent's report is {0}; check the picket-agent pod on this node")]
+    ReportOutOfDate(&'static str),
+    #[error("no monitor of {0} has told the node its address; check its path to the monitors")]
+    NoAddress(String),
+    #[error("Ceph sees this node as {address}, which {other} uses too, so a fence would cut off both; give each node its own address towards Ceph")]
+    AddressShared { address: IpAddr, other: String },
+    #[error("NetworkFence {0} is Unfenced and names this node's address, so csi-addons could lift a new fence at any time; delete it")]
+    UnfenceLeftover(String),
+}
+
+/// What to fence on one backend.
+#[derive(Debug)]
+pub struct Target<'a> {
+    pub backend: &'a str,
+    pub via: &'a FenceRoute,
+    pub covers: &'a [VolumeSource],
+    pub cidrs: Vec<IpNet>,
+}
+
+/// The report, if it speaks for the machine and the boot that the kubelet does.
+pub fn current_report<'a>(cluster: &Cluster<'a>, node: &Node) -> Result<&'a Report, Unfenceable> {
+    let report = cluster.report(&node.name).ok_or(Unfenceable::NoReport)?;
+    // Both times are from the node's own clock.
+    let renewed = cluster.snapshot.leases.get(&node.name).and_then(|lease| lease.renew_time);
+    let lag = renewed.and_then(|renewed| Duration::try_from(renewed.duration_since(report.time.0)).ok());
+    if report.node_uid != node.uid {
+        Err(Unfenceable::ReportOutOfDate("for an earlier Node of this name"))
+    } else if report.boot_id != node.boot_id {
+        Err(Unfenceable::ReportOutOfDate("from another boot than the kubelet's"))
+    } else if lag > Some(REPORT_LIFETIME) {
+        Err(Unfenceable::ReportOutOfDate("much older than the kubelet's last heartbeat"))
+    } else {
+        Ok(report)
+    }
+}
+
+/// The blocklist entries for these addresses of the node, if they would hit no other node.
+pub fn cidrs(cluster: &Cluster, node: &Node, backend: &str, addresses: &[IpAddr]) -> Result<Vec<IpNet>, Unfenceable> {
+    for &address in addresses {
+        if let Some(other) = cluster.other_user_of(address, backend, &node.name) {
+            return Err(Unfenceable::AddressShared { address, other: other.to_owned() });
+        }
+    }
+    Ok(addresses.iter().copied().map(IpNet::from).collect())
+}
+
+/// One target for each backend on which the node has an address.
+pub fn targets<'c>(cluster: &'c Cluster, node: &Node) -> Result<Vec<Target<'c>>, Unfenceable> {
+    let backends: Vec<_> = cluster.backends_of(node).collect();
+    if backends.is_empty() {
+        return Err(Unfenceable::NoBackend);
+    }
+    let report = current_report(cluster, node)?;
+    let mut targets = Vec::new();
+    let mut unready = None;
+    for backend in &backends {
+        let cidrs = cidrs(cluster, node, &backend.name, report.addresses(&backend.name))?;
+        let via = backend.route.as_ref().map_err(|why| Unfenceable::BackendNotReady(backend.name.clone(), why.to_string()));
+        if cidrs.is_empty() {
+            unready = unready.or(via.err());
+            continue;
+        }
+        // One of our own is deleted within moments, so it only delays a fence.
+        if let Some((name, _)) = blocklist::unfences_of(cluster.snapshot, &cidrs).find(|(_, object)| object.record().is_none()) {
+            return Err(Unfenceable::UnfenceLeftover(name.to_owned()));
+        }
+        targets.push(Target { backend: &backend.name, via: via?, covers: &backend.covers, cidrs });
+    }
+    if targets.is_empty() {
+        return Err(unready.unwrap_or_else(|| Unfenceable::NoAddress(names(backends.iter().map(|backend| &backend.name)))));
+    }
+    Ok(targets)
+}
+
+/// Writes the conditions `Fenceable` and `Witnessed`.
+pub fn publish(cluster: &Cluster, pass: &mut Pass) {
+    for node in cluster.snapshot.nodes.values() {
+        let Some(health) = cluster.snapshot.healths.get(&node.name) else { continue };
+        let stored = health.status.iter().flat_map(|status| &status.conditions);
+        let stored: Vec<_> = stored.filter(|condition| [FENCEABLE, WITNESSED].contains(&condition.type_.as_str())).cloned().collect();
+        let mut conditions = stored.clone();
+
+        let (fenceable, why) = match targets(cluster, node) {
+            Ok(targets) => {
+                let each = targets.iter().map(|target| format!("{} on {}", names(&target.cidrs), target.backend));
+                (true, finding("AddressKnown", format!("a fence would cover {}", names(each))))
+            }
+            Err(unfenceable) => (false, unfenceable.finding()),
+        };
+        let changed = set_condition(&mut conditions, FENCEABLE, fenceable, why.clone(), None, pass.now.wall);
+        let (witnessed, by) = witness::standing(cluster, node);
+        set_condition(&mut conditions, WITNESSED, witnessed, by, None, pass.now.wall);
+
+        if conditions != stored {
+            // Every node starts with no report, which is no news.
+            let news = (changed && !stored.is_empty()).then(|| News::about(health, !fenceable, why));
+            pass.act(Action::SetHealthConditions { node: node.name.clone(), conditions, news: news.into_iter().collect() });
+        }
+    }
+}

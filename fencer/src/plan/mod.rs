@@ -1,0 +1,49 @@
+//! The planner: from a snapshot and the time to actions. It has no client, clock or randomness.
+
+mod action;
+mod backend;
+mod blocklist;
+mod cluster;
+mod failover;
+mod fenceable;
+mod limits;
+mod orders;
+mod pass;
+mod policy;
+mod proof;
+mod reason;
+mod verdict;
+mod witness;
+mod workload;
+
+use crate::snapshot::Snapshot;
+use crate::time::{Moment, Now};
+pub use action::{Action, News, Seen};
+use cluster::Cluster;
+pub use pass::Memory;
+use pass::Pass;
+
+pub struct Plan {
+    /// The most urgent come first. None depends on another, so any subset may be carried out.
+    pub actions: Vec<Action>,
+    /// When the passing of time alone could change the plan.
+    pub wake: Option<Moment>,
+}
+
+pub fn plan(snapshot: &Snapshot, memory: &mut Memory, now: Now) -> Plan {
+    let cluster = Cluster::new(snapshot);
+    let mut pass = Pass::new(snapshot, std::mem::take(memory), now);
+    failover::advance_all(&cluster, &mut pass);
+    failover::open_new(&cluster, &mut pass);
+    orders::give(&cluster, &mut pass);
+    fenceable::publish(&cluster, &mut pass);
+    backend::publish(&cluster, &mut pass);
+    policy::publish(&cluster, &mut pass);
+    failover::prune(&cluster, &mut pass);
+    let plan;
+    (plan, *memory) = pass.finish();
+    plan
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,64 @@
+//! Keeps one `NodeHealth` for each node, with that node's orders.
+
+use std::time::Duration;
+
+use kube::ResourceExt;
+use picket_api::NodeHealth;
+use picket_api::node_health::{BackendOrders, MAX_BACKENDS, NodeHealthSpec};
+
+use super::cluster::Cluster;
+use super::pass::{Pass, Topic};
+use super::{Action, Seen, witness};
+use crate::network_fence::MANAGED_BY;
+use crate::snapshot::Node;
+
+/// A kubelet that registers again within this time finds its node's old addresses still on record.
+const KEEP_WITHOUT_NODE: Duration = Duration::from_secs(60);
+
+pub fn give(cluster: &Cluster, pass: &mut Pass) {
+    let mut peers = witness::assign(cluster);
+    let mut nodes: Vec<_> = cluster.snapshot.nodes.values().collect();
+    nodes.sort_by_key(|node| pass.summoned(&node.name).is_none());
+    for node in nodes {
+        let stored = cluster.snapshot.healths.get(&node.name);
+        let roll_call = stored.map(|health| health.spec.roll_call).max(pass.summoned(&node.name));
+        let spec = NodeHealthSpec {
+            node_uid: node.uid.clone(),
+            roll_call: roll_call.unwrap_or_default(),
+            backends: backends(cluster, node, stored.map_or(&[], |health| &health.spec.backends)),
+            peers: peers.remove(node.name.as_str()).unwrap_or_default(),
+        };
+        if stored.is_none_or(|health| health.spec != spec) {
+            let mut health = NodeHealth::new(&node.name, spec);
+            health.labels_mut().insert(MANAGED_BY.0.into(), MANAGED_BY.1.into());
+            if let Some(stored) = stored {
+                health.metadata = stored.metadata.clone();
+            }
+            pass.act(Action::GiveOrders(Box::new(health)));
+        }
+    }
+    for (name, health) in cluster.snapshot.healths.iter() {
+        let unneeded = cluster.snapshot.nodes.get(name).is_none() && cluster.failover_of(name).is_none();
+        if unneeded && pass.has_lasted(name, Topic::NodeGone, KEEP_WITHOUT_NODE) {
+            pass.act(Action::DeleteHealth(Seen::of(health)));
+        }
+    }
+}
+
+fn backends(cluster: &Cluster, node: &Node, stored: &[BackendOrders]) -> Vec<BackendOrders> {
+    let discovered = cluster.backends_of(node).filter(|backend| !backend.monitors.is_empty());
+    let mut orders: Vec<_> =
+        discovered.map(|backend| BackendOrders { name: backend.name.clone(), monitors: backend.monitors.clone() }).collect();
+    // A broken ConfigMap must not wipe the node's addresses, and a fenced node's proof needs a
+    // monitor even after the CephBackend is deleted.
+    let fences = cluster.failover_of(&node.name).map_or(&[][..], |failover| failover.fences());
+    for old in stored {
+        let needed = cluster.backends_of(node).any(|backend| backend.name == old.name) || fences.iter().any(|fence| fence.backend == old.name);
+        if needed && orders.iter().all(|new| new.name != old.name) {
+            orders.push(old.clone());
+        }
+    }
+    orders.sort_by(|a, b| a.name.cmp(&b.name));
+    orders.truncate(MAX_BACKENDS);
+    orders
+}

@@ -1,0 +1,138 @@
+//! One planning pass: its actions, its stopwatches and its roll calls.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Action, Plan};
+use crate::snapshot::{Pod, Snapshot};
+use crate::time::{Moment, Now};
+
+/// What a stopwatch or a roll call is about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topic {
+    SilentTo { witness: String },
+    SignOfLife,
+    ReadyUnknown,
+    Silence,
+    Unwitnessed,
+    /// The node has been sent this roll call.
+    Summoned(i64),
+    NothingMovable,
+    Return,
+    Clean,
+    Proof,
+    Orphaned,
+    NodeGone,
+}
+
+/// A node's name, and the topic.
+type Key = (String, Topic);
+
+/// What one pass hands to the next. An entry that a pass does not ask for is forgotten, so each
+/// stands for something that has held without a break. Losing all of it only delays a decision.
+#[derive(Default)]
+pub struct Memory {
+    moments: BTreeMap<Key, Moment>,
+    roll_calls: BTreeMap<Key, (i64, Moment)>,
+    last_roll_call: i64,
+}
+
+pub struct Pass<'a> {
+    pub now: Now,
+    snapshot: &'a Snapshot,
+    before: Memory,
+    after: Memory,
+    summoned: BTreeMap<String, i64>,
+    plan: Plan,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(snapshot: &'a Snapshot, before: Memory, now: Now) -> Self {
+        let after = Memory { last_roll_call: before.last_roll_call, ..Default::default() };
+        Self { now, snapshot, before, after, summoned: BTreeMap::new(), plan: Plan { actions: Vec::new(), wake: None } }
+    }
+
+    pub fn finish(self) -> (Plan, Memory) {
+        (self.plan, self.after)
+    }
+
+    pub fn act(&mut self, action: Action) {
+        if !(action.is_read() && self.plan.actions.contains(&action)) {
+            self.plan.actions.push(action);
+        }
+    }
+
+    /// Whether `deadline` has come. If not, there will be a pass when it does.
+    pub fn reached(&mut self, deadline: Moment) -> bool {
+        if deadline > self.now.moment {
+            self.plan.wake = Some(self.plan.wake.map_or(deadline, |wake| wake.min(deadline)));
+        }
+        deadline <= self.now.moment
+    }
+
+    pub fn recall(&mut self, node: &str, topic: Topic) -> Option<Moment> {
+        let key = (node.to_owned(), topic);
+        let moment = *self.after.moments.get(&key).or_else(|| self.before.moments.get(&key))?;
+        self.after.moments.insert(key, moment);
+        Some(moment)
+    }
+
+    pub fn remember(&mut self, node: &str, topic: Topic, moment: Moment) {
+        self.after.moments.insert((node.to_owned(), topic), moment);
+    }
+
+    /// The earliest `start` that has been given for this topic.
+    pub fn earliest(&mut self, node: &str, topic: Topic, start: Moment) -> Moment {
+        let start = self.recall(node, topic.clone()).map_or(start, |known| known.min(start));
+        self.remember(node, topic, start);
+        start
+    }
+
+    /// When this topic first came up.
+    pub fn since(&mut self, node: &str, topic: Topic) -> Moment {
+        self.earliest(node, topic, self.now.moment)
+    }
+
+    pub fn has_lasted(&mut self, node: &str, topic: Topic, duration: Duration) -> bool {
+        let since = self.since(node, topic);
+        self.reached(since + duration)
+    }
+
+    /// The number of the roll call that `node` and `others` are to answer on this topic. Answers
+    /// go stale, so after `lifetime` it is a new one.
+    pub fn roll_call(&mut self, node: &str, topic: Topic, others: &[&str], lifetime: Duration) -> i64 {
+        let key = (node.to_owned(), topic);
+        let running = self.after.roll_calls.get(&key).or_else(|| self.before.roll_calls.get(&key)).copied();
+        let running = running.filter(|(_, raised)| !self.reached(*raised + lifetime));
+        let (number, raised) = running.unwrap_or_else(|| (self.next_number(), self.now.moment));
+        self.after.roll_calls.insert(key, (number, raised));
+        for name in others.iter().chain([&node]) {
+            let summoned = self.summoned.entry((*name).to_owned()).or_default();
+            *summoned = number.max(*summoned);
+        }
+        number
+    }
+
+    /// Above every number in the cache, and above those that a stale cache has missed unless the
+    /// clock has stepped back as well.
+    fn next_number(&mut self) -> i64 {
+        let ordered = self.snapshot.healths.values().map(|health| health.spec.roll_call);
+        let highest = ordered.fold(self.after.last_roll_call, i64::max);
+        self.after.last_roll_call = highest.saturating_add(1).max(self.now.wall.as_millisecond());
+        self.after.last_roll_call
+    }
+
+    /// The highest roll call that `node` has to answer.
+    pub fn summoned(&self, node: &str) -> Option<i64> {
+        self.summoned.get(node).copied()
+    }
+
+    /// The node's pods, from a list no older than `max_age`. A new one is fetched in good time.
+    pub fn pods(&mut self, node: &str, max_age: Duration) -> Option<&'a [Pod]> {
+        let list = self.snapshot.pods.get(node);
+        if list.is_none_or(|list| self.reached(list.asked + max_age / 2)) {
+            self.act(Action::ListPods { node: node.to_owned() });
+        }
+        list.filter(|list| self.now.moment <= list.asked + max_age).map(|list| list.pods.as_slice())
+    }
+}

@@ -1,0 +1,178 @@
+//! When a fence may be lifted (promise P3).
+
+use std::time::Duration;
+
+use picket_api::Failover;
+use picket_api::failover::{FailoverStatus, Finding, Machine, Override};
+use picket_api::failover_policy::DEFAULT_SETTLE_FOR;
+use picket_api::node_health::{CephClient, ClientKind, ClientsReport, Report};
+
+use super::cluster::Cluster;
+use super::fenceable;
+use super::pass::{Pass, Topic};
+use super::reason::finding;
+use super::verdict::{LEASE_WINDOW, SignOfLife};
+use super::workload::Coverage;
+use crate::snapshot::{Node, Pod};
+
+/// Time for a search of the node and a round of handshakes, with room for a retry of each.
+const ANSWER_LIFETIME: Duration = Duration::from_secs(20);
+
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
+pub enum Blocker {
+    #[error("the node has not answered a roll call since it was fenced; if it is off for good, set spec.override to NodeIsOff")]
+    NodeAway,
+    #[error("the Node is deleted; once its machine is off for good, set spec.override to NodeIsOff")]
+    NodeDeleted,
+    #[error("the Node is now another machine than the fenced one, {0}; once that is off for good, set spec.override to NodeIsOff")]
+    MachineReplaced(String),
+    #[error("the node's kubelet is not Ready, or is not renewing its Lease")]
+    KubeletNotReady,
+    #[error("{0}")]
+    ReportOutOfDate(String),
+    #[error("the agent has yet to answer the last roll call in full")]
+    AwaitingAnswer,
+    #[error("the agent cannot rule out old Ceph clients: {0}")]
+    ClientsUnknown(String),
+    #[error("an old Ceph client is still on the node, and could write again: {name}; {}, or reboot the node", remedy(*kind))]
+    OldClient { kind: ClientKind, name: String },
+    #[error("the kubelet has not cleaned up volume {volume} of the removed pod {pod_uid}; if that lasts, see its log")]
+    VolumeDirectory { pod_uid: String, volume: String },
+    #[error("the node reaches no monitor of {0}")]
+    MonitorsUnreachable(String),
+    #[error("the node has the out-of-service taint; remove it once the node is repaired")]
+    OutOfService,
+    #[error("the node is clean, and has to stay so for {0:?}")]
+    Settling(Duration),
+}
+
+fn remedy(kind: ClientKind) -> &'static str {
+    match kind {
+        ClientKind::Mount => "unmount it",
+        ClientKind::DetachedMount => "end the process that holds it open",
+        ClientKind::Mapping => "unmap it",
+        ClientKind::Process => "end it",
+    }
+}
+
+impl Blocker {
+    /// Whether someone may have to act.
+    pub fn is_trouble(&self) -> bool {
+        !matches!(self, Self::AwaitingAnswer | Self::Settling(_) | Self::KubeletNotReady)
+    }
+}
+
+/// Why a fence may be lifted. Only this module can make one.
+pub struct Grounds(Finding);
+
+impl Grounds {
+    pub fn finding(self) -> Finding {
+        self.0
+    }
+}
+
+pub fn is_same_machine(machine: &Machine, node: &Node) -> bool {
+    // Without any identity from the hardware or the OS, only the same Node object will do.
+    if machine.system_uuid.is_empty() { machine.node_uid == node.uid } else { machine.system_uuid == node.system_uuid }
+}
+
+/// Nothing has moved, so the old clients are still the rightful ones.
+pub fn nothing_moved(life: &SignOfLife, status: &FailoverStatus, node: &Node, pods: &[Pod]) -> Option<Grounds> {
+    let same_node = status.machine.as_ref().is_some_and(|machine| machine.node_uid == node.uid && is_same_machine(machine, node));
+    // Someone else's deletion, or the out-of-service taint, may have started a replacement.
+    let in_place = status.pods.iter().all(|record| pods.iter().any(|pod| pod.uid == record.uid && !pod.terminating));
+    (same_node && in_place && !node.is_out_of_service())
+        .then(|| Grounds(finding("CalledOff", format!("{life} before anything had moved; rolling the fence back"))))
+}
+
+/// An administrator's word, in place of the node's.
+pub fn overridden(failover: &Failover, node: Option<&Node>) -> Option<Result<Grounds, Vec<Blocker>>> {
+    let Override::NodeIsOff = failover.spec.override_?;
+    Some(if node.is_some_and(Node::is_out_of_service) {
+        Err(vec![Blocker::OutOfService])
+    } else {
+        Ok(Grounds(finding("Overridden", "an administrator says that the machine is off; lifting the fence without proof")))
+    })
+}
+
+/// The fenced machine, back and in touch.
+pub struct Returned<'a> {
+    node: &'a Node,
+    report: &'a Report,
+    roll_call: i64,
+}
+
+pub fn returned<'a>(cluster: &Cluster<'a>, pass: &mut Pass, name: &str, machine: &Machine) -> Result<Returned<'a>, Blocker> {
+    let node = cluster.snapshot.nodes.get(name).ok_or(Blocker::NodeDeleted)?;
+    if !is_same_machine(machine, node) {
+        return Err(Blocker::MachineReplaced(machine.system_uuid.clone()));
+    }
+    let roll_call = pass.roll_call(name, Topic::Return, &[], Duration::MAX);
+    cluster.report(name).filter(|report| report.roll_call >= roll_call).ok_or(Blocker::NodeAway)?;
+    let report = fenceable::current_report(cluster, node).map_err(|why| Blocker::ReportOutOfDate(why.to_string()))?;
+    // Ready alone says nothing: it stays True for most of a minute after a node is lost.
+    let renewing = cluster.snapshot.leases.get(name).is_some_and(|lease| !pass.reached(lease.unchanged_since + LEASE_WINDOW));
+    if node.ready != Some(true) || !renewing {
+        return Err(Blocker::KubeletNotReady);
+    }
+    Ok(Returned { node, report, roll_call })
+}
+
+/// The node has to be clean in one roll call, stay so for `settleFor`, and be so in another.
+pub fn prove(cluster: &Cluster, pass: &mut Pass, returned: &Returned, status: &FailoverStatus, pods: &[Pod]) -> Result<Grounds, Vec<Blocker>> {
+    let Returned { node, report, roll_call } = *returned;
+    let blockers = blockers(cluster, node, report, roll_call, status, pods);
+    if !blockers.is_empty() {
+        return Err(blockers);
+    }
+    let settle_for = cluster.policy_of(node).map_or(DEFAULT_SETTLE_FOR, |policy| policy.object.spec.settle_for());
+    let settled = pass.has_lasted(&node.name, Topic::Clean, settle_for) && {
+        let closing = pass.roll_call(&node.name, Topic::Proof, &[], ANSWER_LIFETIME);
+        self::blockers(cluster, node, report, closing, status, pods).is_empty()
+    };
+    if !settled {
+        return Err(vec![Blocker::Settling(settle_for)]);
+    }
+    Ok(Grounds(finding("ProvenClean", format!("the node has had no old Ceph client for {settle_for:?}; lifting the fence"))))
+}
+
+fn blockers(cluster: &Cluster, node: &Node, report: &Report, roll_call: i64, status: &FailoverStatus, pods: &[Pod]) -> Vec<Blocker> {
+    let Some(clients) = report.clients.as_ref().filter(|clients| clients.roll_call >= roll_call) else {
+        return vec![Blocker::AwaitingAnswer];
+    };
+    let rebooted = status.machine.as_ref().is_some_and(|machine| !machine.boot_ids.contains(&report.boot_id));
+    let coverage = Coverage::of(status.fences.iter().flat_map(|fence| &fence.covers));
+    let mut blockers = leftovers(cluster, clients, &coverage, pods, rebooted);
+    for fence in &status.fences {
+        let monitors = report.backend(&fence.backend).map_or(&[][..], |backend| &backend.monitors);
+        let mut reachable = monitors.iter().filter(|monitor| monitor.reachable).peekable();
+        if reachable.peek().is_none() && !monitors.is_empty() {
+            blockers.push(Blocker::MonitorsUnreachable(fence.backend.clone()));
+        } else if !reachable.any(|monitor| monitor.roll_call >= roll_call) {
+            blockers.push(Blocker::AwaitingAnswer);
+        }
+    }
+    blockers.extend(node.is_out_of_service().then_some(Blocker::OutOfService));
+    blockers
+}
+
+/// Unknown is not clean: a client is harmless only if it can be tied to a volume that shows it to be.
+fn leftovers(cluster: &Cluster, clients: &ClientsReport, coverage: &Coverage, pods: &[Pod], rebooted: bool) -> Vec<Blocker> {
+    let still_here = cluster.volumes().used_by(pods);
+    let is_harmless = |client: &CephClient| {
+        client.volume.as_ref().is_some_and(|id| {
+            let volumes = cluster.volumes().with_id(&id.driver, &id.handle);
+            let unfenced = !volumes.is_empty() && !volumes.iter().any(|volume| coverage.covers(volume));
+            unfenced || (rebooted && still_here.contains(id))
+        })
+    };
+    let old_clients = clients.found.iter().filter(|client| !is_harmless(client));
+    let directories = clients.pod_volumes.iter().filter(|directory| {
+        let volume = cluster.snapshot.volumes.get(&directory.persistent_volume);
+        volume.is_some_and(|volume| coverage.covers(volume)) && pods.iter().all(|pod| pod.uid != directory.pod_uid)
+    });
+    (old_clients.map(|client| Blocker::OldClient { kind: client.kind, name: client.name.clone() }))
+        .chain(directories.map(|directory| Blocker::VolumeDirectory { pod_uid: directory.pod_uid.clone(), volume: directory.persistent_volume.clone() }))
+        .chain(clients.incomplete.clone().map(Blocker::ClientsUnknown))
+        .collect()
+}

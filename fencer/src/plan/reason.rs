@@ -1,0 +1,70 @@
+//! How a typed reason becomes status, an event and a metric's label.
+
+use std::fmt::Display;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+use picket_api::daemon::clip;
+use picket_api::failover::Finding;
+
+/// Messages quote other programs, which may say any amount.
+const MAX_MESSAGE: usize = 1024;
+/// How many names a message spells out.
+const MAX_NAMES: usize = 5;
+
+/// An enum whose variants' names are the reasons, and whose `Display` is the message.
+pub trait Reason {
+    fn finding(&self) -> Finding;
+}
+
+impl<T: Display> Reason for T
+where
+    for<'a> &'a T: Into<&'static str>,
+{
+    fn finding(&self) -> Finding {
+        finding(self.into(), self.to_string())
+    }
+}
+
+pub fn finding(reason: &str, message: impl AsRef<str>) -> Finding {
+    Finding { reason: reason.to_owned(), message: clip(message.as_ref(), MAX_MESSAGE).to_owned() }
+}
+
+/// `a, b, c, d, e and 2 more`.
+pub fn names(items: impl IntoIterator<Item = impl Display>) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(MAX_NAMES).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 if shown.is_empty() => "none".to_owned(),
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// `1 pod`, `2 pods`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Returns whether the condition's status or reason has changed.
+pub fn set_condition(
+    conditions: &mut Vec<Condition>,
+    type_: &str,
+    holds: bool,
+    Finding { reason, message }: Finding,
+    observed_generation: Option<i64>,
+    now: Timestamp,
+) -> bool {
+    let status = if holds { "True" } else { "False" }.to_owned();
+    let mut new = Condition { type_: type_.to_owned(), status, reason, message, observed_generation, last_transition_time: Time(now) };
+    let Some(old) = conditions.iter_mut().find(|old| old.type_ == type_) else {
+        conditions.push(new);
+        return true;
+    };
+    let changed = old.status != new.status || old.reason != new.reason;
+    if old.status == new.status {
+        new.last_transition_time = old.last_transition_time.clone();
+    }
+    *old = new;
+    changed
+}

@@ -1,0 +1,165 @@
+//! Which pods a fence makes safe to move, and which volumes to release (promise P4).
+
+use std::collections::{BTreeSet, HashMap};
+
+use picket_api::failover::VolumeSource;
+use picket_api::node_health::VolumeId;
+
+use super::cluster::Cluster;
+use crate::snapshot::{Node, Pod, PodVolume, Snapshot, Volume};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
+pub enum Stay {
+    #[error("nothing would recreate it")]
+    NoController,
+    #[error("it belongs to a DaemonSet")]
+    DaemonSet,
+    #[error("claim {0} is not bound to one known volume")]
+    UnknownVolume(String),
+    #[error("it can write to {0}, which is not a ceph-csi volume")]
+    OtherDriver(String),
+    #[error("it can write to {0}, on a Ceph cluster that is not fenced; create a CephBackend for it")]
+    UnfencedCluster(String),
+    #[error("the client of {0} runs in another network namespace, whose address is not fenced")]
+    OtherNetworkNamespace(String),
+    #[error("it shares the single-node volume {claim} with {other}, which stays")]
+    SharedVolume { claim: String, other: String },
+}
+
+pub struct Volumes<'a> {
+    by_claim: HashMap<(&'a str, &'a str), Vec<&'a Volume>>,
+    by_id: HashMap<(&'a str, &'a str), Vec<&'a Volume>>,
+}
+
+impl<'a> Volumes<'a> {
+    pub fn index(snapshot: &'a Snapshot) -> Self {
+        let mut index = Self { by_claim: HashMap::new(), by_id: HashMap::new() };
+        for volume in snapshot.volumes.values() {
+            if let Some((namespace, name)) = &volume.claim {
+                index.by_claim.entry((namespace, name)).or_default().push(volume);
+            }
+            if let Some(VolumeId { driver, handle }) = &volume.id {
+                index.by_id.entry((driver, handle)).or_default().push(volume);
+            }
+        }
+        index
+    }
+
+    /// Two volumes are bound to one name for a moment when a claim is recreated.
+    fn of_claim(&self, pod: &Pod, claim: &str) -> Option<&'a Volume> {
+        match self.by_claim.get(&(pod.namespace.as_str(), claim))?[..] {
+            [volume] => Some(volume),
+            _ => None,
+        }
+    }
+
+    /// Static PersistentVolumes may share a handle.
+    pub fn with_id(&self, driver: &str, handle: &str) -> Vec<&'a Volume> {
+        self.by_id.get(&(driver, handle)).cloned().unwrap_or_default()
+    }
+
+    /// The pod's claims, each with its volume, where that is known.
+    pub fn of_pod<'p>(&self, pod: &'p Pod) -> Vec<(&'p str, &'a Volume)> {
+        let bound = |volume: &'p PodVolume| match volume {
+            PodVolume::Claim { name, .. } => Some((name.as_str(), self.of_claim(pod, name)?)),
+            PodVolume::Inline { .. } => None,
+        };
+        pod.volumes.iter().filter_map(bound).collect()
+    }
+
+    pub fn used_by(&self, pods: &[Pod]) -> BTreeSet<&'a VolumeId> {
+        pods.iter().flat_map(|pod| self.of_pod(pod)).filter_map(|(_, volume)| volume.id.as_ref()).collect()
+    }
+}
+
+/// The volumes that a set of fences cuts a node off from.
+pub struct Coverage(BTreeSet<VolumeSource>);
+
+impl Coverage {
+    pub fn of<'s>(sources: impl IntoIterator<Item = &'s VolumeSource>) -> Self {
+        Self(sources.into_iter().cloned().collect())
+    }
+
+    pub fn covers(&self, volume: &Volume) -> bool {
+        volume.source.as_ref().is_some_and(|source| self.0.contains(source))
+    }
+}
+
+pub struct Assessment<'p> {
+    pub pod: &'p Pod,
+    /// `None` for a movable pod.
+    pub stays: Option<Stay>,
+    /// Whether the fence breaks any of its mounts.
+    pub is_cut_off: bool,
+}
+
+/// Judges those of one node's pods that have a Ceph volume.
+pub fn assess<'p>(cluster: &Cluster, pods: &'p [Pod], coverage: &Coverage) -> Vec<Assessment<'p>> {
+    let volumes = cluster.volumes();
+    let mut assessments = Vec::new();
+    let mut staying = Vec::new();
+    for pod in pods {
+        let own = volumes.of_pod(pod);
+        let is_cut_off = own.iter().any(|(_, volume)| coverage.covers(volume));
+        let stays = why_it_stays(cluster, pod, coverage);
+        if stays.is_some() || !is_cut_off {
+            staying.push(pod);
+        }
+        if is_cut_off || (stays.is_some() && own.iter().any(|(_, volume)| volume.source.is_some())) {
+            assessments.push(Assessment { pod, stays, is_cut_off });
+        }
+    }
+    // A pod that stays keeps its volumes attached, which can hold back another, and so on.
+    while let Some(other) = staying.pop() {
+        let held = volumes.of_pod(other);
+        for assessment in assessments.iter_mut().filter(|assessment| assessment.stays.is_none()) {
+            let is_held = |volume: &Volume| volume.single_node && held.iter().any(|(_, theirs)| same_volume(volume, theirs));
+            if let Some((claim, _)) = volumes.of_pod(assessment.pod).into_iter().find(|(_, volume)| is_held(volume)) {
+                assessment.stays = Some(Stay::SharedVolume { claim: claim.to_owned(), other: other.name.clone() });
+                staying.push(assessment.pod);
+            }
+        }
+    }
+    assessments
+}
+
+fn same_volume(a: &Volume, b: &Volume) -> bool {
+    a.claim == b.claim || (a.id.is_some() && a.id == b.id)
+}
+
+fn why_it_stays(cluster: &Cluster, pod: &Pod, coverage: &Coverage) -> Option<Stay> {
+    match pod.controller.as_deref() {
+        None => Some(Stay::NoController),
+        Some("DaemonSet") => Some(Stay::DaemonSet),
+        Some(_) => pod.volumes.iter().find_map(|volume| uncovered(cluster, pod, volume, coverage)),
+    }
+}
+
+fn uncovered(cluster: &Cluster, pod: &Pod, volume: &PodVolume, coverage: &Coverage) -> Option<Stay> {
+    let claim = match volume {
+        PodVolume::Inline { name } => return Some(Stay::OtherDriver(name.clone())),
+        PodVolume::Claim { read_only: true, .. } => return None,
+        PodVolume::Claim { name, .. } => name.clone(),
+    };
+    let Some(volume) = cluster.volumes().of_claim(pod, &claim) else { return Some(Stay::UnknownVolume(claim)) };
+    if volume.read_only || coverage.covers(volume) {
+        return None;
+    }
+    Some(match &volume.source {
+        None => Stay::OtherDriver(claim),
+        Some(source) if cluster.backends.iter().any(|backend| backend.out_of_reach.contains(source)) => Stay::OtherNetworkNamespace(claim),
+        Some(_) => Stay::UnfencedCluster(claim),
+    })
+}
+
+/// The node's `volumesInUse`, less the fenced ones that none of its pods needs.
+pub fn volumes_to_keep(cluster: &Cluster, node: &Node, pods: &[Pod], coverage: &Coverage) -> Vec<String> {
+    let needed = cluster.volumes().used_by(pods);
+    let can_go = |entry: &str| {
+        let Some((driver, handle)) = entry.strip_prefix("kubernetes.io/csi/").and_then(|id| id.split_once('^')) else { return false };
+        let volumes = cluster.volumes().with_id(driver, handle);
+        let is_free = |volume: &&Volume| coverage.covers(volume) && volume.id.as_ref().is_none_or(|id| !needed.contains(id));
+        !volumes.is_empty() && volumes.iter().all(is_free)
+    };
+    node.volumes_in_use.iter().filter(|entry| !can_go(entry)).cloned().collect()
+}

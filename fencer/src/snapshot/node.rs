@@ -1,0 +1,108 @@
+//! What the fencer keeps of a Node and of its kubelet's Lease.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use k8s_openapi::api::coordination::v1 as coordination;
+use k8s_openapi::api::core::v1::{self as core, Taint};
+use k8s_openapi::jiff::Timestamp;
+
+use super::Cached;
+use crate::time::Moment;
+
+const DEFAULT_KUBELET_PORT: u16 = 10250;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    /// `None` while Ready is Unknown: the control plane has stopped hearing from the kubelet.
+    pub ready: Option<bool>,
+    pub internal_ip: Option<IpAddr>,
+    pub addresses: Vec<IpAddr>,
+    pub kubelet_port: u16,
+    pub boot_id: String,
+    pub system_uuid: String,
+    pub volumes_in_use: Vec<String>,
+}
+
+impl Node {
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn is_out_of_service(&self) -> bool {
+        self.has_taint("node.kubernetes.io/out-of-service")
+    }
+
+    pub fn zone(&self) -> Option<&str> {
+        self.labels.get("topology.kubernetes.io/zone").map(String::as_str)
+    }
+}
+
+impl Cached for Node {
+    type Object = core::Node;
+
+    fn distil(node: core::Node, _: Moment) -> Self {
+        let status = node.status.unwrap_or_default();
+        let info = status.node_info.unwrap_or_default();
+        let addresses = status.addresses.unwrap_or_default();
+        let ip = |address: &core::NodeAddress| address.address.parse().ok();
+        let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
+        let port = status.daemon_endpoints.and_then(|endpoints| endpoints.kubelet_endpoint);
+        let port = port.and_then(|endpoint| u16::try_from(endpoint.port).ok()).filter(|port| *port != 0);
+        Self {
+            name: node.metadata.name.unwrap_or_default(),
+            uid: node.metadata.uid.unwrap_or_default(),
+            resource_version: node.metadata.resource_version.unwrap_or_default(),
+            labels: node.metadata.labels.unwrap_or_default(),
+            taints: node.spec.and_then(|spec| spec.taints).unwrap_or_default(),
+            ready: match ready.map(|condition| condition.status.as_str()) {
+                Some("Unknown") => None,
+                status => Some(status == Some("True")),
+            },
+            internal_ip: addresses.iter().filter(|address| address.type_ == "InternalIP").find_map(ip),
+            addresses: addresses.iter().filter_map(ip).collect(),
+            kubelet_port: port.unwrap_or(DEFAULT_KUBELET_PORT),
+            boot_id: info.boot_id,
+            system_uuid: if info.system_uuid.is_empty() { info.machine_id } else { info.system_uuid },
+            volumes_in_use: status.volumes_in_use.unwrap_or_default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Lease {
+    /// By the node's clock, so only ever compared with other times from that node.
+    pub renew_time: Option<Timestamp>,
+    /// When this fencer first saw that value.
+    pub unchanged_since: Moment,
+    /// Whether it saw the renewal happen, as opposed to finding the value in a list.
+    seen_renewed: bool,
+}
+
+impl Lease {
+    pub fn renewed_after(&self, moment: Moment) -> bool {
+        self.seen_renewed && self.unchanged_since > moment
+    }
+}
+
+impl Cached for Lease {
+    type Object = coordination::Lease;
+
+    fn distil(lease: coordination::Lease, seen: Moment) -> Self {
+        let renew_time = lease.spec.and_then(|spec| spec.renew_time).map(|time| time.0);
+        Self { renew_time, unchanged_since: seen, seen_renewed: false }
+    }
+
+    fn succeed(&mut self, older: &Self, live: bool) {
+        if self.renew_time == older.renew_time {
+            *self = older.clone();
+        } else {
+            self.seen_renewed = live;
+        }
+    }
+}
