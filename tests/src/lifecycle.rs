@@ -131,10 +131,12 @@ impl Lab {
             return Ok(());
         }
         require_root()?;
-        let stops: Vec<_> = children(&folder)
+        let machines: Vec<_> = children(&folder)
             .filter_map(|it| Some(Machine::new(&folder, it.file_name()?.to_str()?)))
-            .map(|machine| machine.stop())
             .collect();
+        // In one kernel, a process of one machine can be waiting for a process of another.
+        machines.iter().try_for_each(Machine::kill)?;
+        let stops: Vec<_> = machines.iter().map(Machine::stop).collect();
         // After a failure the records stay, for the next attempt.
         stops.into_iter().collect::<Result<()>>()?;
         fs::remove_dir_all(&folder).with_context(|| format!("cannot remove {}", folder.display()))

@@ -114,13 +114,16 @@ impl Machine {
         Ok(init.with_context(|| format!("{} is off", self.name))?.pid)
     }
 
-    /// Ends every process of the machine, and with them its mounts, links and loop devices.
-    pub fn stop(&self) -> Result<()> {
+    pub fn kill(&self) -> Result<()> {
         // Ending the first process lets the keeper hold the mounts until no FUSE daemon is left
         // to be waited for.
-        if let Some(process) = self.init().or_else(|| self.keeper()) {
-            process.kill()?;
-        }
+        let process = self.init().or_else(|| self.keeper());
+        process.map_or(Ok(()), |process| process.kill())
+    }
+
+    /// Ends every process of the machine, and with them its mounts, links and loop devices.
+    pub fn stop(&self) -> Result<()> {
+        self.kill()?;
         let gone = || (self.keeper().is_none() && !self.is_on()).then_some(());
         ensure!(
             poll(STOP_DEADLINE, gone).is_some(),

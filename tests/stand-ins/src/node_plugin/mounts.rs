@@ -7,7 +7,9 @@ use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use tokio::process::Command;
+use tokio::task::spawn_blocking;
 
+use super::loop_device::LoopDevice;
 use super::messages::{Publish, Release, Stage};
 use crate::ceph::{Login, run};
 
@@ -54,10 +56,11 @@ impl Storage {
                     let mut fuse = login.command("rbd-fuse");
                     run(fuse.args(["-p", pool, "-r", image]).arg(&mapping)).await?;
                 }
-                // A loop device that `mount` sets up goes away with its filesystem.
+                let image = mapping.join(image);
+                let device = spawn_blocking(move || LoopDevice::attach(&image)).await?;
+                let device = device.context("cannot attach a loop device")?;
                 let mut mount = Command::new("mount");
-                mount.args(["-t", "ext4", "-o", "loop"]);
-                run(mount.arg(mapping.join(image)).arg(&staged)).await
+                run(mount.args(["-t", "ext4"]).arg(&device.path).arg(&staged)).await
             }
             Self::CephFs => {
                 let mut fuse = login.command("ceph-fuse");
@@ -80,7 +83,7 @@ impl Storage {
 
     pub async fn unstage(self, request: Release) -> Result<()> {
         let staged = self.staged(&request.path, &request.volume_id);
-        unmount(&staged).await?;
+        release(&staged).await?;
         match self {
             Self::Rbd => unmount(&mapping(&request.volume_id)).await,
             Self::CephFs => Ok(()),
@@ -89,21 +92,30 @@ impl Storage {
 }
 
 pub async fn unpublish(request: Release) -> Result<()> {
-    unmount(Path::new(&request.path)).await
+    release(Path::new(&request.path)).await
 }
 
-/// Unmounts a folder and removes it.
-async fn unmount(path: &Path) -> Result<()> {
+/// Unmounts a volume, if it seems to be there.
+async fn release(path: &Path) -> Result<()> {
     // A blocklisted ceph-fuse mount can claim not to exist. ceph-csi believes it, and so do we.
     let probe = path.to_owned();
-    let stat = tokio::task::spawn_blocking(|| fs::metadata(probe)).await?;
+    let stat = spawn_blocking(|| fs::metadata(probe)).await?;
     if stat.is_err_and(|error| error.kind() == ErrorKind::NotFound) {
         return Ok(());
     }
+    unmount(path).await
+}
+
+/// Unmounts a folder and removes it, without a stat: a blocklisted rbd-fuse never answers one.
+async fn unmount(path: &Path) -> Result<()> {
     if is_mounted(path)? {
-        run(Command::new("umount").arg("--no-canonicalize").arg(path)).await?;
+        let path = path.to_owned();
+        spawn_blocking(move || nix::mount::umount(&path)).await??;
     }
-    Ok(fs::remove_dir(path)?)
+    match fs::remove_dir(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => Ok(removed?),
+    }
 }
 
 /// Where rbd-fuse shows a volume's image as a file.
