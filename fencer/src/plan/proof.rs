@@ -15,6 +15,8 @@ use super::verdict::{LEASE_WINDOW, SignOfLife};
 use super::workload::Coverage;
 use crate::snapshot::{Node, Pod};
 
+/// A live agent answers a roll call in a fraction of this.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(1);
 /// Time for a search of the node and a round of handshakes, with room for a retry of each.
 const ANSWER_LIFETIME: Duration = Duration::from_secs(20);
 
@@ -102,12 +104,18 @@ pub struct Returned<'a> {
     roll_call: i64,
 }
 
-pub fn returned<'a>(cluster: &Cluster<'a>, pass: &mut Pass, name: &str, machine: &Machine) -> Result<Returned<'a>, Blocker> {
+/// `None` while the node has not had the time to answer, as just after a restart of the fencer.
+pub fn returned<'a>(cluster: &Cluster<'a>, pass: &mut Pass, name: &str, machine: &Machine) -> Option<Result<Returned<'a>, Blocker>> {
+    let roll_call = pass.roll_call(name, Topic::Return, &[], Duration::MAX);
+    let had_time = pass.has_lasted(name, Topic::Summoned(roll_call), TIME_TO_ANSWER);
+    Some(in_touch(cluster, pass, name, machine, roll_call)).filter(|found| had_time || !matches!(found, Err(Blocker::NodeAway)))
+}
+
+fn in_touch<'a>(cluster: &Cluster<'a>, pass: &mut Pass, name: &str, machine: &Machine, roll_call: i64) -> Result<Returned<'a>, Blocker> {
     let node = cluster.snapshot.nodes.get(name).ok_or(Blocker::NodeDeleted)?;
     if !is_same_machine(machine, node) {
         return Err(Blocker::MachineReplaced(machine.system_uuid.clone()));
     }
-    let roll_call = pass.roll_call(name, Topic::Return, &[], Duration::MAX);
     cluster.report(name).filter(|report| report.roll_call >= roll_call).ok_or(Blocker::NodeAway)?;
     let report = fenceable::current_report(cluster, node).map_err(|why| Blocker::ReportOutOfDate(why.to_string()))?;
     // Ready alone says nothing: it stays True for most of a minute after a node is lost.

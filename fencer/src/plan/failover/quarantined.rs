@@ -15,9 +15,9 @@ pub fn advance(step: &mut Step) {
     let returned = proof::returned(step.cluster, step.pass, step.node_name(), &machine);
     // Pods can be bound late, and a live kubelet writes `volumesInUse` back.
     let remaining = fencing::hold(step).and_then(|fence| evacuating::evacuate(step, fence));
-    let grounds = match (proof::overridden(step.failover, step.any_node()), remaining) {
+    let grounds = match (proof::overridden(step.failover, step.any_node()), returned.zip(remaining)) {
         (Some(overridden), _) => overridden,
-        (None, Some(pods)) => returned.map_err(|away| vec![away]).and_then(|returned| rejoin(step, &returned, pods)),
+        (None, Some((returned, pods))) => returned.map_err(|away| vec![away]).and_then(|returned| rejoin(step, &returned, pods)),
         (None, None) => return,
     };
     match grounds {

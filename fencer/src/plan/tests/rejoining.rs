@@ -1,0 +1,163 @@
+use kube::ResourceExt;
+use picket_api::failover::{Phase, Trigger};
+use picket_api::node_health::{CephClient, ClientKind, PodVolume, VolumeId};
+use serde_json::json;
+
+use super::world::{CEPHFS, CsiAddons, RBD, World, claim};
+
+fn client(driver: &str, handle: Option<&str>) -> CephClient {
+    let volume = handle.map(|handle| VolumeId { driver: driver.into(), handle: handle.into() });
+    CephClient { kind: ClientKind::Mount, name: "/somewhere".into(), volume }
+}
+
+fn quarantined() -> World {
+    let mut world = World::new(3);
+    world.lose_n2();
+    world
+}
+
+fn assert_rejoined(world: &World) {
+    assert_eq!(world.state(), (Phase::Completed, "Rejoined"));
+    assert!(world.fenced().is_empty() && !world.is_tainted("n2") && world.snapshot.fences.values().next().is_none());
+}
+
+#[test]
+fn a_clean_node_rejoins_once_it_has_settled() {
+    for crashes in [false, true] {
+        let mut world = quarantined();
+        world.crashes = crashes;
+        world.run(300);
+        assert_eq!(world.state(), (Phase::Quarantined, "NodeAway"), "a report from before the loss is no proof");
+        world.heal("n2");
+        world.run(29);
+        assert_eq!(world.state(), (Phase::Quarantined, "Settling"));
+        world.run(15);
+        assert_rejoined(&world);
+    }
+}
+
+#[test]
+fn each_doubt_keeps_the_fence_and_is_named() {
+    type Doubt = fn(&mut World);
+    let doubts: [(Doubt, &str); 9] = [
+        (|world| world.machine("n2").clients.found = vec![client(RBD, Some("data"))], "OldClient"),
+        (|world| world.machine("n2").clients.found = vec![client(RBD, Some("no such volume"))], "OldClient"),
+        (|world| world.machine("n2").clients.found = vec![client(RBD, None)], "OldClient"),
+        (|world| world.machine("n2").clients.incomplete = Some("no /proc".into()), "ClientsUnknown"),
+        (
+            |world| world.machine("n2").clients.pod_volumes = vec![PodVolume { pod_uid: "db".into(), persistent_volume: "data".into() }],
+            "VolumeDirectory",
+        ),
+        (|world| world.machine("n2").reaches_monitor = false, "MonitorsUnreachable"),
+        (|world| world.machine("n2").kubelet_runs = false, "KubeletNotReady"),
+        (|world| world.machine("n2").system_uuid = "another".into(), "MachineReplaced"),
+        (
+            |world| world.machine("n2").taints = json!([{"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}]),
+            "OutOfService",
+        ),
+    ];
+    for (doubt, reason) in doubts {
+        let mut world = quarantined();
+        world.heal("n2");
+        let clean = world.machine("n2").clone();
+        doubt(&mut world);
+        world.run(120);
+        assert_eq!((world.state(), world.fenced()), ((Phase::Quarantined, reason), vec!["10.1.0.2/32"]));
+        assert_eq!(world.status().blockers[0].reason, reason);
+        *world.machine("n2") = clean;
+        world.run(45);
+        assert_rejoined(&world);
+    }
+}
+
+#[test]
+fn a_client_that_shows_up_while_settling_starts_the_wait_again() {
+    let mut world = quarantined();
+    world.heal("n2");
+    world.run(25);
+    world.machine("n2").clients.found = vec![client(RBD, None)];
+    world.run(1);
+    world.machine("n2").clients.found.clear();
+    world.run(29);
+    assert_eq!(world.status().phase, Phase::Quarantined);
+}
+
+#[test]
+fn an_agent_that_dies_while_settling_proves_nothing() {
+    let mut world = quarantined();
+    world.heal("n2");
+    world.run(25);
+    world.machine("n2").agent_runs = false;
+    world.run(120);
+    assert_eq!(world.status().phase, Phase::Quarantined);
+}
+
+#[test]
+fn clients_of_another_cluster_and_of_a_later_boot_do_not_count() {
+    let mut world = quarantined();
+    world.add_volume("far", RBD, "unfenced", "ReadWriteOnce");
+    world.add_volume("files", CEPHFS, "rook-ceph", "ReadWriteMany");
+    world.heal("n2");
+    world.run(1);
+    world.add_pod("n2", "daemon", Some("DaemonSet"), json!([claim("files")]));
+    world.machine("n2").clients.found = vec![client(RBD, Some("far")), client(CEPHFS, Some("files"))];
+    world.run(60);
+    assert_eq!((world.state(), world.status().blockers.len()), ((Phase::Quarantined, "OldClient"), 1));
+    world.machine("n2").boot_id = "second".into();
+    world.run(35);
+    assert_rejoined(&world);
+}
+
+#[test]
+fn pods_left_on_a_fenced_volume_are_stopped_gracefully_when_the_node_returns() {
+    let mut world = World::new(3);
+    world.add_volume("files", CEPHFS, "rook-ceph", "ReadWriteMany");
+    world.add_pod("n2", "daemon", Some("DaemonSet"), json!([claim("files")]));
+    world.lose_n2();
+    assert_eq!(world.deleted.len(), 1);
+    world.heal("n2");
+    world.run(10);
+    assert_eq!(world.deleted[1..], [("daemon".to_owned(), false)]);
+}
+
+#[test]
+fn an_override_stands_in_for_the_proof() {
+    let mut world = quarantined();
+    let mut failover = json!(world.failover());
+    failover["spec"]["override"] = json!("NodeIsOff");
+    world.put(|s| &mut s.failovers, failover);
+    world.run(1);
+    assert_rejoined(&world);
+}
+
+#[test]
+fn deleting_the_failover_the_policy_and_the_backend_lifts_no_fence() {
+    let mut world = quarantined();
+    let name = world.failover().name_any();
+    world.remove(|s| &mut s.failovers, &name);
+    world.remove(|s| &mut s.policies, "default");
+    world.run(5);
+    world.remove(|s| &mut s.backends, "ceph");
+    world.machine("n2").clients.found = vec![client(RBD, Some("data"))];
+    world.heal("n2");
+    world.run(120);
+    assert_eq!((world.failover().spec.trigger, world.state()), (Trigger::Adopted, (Phase::Quarantined, "OldClient")));
+    assert_eq!(world.fenced(), ["10.1.0.2/32"]);
+    world.machine("n2").clients.found.clear();
+    world.run(35);
+    assert_rejoined(&world);
+}
+
+#[test]
+fn a_fence_whose_object_is_deleted_is_still_lifted() {
+    let mut world = quarantined();
+    world.heal("n2");
+    world.run(25);
+    world.csi_addons = CsiAddons::Absent;
+    world.run(20);
+    let name = world.status().fences[0].name.clone();
+    world.remove(|s| &mut s.fences, &name);
+    world.csi_addons = CsiAddons::Works;
+    world.run(1);
+    assert_rejoined(&world);
+}

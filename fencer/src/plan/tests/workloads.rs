@@ -1,0 +1,88 @@
+use picket_api::failover::PodOutcome;
+use serde_json::json;
+
+use super::world::{CEPHFS, RBD, World, claim};
+
+#[test]
+fn only_what_the_fence_covers_is_moved() {
+    let mut world = World::new(3);
+    world.configure_csi(json!([
+        {"clusterID": "rook-ceph", "monitors": ["mon"]},
+        {"clusterID": "multus", "monitors": ["mon"], "rbd": {"netNamespaceFilePath": "/ns"}},
+        {"clusterID": "unfenced", "monitors": ["other"]},
+    ]));
+    world.add_volume("files", CEPHFS, "rook-ceph", "ReadWriteMany");
+    world.add_volume("ebs", "ebs.csi.aws.com", "", "ReadWriteOnce");
+    world.add_volume("far", RBD, "unfenced", "ReadWriteOnce");
+    world.add_volume("hidden", RBD, "multus", "ReadWriteOnce");
+    for name in ["one", "two", "generic-scratch"] {
+        world.add_volume(name, RBD, "rook-ceph", "ReadWriteOnce");
+    }
+    let local = json!([claim("files"), {"name": "a", "emptyDir": {}}, {"name": "b", "hostPath": {"path": "/"}}]);
+    let nfs = |read_only| json!([claim("files"), {"name": "n", "nfs": {"server": "s", "path": "/", "readOnly": read_only}}]);
+    let pods = [
+        ("local", Some("ReplicaSet"), local, None),
+        ("reader", Some("Job"), nfs(true), None),
+        ("generic", Some("VirtualMachineInstance"), json!([{"name": "scratch", "ephemeral": {}}]), None),
+        ("writer", Some("Job"), nfs(false), Some("OtherDriver")),
+        ("future", Some("Job"), json!([claim("files"), {"name": "f", "newKind": {}}]), Some("OtherDriver")),
+        ("bare", None, json!([claim("files")]), Some("NoController")),
+        ("static", Some("Node"), json!([claim("files")]), Some("NoController")),
+        ("daemon", Some("DaemonSet"), json!([claim("files")]), Some("DaemonSet")),
+        ("unbound", Some("Job"), json!([claim("files"), claim("missing")]), Some("UnknownVolume")),
+        ("far", Some("Job"), json!([claim("far")]), Some("UnfencedCluster")),
+        ("hidden", Some("Job"), json!([claim("hidden")]), Some("OtherNetworkNamespace")),
+        ("second-hand", Some("Job"), json!([claim("two")]), Some("SharedVolume")),
+        ("sharer", Some("Job"), json!([claim("one"), claim("two")]), Some("SharedVolume")),
+        ("mixed", Some("Job"), json!([claim("one"), claim("ebs")]), Some("OtherDriver")),
+    ];
+    for (name, controller, volumes, _) in &pods {
+        world.add_pod("n2", name, *controller, volumes.clone());
+    }
+    world.add_pod("n2", "web", Some("ReplicaSet"), json!([]));
+    world.lose_n2();
+
+    for (name, _, _, stays) in pods {
+        let record = world.status().pods.iter().find(|record| record.name == name).unwrap();
+        assert_eq!(record.why.as_ref().map(|why| why.reason.as_str()), stays, "{name}");
+        assert_eq!(record.outcome == PodOutcome::Moved, stays.is_none(), "{name}");
+    }
+    assert_eq!(world.deleted.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["db", "local", "reader", "generic"]);
+    let mut kept: Vec<_> = world.machine("n2").volumes_in_use.iter().map(|entry| entry.rsplit('^').next().unwrap()).collect();
+    kept.sort();
+    kept.dedup();
+    assert_eq!(kept, ["ebs", "far", "files", "hidden", "one", "two"]);
+}
+
+#[test]
+fn a_lost_node_with_only_unmovable_pods_is_reported_once() {
+    let mut world = World::new(3);
+    world.machine("n2").pods[0]["metadata"]["ownerReferences"] = json!([]);
+    world.lose_n2();
+    world.machine("n2").ready = "Unknown";
+    world.run(120);
+    assert!(world.failovers().is_empty());
+    assert_eq!(world.events.iter().filter(|reason| *reason == "NothingMovable").count(), 1);
+}
+
+#[test]
+fn a_pod_that_was_marked_but_not_yet_deleted_is_still_removed() {
+    let mut world = World::new(3);
+    let marked = json!([{"type": "DisruptionTarget", "status": "True", "reason": "NodeFenced"}]);
+    world.machine("n2").pods[0]["status"] = json!({"phase": "Failed", "conditions": marked});
+    world.add_pod("n2", "finished", Some("Job"), json!([claim("data")]));
+    world.machine("n2").pods[1]["status"] = json!({"phase": "Succeeded"});
+    world.lose_n2();
+    assert_eq!(world.deleted, [("db".to_owned(), true)]);
+    assert!(world.machine("n2").volumes_in_use.is_empty());
+}
+
+#[test]
+fn volumes_that_a_live_kubelet_writes_back_are_released_again() {
+    let mut world = World::new(3);
+    let in_use = world.machine("n2").volumes_in_use.clone();
+    world.lose_n2();
+    world.machine("n2").volumes_in_use = in_use;
+    world.run(6);
+    assert!(world.machine("n2").volumes_in_use.is_empty());
+}

@@ -1,0 +1,393 @@
+//! A stand-in for the API server, the agents, the kubelets and csi-addons, with a clock of its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use picket_api::failover::{FENCED_TAINT, FailoverStatus, Phase};
+use picket_api::node_health::{ClientsReport, NodeHealthSpec};
+use picket_api::{Failover, NodeHealth};
+use serde_json::{Value, json};
+
+use crate::cache::StoreIn;
+use crate::network_fence::{NetworkFence, NetworkFenceStatus, Wanted};
+use crate::plan::{Action, Memory, plan};
+use crate::snapshot::{Cached, Pod, PodList, Snapshot};
+use crate::time::{Moment, Now};
+
+pub const RBD: &str = "rook-ceph.rbd.csi.ceph.com";
+pub const CEPHFS: &str = "rook-ceph.cephfs.csi.ceph.com";
+const TICK: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub struct Machine {
+    pub labels: Value,
+    pub system_uuid: String,
+    pub boot_id: String,
+    pub address: String,
+    /// When it stopped answering its witnesses.
+    pub silent_since: Option<Moment>,
+    pub agent_runs: bool,
+    pub kubelet_runs: bool,
+    pub ready: &'static str,
+    pub reaches_monitor: bool,
+    pub clients: ClientsReport,
+    pub taints: Value,
+    pub volumes_in_use: Vec<String>,
+    pub pods: Vec<Value>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum CsiAddons {
+    Works,
+    Fails,
+    Absent,
+}
+
+pub struct World {
+    pub snapshot: Snapshot,
+    pub machines: BTreeMap<String, Machine>,
+    pub csi_addons: CsiAddons,
+    pub blocklist: BTreeSet<String>,
+    /// Each pod that was deleted, and whether by force.
+    pub deleted: Vec<(String, bool)>,
+    pub events: Vec<String>,
+    pub writes: usize,
+    /// Whether the fencer loses its memory after every write.
+    pub crashes: bool,
+    now: Moment,
+    memory: Memory,
+    version: u64,
+}
+
+impl World {
+    /// Nodes n1, n2 and so on, settled, with a StatefulSet's pod and its RBD volume on n2.
+    pub fn new(nodes: usize) -> Self {
+        let mut world = Self::bare(nodes);
+        world.add_volume("data", RBD, "rook-ceph", "ReadWriteOnce");
+        world.add_pod("n2", "db", Some("StatefulSet"), json!([claim("data")]));
+        world.run(11);
+        world
+    }
+
+    pub fn bare(nodes: usize) -> Self {
+        let machine = |n| Machine {
+            labels: json!({}),
+            system_uuid: format!("machine-{n}"),
+            boot_id: "first".into(),
+            address: format!("10.1.0.{n}"),
+            silent_since: None,
+            agent_runs: true,
+            kubelet_runs: true,
+            ready: "True",
+            reaches_monitor: true,
+            clients: ClientsReport::default(),
+            taints: json!([]),
+            volumes_in_use: Vec::new(),
+            pods: Vec::new(),
+        };
+        let mut world = Self {
+            snapshot: Snapshot::default(),
+            machines: (1..=nodes).map(|n| (format!("n{n}"), machine(n))).collect(),
+            csi_addons: CsiAddons::Works,
+            blocklist: BTreeSet::new(),
+            deleted: Vec::new(),
+            events: Vec::new(),
+            writes: 0,
+            crashes: false,
+            now: Moment::default(),
+            memory: Memory::default(),
+            version: 0,
+        };
+        world.configure_csi(json!([{"clusterID": "rook-ceph", "monitors": ["10.1.0.250:6789"]}]));
+        world.add_class("block", RBD, "rook-ceph", "rbd-secret");
+        world.add_class("a-files", CEPHFS, "rook-ceph", "cephfs-secret");
+        world.set_backend(json!({"namespace": "rook-ceph", "clusterID": "rook-ceph"}));
+        world.set_policy(json!({"mode": "Enforce"}));
+        world
+    }
+
+    pub fn put<T: Cached>(&mut self, store: StoreIn<T>, object: Value) {
+        let mut object: T::Object = serde_json::from_value(object).unwrap();
+        self.version += 1;
+        let created = Time(self.wall());
+        let metadata = object.meta_mut();
+        metadata.resource_version = Some(self.version.to_string());
+        metadata.uid.get_or_insert(format!("{:08x}-uid", self.version));
+        metadata.creation_timestamp.get_or_insert(created);
+        store(&mut self.snapshot).put(object, self.now);
+    }
+
+    pub fn remove<T: Cached>(&mut self, store: StoreIn<T>, name: &str) {
+        let deleted = ObjectMeta { name: Some(name.into()), resource_version: Some(u64::MAX.to_string()), ..Default::default() };
+        store(&mut self.snapshot).remove(&deleted);
+    }
+
+    pub fn configure_csi(&mut self, clusters: Value) {
+        let metadata = json!({"name": "ceph-csi-config", "namespace": "rook-ceph"});
+        self.put(|s| &mut s.csi_configs[0], json!({"metadata": metadata, "data": {"config.json": clusters.to_string()}}));
+    }
+
+    pub fn add_class(&mut self, name: &str, driver: &str, cluster_id: &str, secret: &str) {
+        let parameters = json!({
+            "clusterID": cluster_id,
+            "csi.storage.k8s.io/provisioner-secret-name": secret,
+            "csi.storage.k8s.io/provisioner-secret-namespace": "rook-ceph",
+        });
+        self.put(|s| &mut s.storage_classes, json!({"metadata": {"name": name}, "provisioner": driver, "parameters": parameters}));
+    }
+
+    pub fn set_backend(&mut self, spec: Value) {
+        self.put(|s| &mut s.backends, json!({"metadata": {"name": "ceph"}, "spec": spec}));
+    }
+
+    pub fn set_policy(&mut self, spec: Value) {
+        self.put(|s| &mut s.policies, json!({"metadata": {"name": "default"}, "spec": spec}));
+    }
+
+    /// The volume, its claim and its handle all have this name.
+    pub fn add_volume(&mut self, name: &str, driver: &str, cluster_id: &str, mode: &str) {
+        let csi = json!({"driver": driver, "volumeHandle": name, "volumeAttributes": {"clusterID": cluster_id}});
+        let spec = json!({"csi": csi, "accessModes": [mode], "claimRef": {"namespace": "default", "name": name}});
+        self.put(|s| &mut s.volumes, json!({"metadata": {"name": name}, "spec": spec, "status": {"phase": "Bound"}}));
+    }
+
+    /// Its name is its UID too. Its volumes are in use on the node.
+    pub fn add_pod(&mut self, node: &str, name: &str, controller: Option<&str>, volumes: Value) {
+        let owners = controller.map(|kind| json!([{"apiVersion": "v1", "kind": kind, "name": "o", "uid": "o", "controller": true}]));
+        let claims = volumes.as_array().unwrap().iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
+        let ids = claims.filter_map(|claim| self.snapshot.volumes.get(claim)?.id.clone());
+        let in_use: Vec<_> = ids.map(|id| format!("kubernetes.io/csi/{}^{}", id.driver, id.handle)).collect();
+        let machine = self.machine(node);
+        machine.volumes_in_use.extend(in_use);
+        machine.volumes_in_use.dedup();
+        machine.pods.push(json!({
+            "metadata": {"name": name, "namespace": "default", "uid": name, "ownerReferences": owners},
+            "spec": {"containers": [], "volumes": volumes},
+        }));
+    }
+
+    pub fn request_failover(&mut self, name: &str, node: &str) {
+        self.put(|s| &mut s.failovers, json!({"metadata": {"name": name}, "spec": {"nodeName": node}}));
+    }
+
+    pub fn machine(&mut self, node: &str) -> &mut Machine {
+        self.machines.get_mut(node).unwrap()
+    }
+
+    pub fn cut(&mut self, node: &str) {
+        let now = self.now;
+        let machine = self.machine(node);
+        (machine.silent_since, machine.agent_runs, machine.kubelet_runs) = (Some(now), false, false);
+    }
+
+    pub fn heal(&mut self, node: &str) {
+        let machine = self.machine(node);
+        (machine.silent_since, machine.agent_runs, machine.kubelet_runs, machine.ready) = (None, true, true, "True");
+    }
+
+    /// Cuts n2 off, and waits until its failover has had the time to release its volumes.
+    pub fn lose_n2(&mut self) {
+        self.cut("n2");
+        self.run(12);
+    }
+
+    pub fn failovers(&self) -> Vec<&Failover> {
+        self.snapshot.failovers.values().collect()
+    }
+
+    pub fn failover(&self) -> &Failover {
+        let [failover] = self.failovers()[..] else { panic!("not one failover: {:#?}", self.failovers()) };
+        failover
+    }
+
+    pub fn status(&self) -> &FailoverStatus {
+        self.failover().status.as_ref().unwrap()
+    }
+
+    /// The one failover's phase and reason.
+    pub fn state(&self) -> (Phase, &str) {
+        (self.status().phase, &self.status().conditions[0].reason)
+    }
+
+    pub fn condition(&self, node: &str, type_: &str) -> &str {
+        let conditions = &self.snapshot.healths.get(node).unwrap().status.as_ref().unwrap().conditions;
+        &conditions.iter().find(|condition| condition.type_ == type_).unwrap().reason
+    }
+
+    pub fn is_tainted(&self, node: &str) -> bool {
+        self.snapshot.nodes.get(node).unwrap().has_taint(FENCED_TAINT)
+    }
+
+    pub fn fenced(&self) -> Vec<&str> {
+        self.blocklist.iter().map(String::as_str).collect()
+    }
+
+    pub fn run(&mut self, seconds: u64) {
+        for _ in 0..seconds * 4 {
+            self.now = self.now + TICK;
+            self.run_machines();
+            self.run_csi_addons();
+            let passes = (0..50).take_while(|_| self.run_fencer()).count();
+            assert!(passes < 50, "the planner does not come to rest");
+        }
+    }
+
+    fn wall(&self) -> Timestamp {
+        Timestamp::from_second(1_800_000_000).unwrap() + self.now.since(Moment::default())
+    }
+
+    fn run_machines(&mut self) {
+        let renews = self.now.since(Moment::default()).as_millis() % 10_000 == TICK.as_millis();
+        for (name, machine) in self.machines.clone() {
+            self.publish_node(&name);
+            if machine.kubelet_runs && renews {
+                self.put(|s| &mut s.leases, json!({"metadata": {"name": name}, "spec": {"renewTime": MicroTime(self.wall())}}));
+            }
+            if let Some(health) = self.snapshot.healths.get(&name).filter(|_| machine.agent_runs) {
+                let mut updated = json!(health);
+                updated["status"]["report"] = self.report(&machine, &health.spec);
+                self.put(|s| &mut s.healths, updated);
+            }
+        }
+    }
+
+    fn publish_node(&mut self, name: &str) {
+        let machine = &self.machines[name];
+        let node = json!({
+            "metadata": {"name": name, "uid": machine.system_uuid, "labels": machine.labels},
+            "spec": {"taints": machine.taints},
+            "status": {
+                "addresses": [{"type": "InternalIP", "address": format!("10.0.0.{}", &name[1..])}],
+                "conditions": [{"type": "Ready", "status": machine.ready}],
+                "nodeInfo": {"bootID": machine.boot_id, "systemUUID": machine.system_uuid},
+                "volumesInUse": machine.volumes_in_use,
+            },
+        });
+        self.put(|s| &mut s.nodes, node);
+    }
+
+    fn report(&self, machine: &Machine, orders: &NodeHealthSpec) -> Value {
+        let roll_call = orders.roll_call;
+        let peers = orders.peers.iter().map(|peer| match self.machines.get(&peer.name).and_then(|peer| peer.silent_since) {
+            Some(since) => json!({"name": peer.name, "rollCall": roll_call, "state": "Silent", "silentForMs": self.now.since(since).as_millis() as u64}),
+            None => json!({"name": peer.name, "rollCall": roll_call, "state": "Alive"}),
+        });
+        let monitors = json!([{"name": "m", "rollCall": roll_call, "reachable": machine.reaches_monitor}]);
+        let addresses: Vec<_> = machine.address.split_whitespace().collect();
+        let backends = orders.backends.iter().map(|backend| json!({"name": backend.name, "addresses": addresses, "monitors": monitors}));
+        json!({
+            "time": Time(self.wall()),
+            "nodeUID": orders.node_uid,
+            "bootID": machine.boot_id,
+            "rollCall": roll_call,
+            "peers": peers.collect::<Vec<_>>(),
+            "backends": backends.collect::<Vec<_>>(),
+            "clients": ClientsReport { roll_call, ..machine.clients.clone() },
+        })
+    }
+
+    fn run_csi_addons(&mut self) {
+        for mut object in self.snapshot.fences.values().cloned().collect::<Vec<NetworkFence>>() {
+            let (result, message) = match (self.csi_addons, object.spec.fence_state) {
+                (CsiAddons::Absent, _) => continue,
+                (CsiAddons::Fails, _) => ("Failed", "permission denied"),
+                (CsiAddons::Works, Wanted::Fenced) => {
+                    self.blocklist.extend(object.spec.cidrs.clone());
+                    ("Succeeded", "fencing operation successful")
+                }
+                (CsiAddons::Works, Wanted::Unfenced) => {
+                    self.blocklist.retain(|cidr| !object.spec.cidrs.contains(cidr));
+                    ("Succeeded", "unfencing operation successful")
+                }
+            };
+            object.status = Some(NetworkFenceStatus { result: result.into(), message: message.into() });
+            self.put(|s| &mut s.fences, json!(object));
+        }
+    }
+
+    /// Returns whether there was anything to do.
+    fn run_fencer(&mut self) -> bool {
+        let now = Now { moment: self.now, wall: self.wall() };
+        let actions = plan(&self.snapshot, &mut self.memory, now).actions;
+        for action in &actions {
+            self.events.extend(action.news().iter().map(|news| news.finding.reason.clone()));
+            self.writes += usize::from(!action.is_read());
+            self.execute(action.clone());
+            if self.crashes && !action.is_read() && !matches!(action, Action::GiveOrders(_)) {
+                self.memory = Memory::default();
+                break;
+            }
+        }
+        !actions.is_empty()
+    }
+
+    fn execute(&mut self, action: Action) {
+        match action {
+            Action::ListPods { node } => {
+                let pods = self.machines.get(&node).into_iter().flat_map(|machine| machine.pods.clone());
+                let pods = pods.filter_map(|pod| Pod::distil(serde_json::from_value(pod).unwrap())).collect();
+                self.snapshot.pods.insert(node, PodList { asked: self.now, pods });
+            }
+            Action::ReadLease { node } => drop(self.snapshot.lease_reads.insert(node, self.now)),
+            Action::Announce(_) => {}
+            Action::SetBackendStatus { backend, .. } => self.put(|s| &mut s.backends, json!(backend)),
+            Action::SetPolicyStatus(policy) => self.put(|s| &mut s.policies, json!(policy)),
+            Action::GiveOrders(health) => {
+                let status = self.snapshot.healths.get(&health.name_any()).and_then(|stored| stored.status.clone());
+                self.put(|s| &mut s.healths, json!(NodeHealth { status, ..*health }));
+            }
+            Action::SetHealthConditions { node, conditions, .. } => {
+                let mut health = json!(self.snapshot.healths.get(&node));
+                health["status"]["conditions"] = json!(conditions);
+                self.put(|s| &mut s.healths, health);
+            }
+            Action::DeleteHealth(seen) => self.remove(|s| &mut s.healths, &seen.name),
+            Action::CreateFailover { failover, .. } | Action::SetFailoverStatus { failover, .. } => self.put(|s| &mut s.failovers, json!(failover)),
+            Action::DeleteFailover(seen) => self.remove(|s| &mut s.failovers, &seen.name),
+            Action::SetTaints { node, taints, .. } => {
+                self.machine(&node).taints = json!(taints);
+                self.publish_node(&node);
+            }
+            Action::CreateFence { fence, .. } | Action::CreateUnfence { fence, .. } => self.put(|s| &mut s.fences, json!(fence)),
+            Action::Unfence { fence, .. } => {
+                let mut object = json!(self.snapshot.fences.get(&fence.name));
+                object["spec"]["fenceState"] = json!("Unfenced");
+                self.put(|s| &mut s.fences, object);
+            }
+            Action::DeleteFence { fence, .. } => self.remove(|s| &mut s.fences, &fence.name),
+            Action::RemovePods { node, pods, .. } => self.delete_pods(&node, &pods, true),
+            Action::StopPods { node, pods, .. } => self.delete_pods(&node, &pods, false),
+            Action::ReleaseVolumes { node, keep, .. } => {
+                self.assert_fenced(&node);
+                self.machine(&node).volumes_in_use = keep;
+                self.publish_node(&node);
+            }
+        }
+    }
+
+    fn delete_pods(&mut self, node: &str, pods: &[Pod], by_force: bool) {
+        if by_force {
+            self.assert_fenced(node);
+        }
+        self.machine(node).pods.retain(|pod| pods.iter().all(|deleted| pod["metadata"]["uid"] != deleted.uid));
+        self.deleted.extend(pods.iter().map(|pod| (pod.name.clone(), by_force)));
+        self.snapshot.pods.remove(node);
+    }
+
+    /// Promise P1, checked in every test.
+    fn assert_fenced(&self, node: &str) {
+        for address in self.machines[node].address.split_whitespace() {
+            let cidr = ipnet::IpNet::from(address.parse::<std::net::IpAddr>().unwrap());
+            assert!(self.blocklist.contains(&cidr.to_string()), "{node} is evacuated while {address} is not fenced");
+        }
+        assert!(self.is_tainted(node), "{node} is evacuated while it can take new pods");
+    }
+}
+
+pub fn claim(name: &str) -> Value {
+    json!({"name": name, "persistentVolumeClaim": {"claimName": name}})
+}
