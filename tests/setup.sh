@@ -25,9 +25,9 @@ missing_from() {
     done | sort -u
 }
 
-# The links that have systemd start a unit.
+# The links by which units are enabled.
 enabled_units() {
-    find /etc/systemd/system -type l \( -path '*.wants/*' -o -path '*.requires/*' \) 2>/dev/null | sort
+    find /etc/systemd/system -type l ! -lname /dev/null 2>/dev/null | sort
 }
 
 # Debian starts a package's services unless policy-rc.d objects, so ours is there for the while.
