@@ -30,7 +30,7 @@ impl Lab {
         kubectl.args(["apply", "-f"]);
         kubectl.arg(deploy.join("examples/rook.yaml")).run()?;
         if self.options.tuned {
-            let tuned = json!({ "spec": { "triggers": { "silence": { "after": "2s" } } } });
+            let tuned = json!({ "spec": { "triggers": { "silence": "2s" } } });
             self.patch("failoverpolicy/default", &tuned)?;
         }
         Ok(())
