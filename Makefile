@@ -1,4 +1,4 @@
-.PHONY: demo test image setup check scenarios
+.PHONY: demo test image crds setup check scenarios
 .NOTPARALLEL:
 
 # Cuts a node's power in the lab, and shows its volumes fail over.
@@ -10,6 +10,11 @@ test: check scenarios
 # Writes target/image/picket.tar. IMAGE=registry.example/picket:TAG names it.
 image:
 	cargo run --quiet --locked --package picket-image -- $(if $(IMAGE),--name $(IMAGE))
+
+# Regenerates the chart's CRDs from the types.
+crds:
+	cargo run --quiet --locked --package picket-api --example crds > target/crds.yaml
+	mv target/crds.yaml deploy/helm/picket/templates/crds.yaml
 
 # Installs what the lab needs.
 setup:

@@ -38,7 +38,8 @@ impl AddressBook {
 
     pub fn keep_monitors(&mut self, monitors: &[String]) {
         for (_, addresses) in self.answers.extract_if(.., |name, _| !monitors.contains(name)) {
-            self.former.extend(addresses.into_iter().map(|address| (address, Users::Uncounted(None))));
+            self.former
+                .extend(addresses.into_iter().map(|address| (address, Users::Uncounted(None))));
         }
     }
 
@@ -86,7 +87,11 @@ mod tests {
         book.answer("a", ips(&[1]), at(0));
         book.answer("a", ips(&[2]), at(10));
         book.census(&traces(&[]), at(9));
-        assert_eq!(book.addresses(), ips(&[1, 2]), "a census from before the change decides nothing");
+        assert_eq!(
+            book.addresses(),
+            ips(&[1, 2]),
+            "a census from before the change decides nothing"
+        );
         book.census(&traces(&["old"]), at(11));
         book.census(&traces(&["old", "new"]), at(12));
         assert_eq!(book.addresses(), ips(&[1, 2]));

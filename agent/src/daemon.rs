@@ -47,7 +47,8 @@ pub struct Settings {
 }
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let host = Host { kubelet: settings.kubelet_dir, proc: settings.proc_dir, sys: settings.sys_dir };
+    let host =
+        Host { kubelet: settings.kubelet_dir, proc: settings.proc_dir, sys: settings.sys_dir };
     let boot_id = host.boot_id().context("check --proc-dir")?;
     let listener = endpoint::listen(settings.port).await?;
     let client = client::connect().await?;

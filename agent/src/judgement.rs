@@ -53,7 +53,8 @@ impl Judgement {
         }
         // A backend that is deleted and applied again still has its old clients, so it is remembered.
         if self.backends.len() > MAX_BACKENDS {
-            self.backends.retain(|name, _| orders.backends.iter().any(|backend| backend.name == *name));
+            self.backends
+                .retain(|name, _| orders.backends.iter().any(|backend| backend.name == *name));
         }
         let earlier = health.report().filter(|report| report.boot_id == self.boot_id);
         for ordered in &orders.backends {
@@ -80,11 +81,18 @@ impl Judgement {
             Seen::Monitor { backend, monitor: name, seen_as } => {
                 let Some(backend) = self.backends.get_mut(&backend) else { return };
                 let error = seen_as.map(|seen_as| backend.book.answer(&name, seen_as, ended)).err();
-                let report = MonitorReport { name: name.clone(), roll_call, reachable: error.is_none(), error };
+                let report = MonitorReport {
+                    name: name.clone(),
+                    roll_call,
+                    reachable: error.is_none(),
+                    error,
+                };
                 backend.monitors.insert(name, report);
             }
             Seen::Clients(Ok(census)) => {
-                self.backends.values_mut().for_each(|backend| backend.book.census(&census.traces, began));
+                self.backends
+                    .values_mut()
+                    .for_each(|backend| backend.book.census(&census.traces, began));
                 self.clients = Some(census.report(roll_call));
                 self.kernel_addresses = census.kernel_addresses;
                 self.search = Ok(());
@@ -107,8 +115,17 @@ impl Judgement {
             node_uid: self.orders.node_uid.clone(),
             boot_id: self.boot_id.clone(),
             roll_call: self.orders.roll_call,
-            backends: self.orders.backends.iter().filter_map(|ordered| self.backend(ordered)).collect(),
-            peers: self.peers.iter().map(|(peer, testimony)| testimony.report(&peer.name)).collect(),
+            backends: self
+                .orders
+                .backends
+                .iter()
+                .filter_map(|ordered| self.backend(ordered))
+                .collect(),
+            peers: self
+                .peers
+                .iter()
+                .map(|(peer, testimony)| testimony.report(&peer.name))
+                .collect(),
             clients: self.clients.clone(),
         }
     }
@@ -127,7 +144,12 @@ impl Judgement {
         Some(BackendReport {
             name: ordered.name.clone(),
             addresses: addresses.into_iter().collect(),
-            monitors: ordered.monitors.iter().filter_map(|name| backend.monitors.get(name)).cloned().collect(),
+            monitors: ordered
+                .monitors
+                .iter()
+                .filter_map(|name| backend.monitors.get(name))
+                .cloned()
+                .collect(),
         })
     }
 }
@@ -197,9 +219,13 @@ mod tests {
     #[test]
     fn kernel_clients_add_to_a_handshake_and_never_stand_in_for_it() {
         let mut judgement = following(&health(0, "earlier boot"));
-        let census = Census { kernel_addresses: [[10, 1, 0, 5].into()].into(), ..Default::default() };
+        let census =
+            Census { kernel_addresses: [[10, 1, 0, 5].into()].into(), ..Default::default() };
         assert!(addresses(&see(&mut judgement, 0, Seen::Clients(Ok(census)))).is_empty());
-        assert_eq!(addresses(&see(&mut judgement, 0, monitor(Ok([10, 1, 0, 1])))), ["10.1.0.1", "10.1.0.5"]);
+        assert_eq!(
+            addresses(&see(&mut judgement, 0, monitor(Ok([10, 1, 0, 1])))),
+            ["10.1.0.1", "10.1.0.5"]
+        );
     }
 
     #[test]
@@ -222,7 +248,8 @@ mod tests {
     fn a_silence_is_news_once() {
         let orders = health(0, "boot");
         let mut judgement = following(&orders);
-        let mut hear = |echo| see(&mut judgement, 0, Seen::Peer { peer: orders.spec.peers[0].clone(), echo });
+        let mut hear =
+            |echo| see(&mut judgement, 0, Seen::Peer { peer: orders.spec.peers[0].clone(), echo });
         let (alive, silent) = (hear(Echo::Answer), hear(Echo::Nothing));
         let mut longer = silent.clone();
         longer.peers[0].silent_for_ms = Some(9000);

@@ -15,7 +15,9 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(registry: &Registry) -> prometheus::Result<Self> {
-        let gauge = |name: &str, help: &str, labels| register(registry, IntGaugeVec::new(opts!(name, help), labels));
+        let gauge = |name: &str, help: &str, labels| {
+            register(registry, IntGaugeVec::new(opts!(name, help), labels))
+        };
         let writes = opts!("picket_agent_reports_total", "Writes of the report, by outcome.");
         Ok(Self {
             addresses: gauge(
@@ -44,19 +46,25 @@ impl Metrics {
 
     /// Replaces every series, so that each vanishes with its subject.
     pub fn show(&self, report: &Report) {
-        [&self.addresses, &self.monitors, &self.peers, &self.clients].iter().for_each(|gauge| gauge.reset());
+        [&self.addresses, &self.monitors, &self.peers, &self.clients]
+            .iter()
+            .for_each(|gauge| gauge.reset());
         for backend in &report.backends {
             for address in &backend.addresses {
                 self.addresses.with_label_values(&[&backend.name, &address.to_string()]).set(1);
             }
             for monitor in &backend.monitors {
-                self.monitors.with_label_values(&[&backend.name, &monitor.name]).set(monitor.reachable.into());
+                self.monitors
+                    .with_label_values(&[&backend.name, &monitor.name])
+                    .set(monitor.reachable.into());
             }
         }
         for peer in &report.peers {
             self.peers.with_label_values(&[peer.name.as_str(), peer.state.into()]).set(1);
         }
-        if let Some(clients) = report.clients.as_ref().filter(|clients| clients.incomplete.is_none()) {
+        if let Some(clients) =
+            report.clients.as_ref().filter(|clients| clients.incomplete.is_none())
+        {
             for kind in ClientKind::VARIANTS {
                 let count = clients.found.iter().filter(|client| client.kind == *kind).count();
                 self.clients.with_label_values(&[<&str>::from(kind)]).set(count as i64);

@@ -123,7 +123,9 @@ pub async fn report(
                 known = Stored::Present(Box::new(health));
                 failing = false;
             }
-            Err(kube::Error::Api(status)) if status.is_conflict() => metrics.count_write("conflict"),
+            Err(kube::Error::Api(status)) if status.is_conflict() => {
+                metrics.count_write("conflict")
+            }
             Err(error) => {
                 metrics.count_write("error");
                 if !std::mem::replace(&mut failing, true) {
@@ -140,7 +142,8 @@ async fn write(
     observed_generation: Option<i64>,
     report: Report,
 ) -> kube::Result<NodeHealth> {
-    let status = NodeHealthStatus { observed_generation, conditions: Vec::new(), report: Some(report) };
+    let status =
+        NodeHealthStatus { observed_generation, conditions: Vec::new(), report: Some(report) };
     let patch = Patch::Apply(serde_json::json!({
         "apiVersion": "picket.dev/v1",
         "kind": "NodeHealth",

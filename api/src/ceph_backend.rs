@@ -19,7 +19,11 @@ pub const MAX_MONITORS: usize = 32;
     derive = "PartialEq",
     doc = "A Ceph cluster that Picket can fence nodes from.",
     printcolumn(name = "Ready", type_ = "boolean", json_path = ".status.ready"),
-    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
     printcolumn(name = "Driver", type_ = "string", json_path = ".status.fenceVia.driver"),
     printcolumn(name = "Monitors", type_ = "string", json_path = ".status.monitors"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")

@@ -68,7 +68,9 @@ impl fmt::Display for Monitor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.port {
             None => f.write_str(&self.host),
-            Some(port) if self.host.parse::<Ipv6Addr>().is_ok() => write!(f, "[{}]:{port}", self.host),
+            Some(port) if self.host.parse::<Ipv6Addr>().is_ok() => {
+                write!(f, "[{}]:{port}", self.host)
+            }
             Some(port) => write!(f, "{}:{port}", self.host),
         }
     }

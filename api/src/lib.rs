@@ -1,5 +1,7 @@
 //! The resources of the API group `picket.dev/v1`. The CRDs are generated from these types.
 
+#![allow(clippy::duplicated_attributes, reason = "printer columns repeat their types")]
+
 pub mod ceph_backend;
 pub mod ceph_csi;
 pub mod crds;

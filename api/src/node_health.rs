@@ -35,10 +35,26 @@ pub const MAX_LISTED: usize = 256;
     status = "NodeHealthStatus",
     derive = "PartialEq",
     doc = "One node's orders from the fencer, and its agent's report. Named after the node.",
-    printcolumn(name = "Fenceable", type_ = "string", json_path = ".status.conditions[?(@.type==\"Fenceable\")].status"),
-    printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Fenceable\")].reason"),
-    printcolumn(name = "Witnessed", type_ = "string", json_path = ".status.conditions[?(@.type==\"Witnessed\")].status"),
-    printcolumn(name = "Addresses", type_ = "string", json_path = ".status.report.backends[*].addresses"),
+    printcolumn(
+        name = "Fenceable",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Fenceable\")].status"
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Fenceable\")].reason"
+    ),
+    printcolumn(
+        name = "Witnessed",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Witnessed\")].status"
+    ),
+    printcolumn(
+        name = "Addresses",
+        type_ = "string",
+        json_path = ".status.report.backends[*].addresses"
+    ),
     printcolumn(name = "Reported", type_ = "date", json_path = ".status.report.time")
 )]
 #[serde(rename_all = "camelCase")]
@@ -152,8 +168,18 @@ pub struct PeerReport {
     pub silent_for_ms: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[derive(strum::IntoStaticStr)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::IntoStaticStr,
+)]
 pub enum PeerState {
     #[default]
     Unknown,
@@ -188,8 +214,19 @@ pub struct CephClient {
     pub volume: Option<VolumeId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[derive(strum::Display, strum::IntoStaticStr, strum::VariantArray)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
 pub enum ClientKind {
     Mount,
     DetachedMount,

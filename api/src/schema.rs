@@ -16,7 +16,8 @@ pub fn conditions(generator: &mut SchemaGenerator) -> Schema {
 /// A duration from `least` to a day, or else the word `keyword`.
 pub fn duration(least: &str, keyword: Option<&str>) -> Schema {
     let form = "self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$')";
-    let range = format!("duration(self) >= duration('{least}') && duration(self) <= duration('24h')");
+    let range =
+        format!("duration(self) >= duration('{least}') && duration(self) <= duration('24h')");
     let mut rule = format!("{form} && {range}");
     let mut message = format!("must be a duration from {least} to 24h, such as 45s or 1m30s");
     if let Some(keyword) = keyword {

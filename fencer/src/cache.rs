@@ -27,11 +27,20 @@ struct Watches {
 
 pub async fn watch_all(client: Client, clock: Clock, changes: mpsc::Sender<Change>) {
     let watches = Watches { client, clock, changes };
-    let [config, old_config] = CSI_CONFIG_MAPS.map(|(name, _)| Config::default().fields(&format!("metadata.name={name}")));
+    let [config, old_config] =
+        CSI_CONFIG_MAPS.map(|(name, _)| Config::default().fields(&format!("metadata.name={name}")));
     join_all([
-        watches.follow(Api::namespaced(watches.client.clone(), LEASE_NAMESPACE), Config::default(), |s| &mut s.leases).boxed(),
+        watches
+            .follow(
+                Api::namespaced(watches.client.clone(), LEASE_NAMESPACE),
+                Config::default(),
+                |s| &mut s.leases,
+            )
+            .boxed(),
         watches.follow(Api::all(watches.client.clone()), config, |s| &mut s.csi_configs[0]).boxed(),
-        watches.follow(Api::all(watches.client.clone()), old_config, |s| &mut s.csi_configs[1]).boxed(),
+        watches
+            .follow(Api::all(watches.client.clone()), old_config, |s| &mut s.csi_configs[1])
+            .boxed(),
         watches.every(|s| &mut s.nodes),
         watches.every(|s| &mut s.volumes),
         watches.every(|s| &mut s.storage_classes),
@@ -49,7 +58,12 @@ impl Watches {
         self.follow(Api::all(self.client.clone()), Config::default(), store).boxed()
     }
 
-    async fn follow<T: Cached>(&self, api: Api<DeserializeGuard<T::Object>>, config: Config, store: StoreIn<T>) {
+    async fn follow<T: Cached>(
+        &self,
+        api: Api<DeserializeGuard<T::Object>>,
+        config: Config,
+        store: StoreIn<T>,
+    ) {
         let kind = T::Object::plural(&());
         let mut events = pin!(client::watch(api, config));
         let mut listed = Store::default();
@@ -75,7 +89,9 @@ impl Watches {
                     Ok(object) => Box::new(move |snapshot| store(snapshot).put(object, seen)),
                     Err(metadata) => Box::new(move |snapshot| store(snapshot).remove(&metadata)),
                 },
-                Ok(Event::Delete(object)) => Box::new(move |snapshot| store(snapshot).remove(object.meta())),
+                Ok(Event::Delete(object)) => {
+                    Box::new(move |snapshot| store(snapshot).remove(object.meta()))
+                }
                 Err(error) => {
                     if !was_failing {
                         tracing::warn!(%kind, %error, "cannot watch; retrying");
@@ -93,7 +109,9 @@ impl Watches {
     }
 }
 
-fn decoded<K: Resource<DynamicType = ()>>(object: DeserializeGuard<K>) -> Result<K, Box<kube::api::ObjectMeta>> {
+fn decoded<K: Resource<DynamicType = ()>>(
+    object: DeserializeGuard<K>,
+) -> Result<K, Box<kube::api::ObjectMeta>> {
     object.0.map_err(|invalid| {
         let (kind, name) = (K::kind(&()), invalid.metadata.name.as_deref());
         tracing::warn!(%kind, name, error = invalid.error, "ignoring an object that cannot be read");

@@ -67,7 +67,11 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     bail!("a part of the fencer has stopped")
 }
 
-async fn plan_and_execute(executor: &Executor<'_>, mut changes: mpsc::Receiver<Change>, ready: watch::Sender<Readiness>) {
+async fn plan_and_execute(
+    executor: &Executor<'_>,
+    mut changes: mpsc::Receiver<Change>,
+    ready: watch::Sender<Readiness>,
+) {
     let clock = executor.clock;
     let mut snapshot = Snapshot::default();
     let mut memory = Memory::default();
@@ -97,7 +101,12 @@ async fn plan_and_execute(executor: &Executor<'_>, mut changes: mpsc::Receiver<C
 }
 
 /// Returns how long the next pass can wait if nothing changes.
-async fn pass(executor: &Executor<'_>, snapshot: &mut Snapshot, memory: &mut Memory, retries: &mut Retries) -> Duration {
+async fn pass(
+    executor: &Executor<'_>,
+    snapshot: &mut Snapshot,
+    memory: &mut Memory,
+    retries: &mut Retries,
+) -> Duration {
     let (now, started) = (executor.clock.now(), Instant::now());
     snapshot.failures = retries.failures(now.moment);
     let plan = plan::plan(snapshot, memory, now);
@@ -106,7 +115,9 @@ async fn pass(executor: &Executor<'_>, snapshot: &mut Snapshot, memory: &mut Mem
     let allowed = plan.actions.iter().filter(|action| retries.allows(action, now.moment));
     let batch: Vec<_> = allowed.take(ACTIONS_PER_PASS).collect();
     if batch.is_empty() {
-        return plan.wake.map_or(LONGEST_PAUSE, |wake| wake.since(executor.clock.moment()).min(LONGEST_PAUSE));
+        return plan
+            .wake
+            .map_or(LONGEST_PAUSE, |wake| wake.since(executor.clock.moment()).min(LONGEST_PAUSE));
     }
     let results = join_all(batch.iter().map(|action| executor.execute(action))).await;
     for (action, (outcome, change)) in batch.into_iter().zip(results) {

@@ -4,7 +4,9 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{
+    DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions,
+};
 use kube::{Api, Client, Resource, ResourceExt};
 use picket_api::daemon::client::{call, describe};
 use picket_api::{Failover, NodeHealth};
@@ -36,7 +38,12 @@ impl From<kube::Error> for Outcome {
         match &error {
             kube::Error::Api(status) if status.code == 409 => Self::Conflict,
             // A missing object is named in the details. A missing kind is a fault.
-            kube::Error::Api(status) if status.code == 404 && status.details.as_ref().is_some_and(|details| !details.name.is_empty()) => Self::Conflict,
+            kube::Error::Api(status)
+                if status.code == 404
+                    && status.details.as_ref().is_some_and(|details| !details.name.is_empty()) =>
+            {
+                Self::Conflict
+            }
             _ => Self::Error(describe(&error)),
         }
     }
@@ -74,17 +81,24 @@ impl Executor<'_> {
             Action::ListPods { node } => self.list_pods(node).await,
             Action::ReadLease { node } => self.read_lease(node).await,
             Action::Announce(_) => Ok(no_change()),
-            Action::SetBackendStatus { backend, .. } => self.set_status(&**backend, |s| &mut s.backends).await,
-            Action::SetPolicyStatus(policy) => self.set_status(&**policy, |s| &mut s.policies).await,
+            Action::SetBackendStatus { backend, .. } => {
+                self.set_status(&**backend, |s| &mut s.backends).await
+            }
+            Action::SetPolicyStatus(policy) => {
+                self.set_status(&**policy, |s| &mut s.policies).await
+            }
             Action::GiveOrders(health) => self.give_orders(health).await,
             Action::SetHealthConditions { node, conditions, .. } => {
                 let patch = json!({"apiVersion": "picket.dev/v1", "kind": "NodeHealth", "status": {"conditions": conditions}});
                 let params = PatchParams::apply(FIELD_MANAGER).force();
-                let health = call(self.all().patch_status(node, &params, &Patch::Apply(patch))).await?;
+                let health =
+                    call(self.all().patch_status(node, &params, &Patch::Apply(patch))).await?;
                 Ok(self.learn(health, |s| &mut s.healths))
             }
             Action::DeleteHealth(health) => self.delete(health, |s| &mut s.healths).await,
-            Action::CreateFailover { failover, .. } => self.create(&**failover, |s| &mut s.failovers).await,
+            Action::CreateFailover { failover, .. } => {
+                self.create(&**failover, |s| &mut s.failovers).await
+            }
             Action::SetFailoverStatus { failover, from, .. } => {
                 let change = self.set_status(&**failover, |s| &mut s.failovers).await?;
                 self.metrics.count_transition(*from, failover);
@@ -92,11 +106,15 @@ impl Executor<'_> {
             }
             Action::DeleteFailover(failover) => self.delete(failover, |s| &mut s.failovers).await,
             Action::SetTaints { node, resource_version, taints } => {
-                let patch = Patch::Merge(json!({"metadata": {"resourceVersion": resource_version}, "spec": {"taints": taints}}));
+                let patch = Patch::Merge(
+                    json!({"metadata": {"resourceVersion": resource_version}, "spec": {"taints": taints}}),
+                );
                 let node = call(self.all().patch(node, &patch_params(), &patch)).await?;
                 Ok(self.learn(node, |s| &mut s.nodes))
             }
-            Action::CreateFence { fence, .. } | Action::CreateUnfence { fence, .. } => self.create(&**fence, |s| &mut s.fences).await,
+            Action::CreateFence { fence, .. } | Action::CreateUnfence { fence, .. } => {
+                self.create(&**fence, |s| &mut s.fences).await
+            }
             Action::Unfence { fence, .. } => {
                 let patch = Patch::Merge(json!({
                     "metadata": {"resourceVersion": fence.resource_version},
@@ -106,10 +124,16 @@ impl Executor<'_> {
                 Ok(self.learn(fence, |s| &mut s.fences))
             }
             Action::DeleteFence { fence, .. } => self.delete(fence, |s| &mut s.fences).await,
-            Action::RemovePods { node, pods, .. } => self.each_pod(node, pods, async |pod| self.remove_pod(node, pod).await).await,
-            Action::StopPods { node, pods, .. } => self.each_pod(node, pods, async |pod| self.delete_pod(pod, None).await).await,
+            Action::RemovePods { node, pods, .. } => {
+                self.each_pod(node, pods, async |pod| self.remove_pod(node, pod).await).await
+            }
+            Action::StopPods { node, pods, .. } => {
+                self.each_pod(node, pods, async |pod| self.delete_pod(pod, None).await).await
+            }
             Action::ReleaseVolumes { node, resource_version, keep, .. } => {
-                let patch = Patch::Merge(json!({"metadata": {"resourceVersion": resource_version}, "status": {"volumesInUse": keep}}));
+                let patch = Patch::Merge(
+                    json!({"metadata": {"resourceVersion": resource_version}, "status": {"volumesInUse": keep}}),
+                );
                 let node = call(self.all().patch_status(node, &patch_params(), &patch)).await?;
                 Ok(self.learn(node, |s| &mut s.nodes))
             }
@@ -127,21 +151,38 @@ impl Executor<'_> {
 
     async fn unchanged<T: Cached>(&self, seen: &Seen) -> Result<(), Outcome> {
         let stored = call(self.all::<T::Object>().get_metadata(&seen.name)).await?;
-        if stored.resource_version().as_ref() == Some(&seen.resource_version) { Ok(()) } else { Err(Outcome::Conflict) }
+        if stored.resource_version().as_ref() == Some(&seen.resource_version) {
+            Ok(())
+        } else {
+            Err(Outcome::Conflict)
+        }
     }
 
-    async fn create<T: Cached<Object: Serialize>>(&self, object: &T::Object, store: StoreIn<T>) -> Result<Change, Outcome> {
+    async fn create<T: Cached<Object: Serialize>>(
+        &self,
+        object: &T::Object,
+        store: StoreIn<T>,
+    ) -> Result<Change, Outcome> {
         Ok(self.learn(call(self.all().create(&post_params(), object)).await?, store))
     }
 
-    async fn set_status<T: Cached<Object: Serialize>>(&self, object: &T::Object, store: StoreIn<T>) -> Result<Change, Outcome> {
-        Ok(self.learn(call(self.all().replace_status(&object.name_any(), &post_params(), object)).await?, store))
+    async fn set_status<T: Cached<Object: Serialize>>(
+        &self,
+        object: &T::Object,
+        store: StoreIn<T>,
+    ) -> Result<Change, Outcome> {
+        Ok(self.learn(
+            call(self.all().replace_status(&object.name_any(), &post_params(), object)).await?,
+            store,
+        ))
     }
 
     async fn delete<T: Cached>(&self, seen: &Seen, store: StoreIn<T>) -> Result<Change, Outcome> {
         let resource_version = Some(seen.resource_version.clone());
-        let params = DeleteParams::default().preconditions(Preconditions { resource_version: resource_version.clone(), uid: None });
-        let deleted = ObjectMeta { name: Some(seen.name.clone()), resource_version, ..Default::default() };
+        let params = DeleteParams::default()
+            .preconditions(Preconditions { resource_version: resource_version.clone(), uid: None });
+        let deleted =
+            ObjectMeta { name: Some(seen.name.clone()), resource_version, ..Default::default() };
         // An object comes back while a finalizer holds it.
         Ok(match call(self.all::<T::Object>().delete(&seen.name, &params)).await?.left() {
             Some(held) => self.learn(held, store),
@@ -167,7 +208,9 @@ impl Executor<'_> {
 
     async fn read_lease(&self, node: &str) -> Result<Change, Outcome> {
         let (node, asked) = (node.to_owned(), self.clock.moment());
-        let lease = call(Api::<Lease>::namespaced(self.client.clone(), LEASE_NAMESPACE).get_opt(&node)).await?;
+        let lease =
+            call(Api::<Lease>::namespaced(self.client.clone(), LEASE_NAMESPACE).get_opt(&node))
+                .await?;
         let learn = lease.map_or_else(no_change, |lease| self.learn(lease, |s| &mut s.leases));
         Ok(Box::new(move |snapshot| {
             learn(snapshot);
@@ -176,10 +219,20 @@ impl Executor<'_> {
     }
 
     /// Tries every pod, so that one refusal holds up no other.
-    async fn each_pod(&self, node: &str, pods: &[Pod], act: impl AsyncFn(&Pod) -> Result<(), Outcome>) -> Result<Change, Outcome> {
-        let results: Vec<_> = stream::iter(pods).map(|pod| act(pod)).buffered(PODS_AT_ONCE).collect().await;
+    async fn each_pod(
+        &self,
+        node: &str,
+        pods: &[Pod],
+        act: impl AsyncFn(&Pod) -> Result<(), Outcome>,
+    ) -> Result<Change, Outcome> {
+        let results: Vec<_> =
+            stream::iter(pods).map(|pod| act(pod)).buffered(PODS_AT_ONCE).collect().await;
         // A conflict means that the pod is gone, or that its name is another pod's by now.
-        if let Some(error) = results.into_iter().filter_map(Result::err).find(|outcome| *outcome != Outcome::Conflict) {
+        if let Some(error) = results
+            .into_iter()
+            .filter_map(Result::err)
+            .find(|outcome| *outcome != Outcome::Conflict)
+        {
             return Err(error);
         }
         let node = node.to_owned();
@@ -204,8 +257,13 @@ impl Executor<'_> {
     }
 
     /// The UID keeps a late request from hitting a replacement of the same name.
-    async fn delete_pod(&self, pod: &Pod, grace_period_seconds: Option<u32>) -> Result<(), Outcome> {
-        let preconditions = Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
+    async fn delete_pod(
+        &self,
+        pod: &Pod,
+        grace_period_seconds: Option<u32>,
+    ) -> Result<(), Outcome> {
+        let preconditions =
+            Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
         let params = DeleteParams { grace_period_seconds, preconditions, ..Default::default() };
         Ok(call(self.pods(pod).delete(&pod.name, &params)).await.map(drop)?)
     }

@@ -27,14 +27,26 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(registry: &Registry) -> prometheus::Result<Self> {
-        let gauge = |name: &str, help: &str, labels| register(registry, IntGaugeVec::new(opts!(name, help), labels));
-        let counter = |name: &str, help: &str, labels| register(registry, IntCounterVec::new(opts!(name, help), labels));
+        let gauge = |name: &str, help: &str, labels| {
+            register(registry, IntGaugeVec::new(opts!(name, help), labels))
+        };
+        let counter = |name: &str, help: &str, labels| {
+            register(registry, IntCounterVec::new(opts!(name, help), labels))
+        };
         let histogram = |name: &str, help: &str, buckets: &[f64]| {
             register(registry, Histogram::with_opts(histogram_opts!(name, help, buckets.to_vec())))
         };
         Ok(Self {
-            backend_ready: gauge("picket_backend_ready", "Whether a CephBackend can be fenced on.", &["backend"])?,
-            fenceable: gauge("picket_node_fenceable", "Whether a node could be fenced now.", &["node", "reason"])?,
+            backend_ready: gauge(
+                "picket_backend_ready",
+                "Whether a CephBackend can be fenced on.",
+                &["backend"],
+            )?,
+            fenceable: gauge(
+                "picket_node_fenceable",
+                "Whether a node could be fenced now.",
+                &["node", "reason"],
+            )?,
             witnessed: gauge(
                 "picket_node_witnessed",
                 "Whether a node's witnesses could confirm its silence.",
@@ -51,7 +63,11 @@ impl Metrics {
                 "Phases that failovers have entered.",
                 &["trigger", "phase"],
             )?,
-            actions: counter("picket_fencer_actions_total", "Actions of the executor, by outcome.", &["action", "outcome"])?,
+            actions: counter(
+                "picket_fencer_actions_total",
+                "Actions of the executor, by outcome.",
+                &["action", "outcome"],
+            )?,
             release_time: histogram(
                 "picket_failover_release_seconds",
                 "From the start of a failover until its pods were removed and its volumes released.",
@@ -68,7 +84,9 @@ impl Metrics {
     /// Replaces every gauge, so that each series vanishes with its subject.
     pub fn show(&self, snapshot: &Snapshot, plan_time: Duration) {
         self.plan_time.observe(plan_time.as_secs_f64());
-        [&self.backend_ready, &self.fenceable, &self.witnessed, &self.waiting].iter().for_each(|gauge| gauge.reset());
+        [&self.backend_ready, &self.fenceable, &self.witnessed, &self.waiting]
+            .iter()
+            .for_each(|gauge| gauge.reset());
         for (name, backend) in snapshot.backends.iter() {
             let ready = backend.status.as_ref().is_some_and(|status| status.ready);
             self.backend_ready.with_label_values(&[name]).set(ready.into());
@@ -80,16 +98,20 @@ impl Metrics {
                     WITNESSED => &self.witnessed,
                     _ => continue,
                 };
-                gauge.with_label_values(&[node, &condition.reason]).set((condition.status == "True").into());
+                gauge
+                    .with_label_values(&[node, &condition.reason])
+                    .set((condition.status == "True").into());
             }
         }
         for phase in Phase::VARIANTS {
-            let count = snapshot.failovers.values().filter(|failover| failover.phase() == *phase).count();
+            let count =
+                snapshot.failovers.values().filter(|failover| failover.phase() == *phase).count();
             self.failovers.with_label_values(&[<&str>::from(phase)]).set(count as i64);
         }
         for failover in snapshot.failovers.values() {
             if let Some(waiting) = failover.waiting() {
-                let labels = [failover.spec.node_name.as_str(), failover.phase().into(), &waiting.reason];
+                let labels =
+                    [failover.spec.node_name.as_str(), failover.phase().into(), &waiting.reason];
                 self.waiting.with_label_values(&labels).set(1);
             }
         }
@@ -102,7 +124,9 @@ impl Metrics {
     pub fn count_transition(&self, from: Phase, failover: &Failover) {
         let to = failover.phase();
         if to != from {
-            self.transitions.with_label_values::<&str>(&[failover.spec.trigger.into(), to.into()]).inc();
+            self.transitions
+                .with_label_values::<&str>(&[failover.spec.trigger.into(), to.into()])
+                .inc();
         }
         let last = failover.status.as_ref().and_then(|status| status.timeline.last());
         if let (Phase::Evacuating, Phase::Quarantined, Some(entry)) = (from, to, last) {

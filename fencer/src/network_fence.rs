@@ -80,13 +80,16 @@ impl NetworkFence {
     pub fn from_record(record: &Record, wanted: Wanted) -> Self {
         let mut object = Self::new(&record.fence.name, NetworkFenceSpec::of(&record.fence, wanted));
         object.labels_mut().insert(MANAGED_BY.0.into(), MANAGED_BY.1.into());
-        object.annotations_mut().insert(RECORD_ANNOTATION.into(), serde_json::json!(record).to_string());
+        object
+            .annotations_mut()
+            .insert(RECORD_ANNOTATION.into(), serde_json::json!(record).to_string());
         object
     }
 
     /// `None` for an object that is not Picket's, which includes a renamed copy of one that is.
     pub fn record(&self) -> Option<Record> {
-        let record: Record = serde_json::from_str(self.annotations().get(RECORD_ANNOTATION)?).ok()?;
+        let record: Record =
+            serde_json::from_str(self.annotations().get(RECORD_ANNOTATION)?).ok()?;
         (record.fence.name == self.name_any()).then_some(record)
     }
 
@@ -96,7 +99,11 @@ impl NetworkFence {
 
     /// Ceph keys its blocklist by the exact range, so one that merely overlaps is another entry.
     pub fn names_any(&self, cidrs: &[IpNet]) -> bool {
-        self.spec.cidrs.iter().filter_map(|cidr| cidr.parse().ok()).any(|cidr| cidrs.contains(&cidr))
+        self.spec
+            .cidrs
+            .iter()
+            .filter_map(|cidr| cidr.parse().ok())
+            .any(|cidr| cidrs.contains(&cidr))
     }
 
     /// There is no `observedGeneration`, so the message alone ties the status to the spec. One
@@ -107,7 +114,9 @@ impl NetworkFence {
             Wanted::Unfenced => "unfencing operation successful",
         };
         match &self.status {
-            Some(status) if status.result == "Succeeded" && status.message == success => Progress::Done,
+            Some(status) if status.result == "Succeeded" && status.message == success => {
+                Progress::Done
+            }
             Some(status) if status.result == "Failed" => Progress::Failed(&status.message),
             _ => Progress::Unanswered,
         }
@@ -126,8 +135,10 @@ mod tests {
             (Wanted::Unfenced, "fencing operation successful", Progress::Unanswered),
             (Wanted::Unfenced, "unfencing operation successful", Progress::Done),
         ] {
-            let mut object = NetworkFence::new("f", NetworkFenceSpec { fence_state, ..Default::default() });
-            object.status = Some(NetworkFenceStatus { result: "Succeeded".into(), message: message.into() });
+            let mut object =
+                NetworkFence::new("f", NetworkFenceSpec { fence_state, ..Default::default() });
+            object.status =
+                Some(NetworkFenceStatus { result: "Succeeded".into(), message: message.into() });
             assert_eq!(object.progress(), expected, "{fence_state:?}: {message}");
         }
     }

@@ -72,7 +72,11 @@ mod tests {
     }
 
     fn taint(resource_version: &str) -> Action {
-        Action::SetTaints { node: "n1".into(), resource_version: resource_version.into(), taints: Vec::new() }
+        Action::SetTaints {
+            node: "n1".into(),
+            resource_version: resource_version.into(),
+            taints: Vec::new(),
+        }
     }
 
     #[test]

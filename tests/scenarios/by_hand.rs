@@ -12,17 +12,7 @@ pub const FENCED: &str = "fencing operation successful";
 pub const UNFENCED: &str = "unfencing operation successful";
 
 pub fn without_picket() -> Options {
-    Options {
-        picket: false,
-        tuned: true,
-        ..Options::default()
-    }
-}
-
-/// Starts an RBD and a CephFS writer.
-pub fn start_writers<'a>(lab: &'a Lab, node: &str) -> Result<Vec<Writer<'a>>> {
-    let start = |storage: Storage| lab.start_writer(storage.name(), storage, node);
-    Storage::BOTH.into_iter().map(start).collect()
+    Options { picket: false, tuned: true, ..Options::default() }
 }
 
 /// Deletes the writers' pods and frees their volumes, with no word from their node.

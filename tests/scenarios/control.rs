@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::Result;
 use picket_lab::{Network, Writer, scenario, wait_until};
 
-use crate::by_hand::{DEADLINE, move_by_force, start_writers, without_picket};
+use crate::by_hand::{DEADLINE, move_by_force, without_picket};
 
 fn audit_exit_code(writer: &Writer) -> Result<Option<i32>> {
     let mut lab = Command::new(env!("CARGO_BIN_EXE_picket-lab"));
@@ -15,7 +15,7 @@ fn audit_exit_code(writer: &Writer) -> Result<Option<i32>> {
 #[test]
 fn a_volume_moved_without_a_fence_fails_the_audit() -> Result<()> {
     scenario(without_picket(), |lab| {
-        let writers = start_writers(lab, "n2")?;
+        let writers = lab.start_writers("n2")?;
         for writer in &writers {
             assert_eq!(audit_exit_code(writer)?, Some(0), "{}", writer.name());
         }

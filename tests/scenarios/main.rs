@@ -1,6 +1,13 @@
 //! Stories that are played on real Kubernetes and real Ceph, each in a lab of its own.
 
+mod addresses;
 mod by_hand;
 mod control;
+mod expect;
+mod maintenance;
+mod manual;
+mod power_cut;
 mod stand_ins;
 mod teardown;
+mod unconfirmed;
+mod zombie;

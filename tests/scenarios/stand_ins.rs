@@ -7,8 +7,8 @@ use anyhow::Result;
 use picket_lab::{Lab, Network, Part, Storage, Writer, holds_for, scenario, wait_until};
 
 use crate::by_hand::{
-    DEADLINE, FENCED, UNFENCED, fence_status, move_by_force, set_fence, start_writers,
-    wait_for_success, without_picket,
+    DEADLINE, FENCED, UNFENCED, fence_status, move_by_force, set_fence, wait_for_success,
+    without_picket,
 };
 
 fn fences(lab: &Lab) -> Result<Vec<String>> {
@@ -36,7 +36,7 @@ fn a_fence_by_hand_makes_a_forced_move_safe() -> Result<()> {
     scenario(without_picket().behind_nat(&["n3"]), |lab| {
         let identity = || Ok::<_, anyhow::Error>(lab.get("node/n2")?["status"]["nodeInfo"].take());
         let before = identity()?;
-        let writers = start_writers(lab, "n2")?;
+        let writers = lab.start_writers("n2")?;
         lab.kubectl(&["cordon", "n1"])?;
         lab.power_off("n2")?;
         fence_and_move(lab, "n2", &writers)?;
@@ -72,9 +72,7 @@ fn csi_addons_is_as_awkward_as_the_original() -> Result<()> {
 
         // A fence that failed lands later, with nobody asking again.
         lab.place(Part::Provisioner(Storage::Rbd), &["n3", "n2"])?;
-        wait_until("the fence to fail", DEADLINE, || {
-            Ok(fence_status(lab)?["result"] == "Failed")
-        })?;
+        wait_until("the fence to fail", DEADLINE, || Ok(fence_status(lab)?["result"] == "Failed"))?;
         assert!(fences(lab)?.is_empty());
         lab.restore_fence_key()?;
         wait_for_success(lab, FENCED)?;

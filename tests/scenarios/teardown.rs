@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use picket_lab::{Lab, Storage, take_turn, wait_for, wait_until};
 
-use crate::by_hand::{DEADLINE, start_writers, without_picket};
+use crate::by_hand::{DEADLINE, without_picket};
 
 /// Where Kubernetes, containerd and Ceph write unless they are kept from it.
 const USUAL_FOLDERS: [&str; 12] = [
@@ -111,7 +111,7 @@ fn down_leaves_nothing() -> Result<()> {
     let _turn = take_turn();
     let before = Traces::now();
     let lab = Lab::up(without_picket())?;
-    start_writers(&lab, "n2")?;
+    lab.start_writers("n2")?;
     lab.start_writer("lost", Storage::Rbd, "n3")?;
     lab.power_off("n3")?;
     // These mounts now hang, which is the hardest state to take down.
@@ -132,9 +132,8 @@ fn down_leaves_nothing() -> Result<()> {
 fn an_interrupted_start_leaves_nothing() -> Result<()> {
     let _turn = take_turn();
     let before = Traces::now();
-    let mut up = Command::new(env!("CARGO_BIN_EXE_picket-lab"))
-        .args(["up", "--no-picket"])
-        .spawn()?;
+    let mut up =
+        Command::new(env!("CARGO_BIN_EXE_picket-lab")).args(["up", "--no-picket"]).spawn()?;
     // The stand-ins may have to be compiled first.
     let half_way = wait_until("the kubelet of n1", 10 * DEADLINE, || {
         Ok(up.try_wait()?.is_some() || picket_lab::folder().join("n1/kubelet.log").exists())

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -38,10 +39,20 @@ impl Lab {
         parse_blocklist(&serde_json::from_str(&map)?).context("the OSD map has no blocklist")
     }
 
-    /// Starts the monitor of a second, empty cluster, on `[::1]:3300` and `[::1]:6789` of the
-    /// machine `ceph`. [`Lab::within`] reaches it.
-    pub fn start_ipv6_monitor(&self) -> Result<()> {
-        self.on(CEPH, &["/run/machines/ipv6-monitor.sh"]).map(drop)
+    /// Starts the monitor of a second, empty cluster on IPv6, and gives `node` a way to it. Returns
+    /// the monitor's address and the node's.
+    pub fn start_ipv6_monitor(&self, node: &str) -> Result<(Ipv6Addr, Ipv6Addr)> {
+        let address =
+            |like: Ipv4Addr| Ipv6Addr::new(0xfd77, 0, 0, 1, 0, 0, 0, like.octets()[3].into());
+        let (monitor, own) = (address(MONITOR_ADDRESS), address(self.storage_address(node)?));
+        for (machine, address) in [(CEPH, monitor), (node, own)] {
+            self.on(
+                machine,
+                &["ip", "address", "add", &format!("{address}/64"), "dev", "storage", "nodad"],
+            )?;
+        }
+        self.on(CEPH, &["/run/machines/ipv6-monitor.sh", &monitor.to_string()])?;
+        Ok((monitor, own))
     }
 
     pub(crate) fn ceph_key(&self, user: &str) -> Result<String> {

@@ -17,9 +17,7 @@ pub(crate) fn issue(folder: &Path, nodes: &[String]) -> Result<()> {
         openssl.current_dir(folder).args(args.split(' ')).run()
     };
     let certificate = "req -x509 -days 365 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
-    openssl(&format!(
-        "{certificate} -subj /CN=lab-ca -keyout ca.key -out ca.crt"
-    ))?;
+    openssl(&format!("{certificate} -subj /CN=lab-ca -keyout ca.key -out ca.crt"))?;
     openssl(&format!(
         "{certificate} -subj /CN=lab -keyout server.key -out server.crt -CA ca.crt -CAkey ca.key \
          -addext basicConstraints=CA:FALSE \

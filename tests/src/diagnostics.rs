@@ -10,11 +10,8 @@ use crate::{Lab, picket};
 /// Enough to show how a program ended, and little enough to read.
 const TAIL_LINES: usize = 30;
 /// In groups, as kubectl shows nothing if one of the kinds that it is asked for is not installed.
-const KINDS: [&str; 3] = [
-    "nodes,pods",
-    "networkfences",
-    "cephbackends,failoverpolicies,nodehealth,failovers",
-];
+const KINDS: [&str; 3] =
+    ["nodes,pods", "networkfences", "cephbackends,failoverpolicies,nodehealth,failovers"];
 
 pub(crate) fn tail(log: &Path) -> String {
     let content = fs::read(log).unwrap_or_default();
@@ -40,10 +37,7 @@ impl Lab {
 
     fn save_logs(&self) -> Result<PathBuf> {
         // A test's thread has the test's name.
-        let name = thread::current()
-            .name()
-            .unwrap_or("main")
-            .replace("::", "-");
+        let name = thread::current().name().unwrap_or("main").replace("::", "-");
         let saved = picket_image::checkout().join("target/lab-logs").join(name);
         if saved.exists() {
             fs::remove_dir_all(&saved)?;
@@ -68,7 +62,7 @@ impl Lab {
             let name = log.strip_prefix(&self.folder)?.to_string_lossy();
             let name = name.replace("/var/log/pods", "").replace('/', "-");
             fs::copy(&log, saved.join(&name))?;
-            if name.contains(picket::NAMESPACE) {
+            if name.contains(picket::PICKET_NAMESPACE) {
                 eprintln!("==> {name}\n{}", tail(&log));
             }
         }

@@ -21,11 +21,8 @@ pub enum Part {
 }
 
 impl Part {
-    pub const ALL: [Self; 3] = [
-        Self::Controller,
-        Self::Provisioner(Storage::Rbd),
-        Self::Provisioner(Storage::CephFs),
-    ];
+    pub const ALL: [Self; 3] =
+        [Self::Controller, Self::Provisioner(Storage::Rbd), Self::Provisioner(Storage::CephFs)];
 
     pub(crate) fn name(self) -> String {
         match self {
@@ -100,9 +97,7 @@ impl Lab {
 
     /// Gives the provisioners' Secrets a key that Ceph refuses, so that every fence is `Failed`.
     pub fn spoil_fence_key(&self) -> Result<()> {
-        let key = tool::command("ceph-authtool")
-            .arg("--gen-print-key")
-            .run()?;
+        let key = tool::command("ceph-authtool").arg("--gen-print-key").run()?;
         self.set_fence_keys(|_| Ok(key.trim().to_owned()))
     }
 
@@ -128,9 +123,7 @@ impl Lab {
 
     pub(crate) fn wait_for_stand_ins(&self) -> Result<()> {
         self.wait_for_rollout(ROOK)?;
-        Part::ALL
-            .iter()
-            .try_for_each(|&it| self.wait_for_leader(it))?;
+        Part::ALL.iter().try_for_each(|&it| self.wait_for_leader(it))?;
         wait_until("the kubelets to register both drivers", DEADLINE, || {
             let has_both = |node: &&Value| {
                 let drivers = node["spec"]["drivers"].as_array();

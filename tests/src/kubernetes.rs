@@ -20,10 +20,7 @@ impl Lab {
         let control = self.machine(CONTROL);
         let mut command = control.network_command(program)?;
         command.env("HOME", &control.folder);
-        command.env(
-            "KUBECONFIG",
-            self.folder.join("credentials/admin.kubeconfig"),
-        );
+        command.env("KUBECONFIG", self.folder.join("credentials/admin.kubeconfig"));
         Ok(command)
     }
 
@@ -117,11 +114,7 @@ pub fn condition_is_true(object: &Value, kind: &str) -> bool {
 fn is_rolled_out(workload: &Value) -> bool {
     let status = &workload["status"];
     let (wanted, counts) = if workload["kind"] == "DaemonSet" {
-        let counts = [
-            "currentNumberScheduled",
-            "updatedNumberScheduled",
-            "numberAvailable",
-        ];
+        let counts = ["currentNumberScheduled", "updatedNumberScheduled", "numberAvailable"];
         (&status["desiredNumberScheduled"], counts)
     } else {
         let counts = ["replicas", "updatedReplicas", "availableReplicas"];

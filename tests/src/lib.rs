@@ -5,7 +5,9 @@
 mod ceph;
 mod cgroups;
 mod credentials;
+mod demo;
 mod diagnostics;
+mod failover;
 mod fence_path;
 mod images;
 mod kubernetes;
@@ -24,11 +26,13 @@ mod writer;
 use std::path::PathBuf;
 
 pub use ceph::Blocklist;
+pub use demo::demo;
 pub use fence_path::Part;
 pub use kubernetes::condition_is_true;
 pub use lifecycle::{Running, scenario, take_turn};
 pub use network::{MONITOR_ADDRESS, Network};
 pub use options::Options;
+pub use picket::{PICKET_NAMESPACE, chart};
 pub use picket_ledger::{Ack, Audit, Moment};
 pub use stand_ins::Storage;
 pub use tool::Run;

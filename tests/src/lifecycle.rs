@@ -78,10 +78,7 @@ pub fn take_turn() -> MutexGuard<'static, ()> {
 }
 
 fn require_root() -> Result<()> {
-    ensure!(
-        geteuid().is_root(),
-        "the lab needs root, to make namespaces, mounts and cgroups"
-    );
+    ensure!(geteuid().is_root(), "the lab needs root, to make namespaces, mounts and cgroups");
     Ok(())
 }
 
@@ -148,10 +145,7 @@ impl Lab {
             |what: &str| eprintln!("lab {:4.1} s  {what}", start.elapsed().as_secs_f32());
         let nodes = self.nodes();
 
-        fs::write(
-            self.folder.join(OPTIONS),
-            serde_json::to_vec(&self.options)?,
-        )?;
+        fs::write(self.folder.join(OPTIONS), serde_json::to_vec(&self.options)?)?;
         credentials::issue(&self.folder.join("credentials"), &nodes)?;
         for (index, image) in images.iter().enumerate() {
             image.save(&self.folder.join(format!("images/{index}.tar")))?;

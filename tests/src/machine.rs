@@ -41,10 +41,7 @@ impl Unbooted {
 
 impl Machine {
     pub fn new(lab_folder: &Path, name: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            folder: lab_folder.join(name),
-        }
+        Self { name: name.to_owned(), folder: lab_folder.join(name) }
     }
 
     pub fn start(&self, role: &str, settings: &[(&str, String)]) -> Result<Unbooted> {

@@ -31,6 +31,8 @@ enum Verb {
     },
     /// Take the lab down, and remove all of it
     Down,
+    /// Cut a node's power in a lab of its own, and show the failover and the rejoin
+    Demo,
     /// Run kubectl as the cluster's administrator
     Kubectl(Passed),
     /// Run helm as the cluster's administrator
@@ -44,10 +46,7 @@ enum Verb {
         command: Vec<String>,
     },
     /// Cut a node off from one network, or from both
-    Cut {
-        node: String,
-        network: Option<Network>,
-    },
+    Cut { node: String, network: Option<Network> },
     /// Connect a node to both networks again
     Heal { node: String },
     /// Cut a node's power
@@ -82,12 +81,7 @@ fn main() -> ExitCode {
 
 fn perform(verb: Verb) -> Result<ExitCode> {
     match verb {
-        Verb::Up {
-            nodes,
-            tuned,
-            no_picket,
-            no_csi,
-        } => Lab::up(Options {
+        Verb::Up { nodes, tuned, no_picket, no_csi } => Lab::up(Options {
             nodes,
             tuned,
             picket: !no_picket,
@@ -95,6 +89,7 @@ fn perform(verb: Verb) -> Result<ExitCode> {
             ..Options::default()
         })?
         .keep(),
+        Verb::Demo => picket_lab::demo()?,
         Verb::Down => Lab::down()?,
         Verb::Kubectl(passed) => hand_over(Lab::open()?.admin_command("kubectl")?, &passed.args)?,
         Verb::Helm(passed) => hand_over(Lab::open()?.admin_command("helm")?, &passed.args)?,
@@ -109,11 +104,7 @@ fn perform(verb: Verb) -> Result<ExitCode> {
         Verb::Heal { node } => Lab::open()?.heal(&node)?,
         Verb::PowerOff { node } => Lab::open()?.power_off(&node)?,
         Verb::PowerOn { node } => Lab::open()?.power_on(&node)?,
-        Verb::Writer {
-            name,
-            storage,
-            node,
-        } => {
+        Verb::Writer { name, storage, node } => {
             let pod = Lab::open()?.start_writer(&name, storage, &node)?.pod();
             println!("{pod} is writing on {node}");
         }

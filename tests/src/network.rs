@@ -131,10 +131,7 @@ impl Lab {
         let mut rules =
             "table ip nat { chain clients { type nat hook input priority 100\n".to_owned();
         for node in self.options.nat.iter().flatten() {
-            let (own, seen) = (
-                self.storage_address(node)?,
-                self.address_seen_by_ceph(node)?,
-            );
+            let (own, seen) = (self.storage_address(node)?, self.address_seen_by_ceph(node)?);
             writeln!(rules, "ip saddr {own} snat to {seen}")?;
         }
         rules += "}\n}\n";
@@ -148,10 +145,7 @@ impl Lab {
             self.plug_in(node, network, network.node_address(number))?;
         }
         let services = format!("route add {SERVICE_NETWORK} via {API_ADDRESS}\n");
-        ip(
-            &self.machine(node),
-            &(self.pod_routes(Some(number)) + &services),
-        )
+        ip(&self.machine(node), &(self.pod_routes(Some(number)) + &services))
     }
 
     /// Removes the links that a node still has, so that nothing it says while dying is heard.
@@ -161,12 +155,7 @@ impl Lab {
         let ports = Network::BOTH.map(|network| network.port(node));
         let ports = (ports.iter()).filter(|port| links.contains(&format!(" {port}@")));
         let (down, delete): (String, String) = ports
-            .map(|port| {
-                (
-                    format!("link set {port} down\n"),
-                    format!("link del {port}\n"),
-                )
-            })
+            .map(|port| (format!("link set {port} down\n"), format!("link del {port}\n")))
             .unzip();
         ip(&switch, &(down + &delete))
     }

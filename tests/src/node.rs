@@ -52,13 +52,9 @@ impl Lab {
             .zip(found["status"]["containerStatuses"].as_array())
             .with_context(not_running)?;
         for container in containers {
-            let id = container["containerID"]
-                .as_str()
-                .with_context(not_running)?;
+            let id = container["containerID"].as_str().with_context(not_running)?;
             let id = id.trim_start_matches("containerd://");
-            let kill = [
-                "ctr", "-n", "k8s.io", "tasks", "kill", "--signal", signal, id,
-            ];
+            let kill = ["ctr", "-n", "k8s.io", "tasks", "kill", "--signal", signal, id];
             self.on(node, &kill)?;
         }
         Ok(())

@@ -22,13 +22,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self {
-            nodes: 3,
-            tuned: false,
-            picket: true,
-            csi: true,
-            nat: Vec::new(),
-        }
+        Self { nodes: 3, tuned: false, picket: true, csi: true, nat: Vec::new() }
     }
 }
 
@@ -59,19 +53,15 @@ impl Options {
     }
 
     pub(crate) fn node_names(&self) -> Vec<String> {
-        (1..=self.nodes)
-            .map(|number| format!("n{number}"))
-            .collect()
+        (1..=self.nodes).map(|number| format!("n{number}")).collect()
     }
 
     /// The 2 of n2.
     pub(crate) fn number(&self, node: &str) -> Result<u8> {
-        (1..=self.nodes)
-            .find(|number| node == format!("n{number}"))
-            .with_context(|| {
-                let nodes = self.node_names().join(", ");
-                format!("there is no node {node:?}; the lab has {nodes}")
-            })
+        (1..=self.nodes).find(|number| node == format!("n{number}")).with_context(|| {
+            let nodes = self.node_names().join(", ");
+            format!("there is no node {node:?}; the lab has {nodes}")
+        })
     }
 }
 
@@ -90,10 +80,7 @@ mod tests {
 
     #[test]
     fn impossible_labs_are_refused() {
-        let with = |nodes| Options {
-            nodes,
-            ..Options::default()
-        };
+        let with = |nodes| Options { nodes, ..Options::default() };
         assert!(with(3).behind_nat(&["n2", "n3"]).validate().is_ok());
         for options in [
             with(0),

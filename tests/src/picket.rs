@@ -7,22 +7,24 @@ use serde_json::json;
 
 use crate::{Lab, Run, condition_is_true, wait_until};
 
-pub(crate) const NAMESPACE: &str = "picket-system";
+pub const PICKET_NAMESPACE: &str = "picket-system";
 /// Picket needs a few rounds of reports, each of which takes a moment.
 const READY_DEADLINE: Duration = Duration::from_secs(90);
+
+/// The path of Picket's Helm chart.
+pub fn chart() -> String {
+    picket_image::checkout().join("deploy/helm/picket").display().to_string()
+}
 
 impl Lab {
     pub(crate) fn install_picket(&self) -> Result<()> {
         let deploy = picket_image::checkout().join("deploy");
         self.admin_command("helm")?
             .args(["install", "picket"])
-            .arg(deploy.join("helm/picket"))
-            .args(["--namespace", NAMESPACE, "--create-namespace"])
+            .arg(chart())
+            .args(["--namespace", PICKET_NAMESPACE, "--create-namespace"])
             // The other nodes can then be lost without the fence path.
-            .args([
-                "--set-json",
-                r#"fencer.nodeSelector={"kubernetes.io/hostname":"n1"}"#,
-            ])
+            .args(["--set-json", r#"fencer.nodeSelector={"kubernetes.io/hostname":"n1"}"#])
             .run()?;
 
         self.kubectl(&["wait", "--for=condition=Established", "crds", "--all"])?;
@@ -37,7 +39,7 @@ impl Lab {
     }
 
     pub(crate) fn wait_for_picket(&self) -> Result<()> {
-        self.wait_for_rollout(NAMESPACE)?;
+        self.wait_for_rollout(PICKET_NAMESPACE)?;
         // With no ceph-csi there is no backend to be ready for.
         if !self.options.csi {
             return Ok(());

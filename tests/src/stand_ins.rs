@@ -172,10 +172,9 @@ fn workload(kind: &str, name: &str, labels: &Value, mut pod: Value) -> Value {
 fn node_plugin(storage: Storage) -> Value {
     let name = format!("csi-{}plugin", storage.name());
     let (mut mounts, mut volumes) = ceph_tools();
-    for (name, path, propagation) in [
-        ("dev", "/dev", "None"),
-        ("kubelet", "/var/lib/kubelet", "Bidirectional"),
-    ] {
+    for (name, path, propagation) in
+        [("dev", "/dev", "None"), ("kubelet", "/var/lib/kubelet", "Bidirectional")]
+    {
         mounts.push(json!({ "name": name, "mountPath": path, "mountPropagation": propagation }));
         volumes.push(json!({ "name": name, "hostPath": { "path": path } }));
     }

@@ -24,9 +24,7 @@ const REQUIRED: &str = include_str!("../tools.txt");
 fn search_folders() -> Vec<PathBuf> {
     let inherited = env::var_os("PATH").unwrap_or_default();
     let installed = picket_image::checkout().join("target/lab-tools/bin");
-    env::split_paths(&inherited)
-        .chain(["/usr/sbin".into(), "/sbin".into(), installed])
-        .collect()
+    env::split_paths(&inherited).chain(["/usr/sbin".into(), "/sbin".into(), installed]).collect()
 }
 
 pub(crate) fn check_installed() -> Result<()> {

@@ -38,19 +38,21 @@ impl Lab {
         self.require_stand_ins()?;
         self.options.number(node)?;
         self.machine(node).pid()?;
-        let writer = Writer {
-            lab: self,
-            name: name.to_owned(),
-            storage,
-        };
-        ensure!(
-            !writer.folder().exists(),
-            "there is already a writer {name}"
-        );
+        let writer = Writer { lab: self, name: name.to_owned(), storage };
+        ensure!(!writer.folder().exists(), "there is already a writer {name}");
         writer.create_volume()?;
         writer.start_on(node)?;
         writer.wait_for_owner(0, START_DEADLINE)?;
+        wait_until("the kubelet to say that the writer runs", START_DEADLINE, || {
+            Ok(self.get(&format!("pod/{}", writer.pod()))?["status"]["phase"] == "Running")
+        })?;
         Ok(writer)
+    }
+
+    /// Starts the writers `rbd` and `cephfs`, and returns once both write on `node`.
+    pub fn start_writers(&self, node: &str) -> Result<Vec<Writer<'_>>> {
+        let start = |storage: Storage| self.start_writer(storage.name(), storage, node);
+        Storage::BOTH.into_iter().map(start).collect()
     }
 
     /// A writer that was started earlier.
@@ -59,11 +61,7 @@ impl Lab {
         let storage = fs::read(self.folder.join("writers").join(name).join("storage"))
             .ok()
             .with_context(|| format!("there is no writer {name}"))?;
-        Ok(Writer {
-            lab: self,
-            name: name.to_owned(),
-            storage: serde_json::from_slice(&storage)?,
-        })
+        Ok(Writer { lab: self, name: name.to_owned(), storage: serde_json::from_slice(&storage)? })
     }
 }
 
@@ -96,10 +94,9 @@ impl Writer<'_> {
     pub fn owners(&self) -> Result<Vec<Owner>> {
         let mut owners = BTreeMap::new();
         for ack in self.acks()? {
-            let owner = owners.entry(ack.owner).or_insert_with(|| Owner {
-                first: ack.clone(),
-                last: ack.clone(),
-            });
+            let owner = owners
+                .entry(ack.owner)
+                .or_insert_with(|| Owner { first: ack.clone(), last: ack.clone() });
             owner.last = ack;
         }
         Ok(owners.into_values().collect())
@@ -108,9 +105,7 @@ impl Writer<'_> {
     /// Waits for the first write of an owner: 0 is the first one, 1 the one after a failover.
     pub fn wait_for_owner(&self, index: usize, deadline: Duration) -> Result<Owner> {
         let description = format!("a write by owner {index} of {}", self.name);
-        wait_for(&description, deadline, || {
-            Ok(self.owners()?.into_iter().nth(index))
-        })
+        wait_for(&description, deadline, || Ok(self.owners()?.into_iter().nth(index)))
     }
 
     /// Reads the volume from Ceph and judges it. An error means that there is no verdict.
@@ -128,9 +123,7 @@ impl Writer<'_> {
 
     fn volume(&self, verb: &str) -> Result<Vec<u8>> {
         let mut script = self.lab.command_on(CEPH, "/run/machines/volume.sh")?;
-        script
-            .args([verb, self.storage.name(), &self.name])
-            .pipe(&[])
+        script.args([verb, self.storage.name(), &self.name]).pipe(&[])
     }
 
     fn create_volume(&self) -> Result<()> {
@@ -158,11 +151,9 @@ impl Writer<'_> {
         let others = format!("--selector=kubernetes.io/hostname!={node}");
         lab.kubectl(&["label", "nodes", &others, &format!("{label}=")])?;
         let scheduled = lab.apply(&[self.stateful_set(&label)]).and_then(|()| {
-            wait_until(
-                &format!("{} to go to {node}", self.pod()),
-                START_DEADLINE,
-                || Ok(lab.get(&format!("pod/{}", self.pod()))?["spec"]["nodeName"] == node),
-            )
+            wait_until(&format!("{} to go to {node}", self.pod()), START_DEADLINE, || {
+                Ok(lab.get(&format!("pod/{}", self.pod()))?["spec"]["nodeName"] == node)
+            })
         });
         lab.kubectl(&["label", "nodes", &others, &format!("{label}-")])?;
         scheduled

@@ -23,7 +23,12 @@ pub struct Census {
 }
 
 impl Census {
-    pub(super) fn take(mounts: &[Mount], volumes: KubeletVolumes, kernel: KernelClients, processes: &[Process]) -> Self {
+    pub(super) fn take(
+        mounts: &[Mount],
+        volumes: KubeletVolumes,
+        kernel: KernelClients,
+        processes: &[Process],
+    ) -> Self {
         let mut mounted = by_filesystem(mounts, &volumes);
         let mut traces: BTreeSet<String> = kernel.filesystems.iter().cloned().collect();
         let mut clients = Vec::new();
@@ -47,7 +52,12 @@ impl Census {
             traces.insert(name.clone());
             clients.push(CephClient { kind: ClientKind::Process, name, volume: None });
         }
-        Self { clients, pod_volumes: volumes.of_pods.into_iter().collect(), kernel_addresses: kernel.addresses, traces }
+        Self {
+            clients,
+            pod_volumes: volumes.of_pods.into_iter().collect(),
+            kernel_addresses: kernel.addresses,
+            traces,
+        }
     }
 
     pub fn report(&self, roll_call: i64) -> ClientsReport {
@@ -62,15 +72,23 @@ impl Census {
 }
 
 /// One client for each filesystem on Ceph, named by its first mount that belongs to a volume.
-fn by_filesystem<'a>(mounts: &'a [Mount], volumes: &KubeletVolumes) -> BTreeMap<&'a str, CephClient> {
+fn by_filesystem<'a>(
+    mounts: &'a [Mount],
+    volumes: &KubeletVolumes,
+) -> BTreeMap<&'a str, CephClient> {
     let mut clients = BTreeMap::<&str, CephClient>::new();
     for mount in mounts {
         let volume = volumes.at(&mount.mount_point);
         let is_cephfs = [KERNEL_CEPHFS, FUSE_CEPHFS].contains(&mount.fs_type.as_str());
         let replaces = |known: &CephClient| known.volume.is_none() && volume.is_some();
-        if (is_cephfs || volume.is_some()) && clients.get(mount.device.as_str()).is_none_or(replaces) {
+        if (is_cephfs || volume.is_some())
+            && clients.get(mount.device.as_str()).is_none_or(replaces)
+        {
             let name = mount.mount_point.to_string_lossy().into_owned();
-            clients.insert(&mount.device, CephClient { kind: ClientKind::Mount, name, volume: volume.cloned() });
+            clients.insert(
+                &mount.device,
+                CephClient { kind: ClientKind::Mount, name, volume: volume.cloned() },
+            );
         }
     }
     clients

@@ -19,8 +19,10 @@ pub fn text(path: &Path) -> anyhow::Result<Option<String>> {
 
 /// The names and paths in a directory, sorted. A directory that is gone is empty.
 pub fn entries(directory: &Path) -> anyhow::Result<Vec<(String, PathBuf)>> {
-    let named = |entry: fs::DirEntry| (entry.file_name().to_string_lossy().into_owned(), entry.path());
-    let listed = fs::read_dir(directory).and_then(|entries| entries.map(|entry| entry.map(named)).collect());
+    let named =
+        |entry: fs::DirEntry| (entry.file_name().to_string_lossy().into_owned(), entry.path());
+    let listed =
+        fs::read_dir(directory).and_then(|entries| entries.map(|entry| entry.map(named)).collect());
     let mut entries: Vec<_> = unless_gone(listed, directory)?.unwrap_or_default();
     entries.sort();
     Ok(entries)

@@ -36,12 +36,14 @@ pub fn clients(sys: &Path) -> anyhow::Result<KernelClients> {
         });
         let address = attribute("client_addr")?;
         if !address.is_empty() {
-            let ip = entity_ip(&address).with_context(|| format!("rbd{id} has the address {address:?}"))?;
+            let ip = entity_ip(&address)
+                .with_context(|| format!("rbd{id} has the address {address:?}"))?;
             clients.addresses.insert(ip);
         }
     }
     let backing_devices = files::entries(&sys.join("class/bdi"))?.into_iter();
-    clients.filesystems = backing_devices.map(|(name, _)| name).filter(|name| name.starts_with("ceph-")).collect();
+    clients.filesystems =
+        backing_devices.map(|(name, _)| name).filter(|name| name.starts_with("ceph-")).collect();
     // Many hosts do not mount debugfs, or lock it down. The handshakes cover for it there.
     for (_, directory) in files::entries(&sys.join("kernel/debug/ceph")).unwrap_or_default() {
         let status = files::text(&directory.join("status")).ok().flatten().unwrap_or_default();

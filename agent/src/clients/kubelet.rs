@@ -36,10 +36,12 @@ pub fn volumes(kubelet: &Path) -> anyhow::Result<KubeletVolumes> {
     }
     for (pod_uid, pod) in files::entries(&pods)? {
         let published = files::entries(&pod.join("volumes/kubernetes.io~csi"))?;
-        let raw_block = files::entries(&pod.join("volumeDevices/kubernetes.io~csi"))?.into_iter().map(|(name, _)| {
-            let data = csi.join("volumeDevices").join(&name).join("data");
-            (name, data)
-        });
+        let raw_block = files::entries(&pod.join("volumeDevices/kubernetes.io~csi"))?
+            .into_iter()
+            .map(|(name, _)| {
+                let data = csi.join("volumeDevices").join(&name).join("data");
+                (name, data)
+            });
         for (persistent_volume, directory) in published.into_iter().chain(raw_block) {
             if volumes.note(directory)? {
                 volumes.of_pods.insert(PodVolume { pod_uid: pod_uid.clone(), persistent_volume });
@@ -58,7 +60,10 @@ impl KubeletVolumes {
         };
         let is_ceph = DriverKind::of(&data.driver_name).is_some();
         if is_ceph {
-            self.directories.insert(directory, VolumeId { driver: data.driver_name, handle: data.volume_handle });
+            self.directories.insert(
+                directory,
+                VolumeId { driver: data.driver_name, handle: data.volume_handle },
+            );
         }
         Ok(is_ceph)
     }

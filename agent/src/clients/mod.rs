@@ -53,7 +53,9 @@ pub async fn observe(host: Host, mut orders: Orders, observations: Observations)
         let look = async {
             let running = search.insert(tokio::task::spawn_blocking(move || host.search()));
             let Ok(finished) = timeout(DEADLINE, running).await else {
-                return Seen::Clients(Err(format!("the search for clients has hung for {DEADLINE:?}")));
+                return Seen::Clients(Err(format!(
+                    "the search for clients has hung for {DEADLINE:?}"
+                )));
             };
             search = None;
             let census = finished.unwrap_or_else(|error| Err(error.into()));
@@ -66,7 +68,8 @@ pub async fn observe(host: Host, mut orders: Orders, observations: Observations)
         if let Some(hung) = search {
             let _ = hung.await;
         }
-        let _ = timeout(SEARCH_EVERY, orders.wait_for(|orders| orders.roll_call != roll_call)).await;
+        let _ =
+            timeout(SEARCH_EVERY, orders.wait_for(|orders| orders.roll_call != roll_call)).await;
     }
 }
 

@@ -18,14 +18,18 @@ pub fn read(path: &Path) -> anyhow::Result<Vec<Mount>> {
     let table = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let lines = table.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
     // A line that we cannot read might be a client, so there is no answer without it.
-    lines.map(parse).collect::<Option<_>>().with_context(|| format!("{} has a malformed line", path.display()))
+    lines
+        .map(parse)
+        .collect::<Option<_>>()
+        .with_context(|| format!("{} has a malformed line", path.display()))
 }
 
 fn parse(line: &[u8]) -> Option<Mount> {
     let mut fields = line.split(|byte| *byte == b' ');
     let device = String::from_utf8_lossy(fields.nth(2)?).into_owned();
     let mount_point = OsString::from_vec(unescape(fields.nth(1)?)).into();
-    let fs_type = String::from_utf8_lossy(fields.skip_while(|field| *field != b"-").nth(1)?).into_owned();
+    let fs_type =
+        String::from_utf8_lossy(fields.skip_while(|field| *field != b"-").nth(1)?).into_owned();
     Some(Mount { device, mount_point, fs_type })
 }
 
@@ -51,7 +55,10 @@ mod tests {
 
     #[test]
     fn odd_paths_come_through_byte_for_byte() {
-        let mount = parse(b"36 35 0:51 / /mnt/a\\040b\xff\\9 rw shared:1 master:2 - ceph 10.0.0.1:6789:/ rw").unwrap();
+        let mount = parse(
+            b"36 35 0:51 / /mnt/a\\040b\xff\\9 rw shared:1 master:2 - ceph 10.0.0.1:6789:/ rw",
+        )
+        .unwrap();
         assert_eq!(mount.mount_point.as_os_str().as_bytes(), b"/mnt/a b\xff\\9");
         assert_eq!((mount.device.as_str(), mount.fs_type.as_str()), ("0:51", "ceph"));
     }

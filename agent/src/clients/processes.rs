@@ -40,7 +40,10 @@ mod tests {
     use super::*;
 
     fn is_client(program: &str, state: &str, threads: u32) -> bool {
-        client(&format!("42 ({program}) {state} 1 42 42 0 -1 4194560 9 0 0 0 1 2 0 0 20 0 {threads} 0 555")).is_some()
+        client(&format!(
+            "42 ({program}) {state} 1 42 42 0 -1 4194560 9 0 0 0 1 2 0 0 20 0 {threads} 0 555"
+        ))
+        .is_some()
     }
 
     #[test]

@@ -27,13 +27,21 @@ impl StandIn {
     /// Each is a device, a path and a filesystem type.
     fn mounts(&self, mounts: &[(&str, &str, &str)]) {
         let root = self.0.path().display();
-        let lines = mounts.iter().map(|(device, path, kind)| format!("1 1 {device} / {root}/{path} rw - {kind} x rw\n"));
+        let lines = mounts
+            .iter()
+            .map(|(device, path, kind)| format!("1 1 {device} / {root}/{path} rw - {kind} x rw\n"));
         self.write("proc/1/mountinfo", &lines.collect::<String>());
     }
 
     fn map_rbd(&self, id: u32, address: &str) {
         let minor = (id * 16).to_string();
-        for (name, value) in [("pool", "p"), ("name", "i"), ("major", "252"), ("minor", &minor), ("client_addr", address)] {
+        for (name, value) in [
+            ("pool", "p"),
+            ("name", "i"),
+            ("major", "252"),
+            ("minor", &minor),
+            ("client_addr", address),
+        ] {
             self.write(&format!("sys/bus/rbd/devices/{id}/{name}"), &format!("{value}\n"));
         }
     }
@@ -55,9 +63,15 @@ fn a_mapping_is_a_client_with_or_without_its_mount() {
     assert_eq!(host.clients(), []);
     host.map_rbd(0, "10.77.1.21:0/1703390886");
     host.map_rbd(1, "[fd00::21]:0/17");
-    host.write(&format!("{STAGED}/vol_data.json"), r#"{"driverName":"rbd.csi.ceph.com","volumeHandle":"h"}"#);
+    host.write(
+        &format!("{STAGED}/vol_data.json"),
+        r#"{"driverName":"rbd.csi.ceph.com","volumeHandle":"h"}"#,
+    );
     host.mounts(&[("252:0", &format!("{STAGED}/globalmount/h"), "ext4"), ("8:0", "data", "ext4")]);
-    assert_eq!(host.clients(), [(ClientKind::Mapping, Some("h".into())), (ClientKind::Mapping, None)]);
+    assert_eq!(
+        host.clients(),
+        [(ClientKind::Mapping, Some("h".into())), (ClientKind::Mapping, None)]
+    );
     assert_eq!(format!("{:?}", host.search().unwrap().kernel_addresses), "{10.77.1.21, fd00::21}");
 }
 
@@ -80,18 +94,22 @@ fn a_lazily_unmounted_cephfs_is_still_a_client_with_the_same_trace() {
 #[test]
 fn a_pods_volume_is_listed_unless_it_is_known_to_be_another_drivers() {
     let host = StandIn::new();
-    let volume = |name: &str| format!("kubelet/pods/uid/volumes/kubernetes.io~csi/{name}/vol_data.json");
+    let volume =
+        |name: &str| format!("kubelet/pods/uid/volumes/kubernetes.io~csi/{name}/vol_data.json");
     host.write(&volume("ceph"), r#"{"driverName":"cephfs.csi.ceph.com","volumeHandle":"h"}"#);
     host.write(&volume("cut-off"), r#"{"driverName":"ceph"#);
     host.write(&volume("other"), r#"{"driverName":"ebs.csi.aws.com","volumeHandle":"h"}"#);
     host.write("kubelet/pods/uid/volumeDevices/kubernetes.io~csi/raw", "");
-    let listed = host.search().unwrap().pod_volumes.into_iter().map(|volume| volume.persistent_volume);
+    let listed =
+        host.search().unwrap().pod_volumes.into_iter().map(|volume| volume.persistent_volume);
     assert_eq!(listed.collect::<Vec<_>>(), ["ceph", "cut-off", "raw"]);
 }
 
 #[test]
 fn a_wrong_directory_is_an_error_and_not_a_clean_node() {
-    for (directory, hint) in [("kubelet", "--kubelet-dir"), ("sys", "--sys-dir"), ("proc", "mountinfo")] {
+    for (directory, hint) in
+        [("kubelet", "--kubelet-dir"), ("sys", "--sys-dir"), ("proc", "mountinfo")]
+    {
         let host = StandIn::new();
         std::fs::remove_dir_all(host.0.path().join(directory)).unwrap();
         let error = host.search().err().unwrap().to_string();

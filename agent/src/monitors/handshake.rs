@@ -49,7 +49,8 @@ async fn v2(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<IpAddr
     if supported & V2_REVISION_1 == 0 {
         return Err(Error::Malformed("feature set; use its v1 port"));
     }
-    let ours = [&V2_BANNER[..], &16u16.to_le_bytes(), &V2_REVISION_1.to_le_bytes(), &[0; 8]].concat();
+    let ours =
+        [&V2_BANNER[..], &16u16.to_le_bytes(), &V2_REVISION_1.to_le_bytes(), &[0; 8]].concat();
     stream.write_all(&ours).await?;
 
     let preamble = read_checked(stream, 28, 0).await?;
@@ -71,7 +72,11 @@ async fn read(stream: &mut (impl AsyncRead + Unpin), len: usize) -> Result<Vec<u
     Ok(bytes)
 }
 
-async fn read_checked(stream: &mut (impl AsyncRead + Unpin), len: usize, seed: u32) -> Result<Vec<u8>, Error> {
+async fn read_checked(
+    stream: &mut (impl AsyncRead + Unpin),
+    len: usize,
+    seed: u32,
+) -> Result<Vec<u8>, Error> {
     let bytes = read(stream, len).await?;
     if stream.read_u32_le().await? != checksum(seed, &bytes) {
         return Err(Error::Malformed("checksum"));

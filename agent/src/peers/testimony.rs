@@ -27,7 +27,9 @@ impl Testimony {
         self.roll_call = self.roll_call.max(roll_call);
         self.in_trouble = echo == Echo::OwnTrouble;
         self.silence = match (echo, self.silence) {
-            (Echo::Nothing, Some((since, until))) if began <= until + LONGEST_GAP => Some((since, ended)),
+            (Echo::Nothing, Some((since, until))) if began <= until + LONGEST_GAP => {
+                Some((since, ended))
+            }
             (Echo::Nothing, _) => Some((began, ended)),
             (Echo::Answer | Echo::OwnTrouble, _) => None,
         };
@@ -83,7 +85,10 @@ mod tests {
 
     #[test]
     fn a_lost_probe_does_not_outvote_a_later_answer() {
-        assert_eq!(after(&[(Answer, 3, 250, 251), (Nothing, 3, 0, 1000)]), (PeerState::Alive, 3, None));
+        assert_eq!(
+            after(&[(Answer, 3, 250, 251), (Nothing, 3, 0, 1000)]),
+            (PeerState::Alive, 3, None)
+        );
     }
 
     #[test]

@@ -48,7 +48,11 @@ pub async fn listen(port: u16) -> anyhow::Result<TcpListener> {
     }
 }
 
-pub async fn serve(listener: TcpListener, registry: Registry, readiness: watch::Receiver<Readiness>) {
+pub async fn serve(
+    listener: TcpListener,
+    registry: Registry,
+    readiness: watch::Receiver<Readiness>,
+) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let Ok((stream, _)) = listener.accept().await else {
@@ -63,8 +67,9 @@ pub async fn serve(listener: TcpListener, registry: Registry, readiness: watch::
                 let response = respond(request.uri().path(), &registry, &readiness.borrow());
                 async { Ok::<_, Infallible>(response) }
             });
-            let connection =
-                http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+            let connection = http1::Builder::new()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(stream), service);
             // Witnesses connect and hang up all the time, so a broken connection is no news.
             let _ = tokio::time::timeout(CONNECTION_DEADLINE, connection).await;
             drop(slot);

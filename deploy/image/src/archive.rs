@@ -32,11 +32,7 @@ impl Image {
             tagged && name.chars().all(plain),
             "{name:?} is no image name: write it as REPOSITORY:TAG"
         );
-        Ok(Self {
-            name: name.to_owned(),
-            entries: BTreeMap::new(),
-            entrypoint: Vec::new(),
-        })
+        Ok(Self { name: name.to_owned(), entries: BTreeMap::new(), entrypoint: Vec::new() })
     }
 
     /// Puts the file at `source` in the image's root folder, as an executable.
@@ -49,8 +45,7 @@ impl Image {
 
     /// Puts a symbolic link in the image's root folder.
     pub fn add_symlink(&mut self, name: &str, target: &str) {
-        self.entries
-            .insert(name.into(), Entry::Symlink(target.into()));
+        self.entries.insert(name.into(), Entry::Symlink(target.into()));
     }
 
     /// Sets what a container runs when it names no command.
@@ -149,9 +144,7 @@ mod tests {
     fn image(programs: &[&str]) -> Image {
         let mut image = Image::new("picket:1").unwrap();
         for &name in programs {
-            image
-                .entries
-                .insert(name.into(), Entry::Program(name.into()));
+            image.entries.insert(name.into(), Entry::Program(name.into()));
         }
         image
     }
@@ -183,10 +176,7 @@ mod tests {
         let layer = &files[manifest["Layers"][0].as_str().unwrap()];
 
         assert_eq!(manifest["RepoTags"], json!(["picket:1"]));
-        assert_eq!(
-            config["rootfs"]["diff_ids"],
-            json!([format!("sha256:{}", sha256(layer))])
-        );
+        assert_eq!(config["rootfs"]["diff_ids"], json!([format!("sha256:{}", sha256(layer))]));
         assert_eq!(unpack(layer)["agent"], b"agent");
     }
 

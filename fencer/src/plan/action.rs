@@ -19,7 +19,10 @@ pub struct Seen {
 
 impl Seen {
     pub fn of(object: &impl Resource) -> Self {
-        Self { name: object.name_any(), resource_version: object.resource_version().unwrap_or_default() }
+        Self {
+            name: object.name_any(),
+            resource_version: object.resource_version().unwrap_or_default(),
+        }
     }
 }
 
@@ -32,7 +35,11 @@ pub struct News {
 }
 
 impl News {
-    pub fn about(object: &impl Resource<DynamicType = ()>, warning: bool, finding: Finding) -> Self {
+    pub fn about(
+        object: &impl Resource<DynamicType = ()>,
+        warning: bool,
+        finding: Finding,
+    ) -> Self {
         Self { about: object.object_ref(&()), warning, finding }
     }
 
@@ -50,33 +57,80 @@ impl News {
 
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
 pub enum Action {
-    ListPods { node: String },
-    ReadLease { node: String },
+    ListPods {
+        node: String,
+    },
+    ReadLease {
+        node: String,
+    },
     Announce(Box<News>),
 
-    SetBackendStatus { backend: Box<CephBackend>, news: Vec<News> },
+    SetBackendStatus {
+        backend: Box<CephBackend>,
+        news: Vec<News>,
+    },
     SetPolicyStatus(Box<FailoverPolicy>),
     /// Creates the object if it has no version.
     GiveOrders(Box<NodeHealth>),
-    SetHealthConditions { node: String, conditions: Vec<Condition>, news: Vec<News> },
+    SetHealthConditions {
+        node: String,
+        conditions: Vec<Condition>,
+        news: Vec<News>,
+    },
     DeleteHealth(Seen),
 
     /// `adopting` are the fences without a failover that it is created for.
-    CreateFailover { failover: Box<Failover>, adopting: Vec<Seen> },
-    SetFailoverStatus { failover: Box<Failover>, from: Phase, news: Vec<News> },
+    CreateFailover {
+        failover: Box<Failover>,
+        adopting: Vec<Seen>,
+    },
+    SetFailoverStatus {
+        failover: Box<Failover>,
+        from: Phase,
+        news: Vec<News>,
+    },
     DeleteFailover(Seen),
 
-    SetTaints { node: String, resource_version: String, taints: Vec<Taint> },
-    CreateFence { failover: Seen, fence: Box<NetworkFence> },
+    SetTaints {
+        node: String,
+        resource_version: String,
+        taints: Vec<Taint>,
+    },
+    CreateFence {
+        failover: Seen,
+        fence: Box<NetworkFence>,
+    },
     /// Marks them Failed, and deletes them without waiting for the kubelet.
-    RemovePods { behind: ConfirmedFence, node: String, pods: Vec<Pod> },
-    ReleaseVolumes { behind: ConfirmedFence, node: String, resource_version: String, keep: Vec<String> },
+    RemovePods {
+        behind: ConfirmedFence,
+        node: String,
+        pods: Vec<Pod>,
+    },
+    ReleaseVolumes {
+        behind: ConfirmedFence,
+        node: String,
+        resource_version: String,
+        keep: Vec<String>,
+    },
     /// Deletes them gracefully, which leaves their volumes to the kubelet.
-    StopPods { failover: Seen, node: String, pods: Vec<Pod> },
-    Unfence { leave: LeaveToUnfence, fence: Seen },
+    StopPods {
+        failover: Seen,
+        node: String,
+        pods: Vec<Pod>,
+    },
+    Unfence {
+        leave: LeaveToUnfence,
+        fence: Seen,
+    },
     /// For a fence whose object is gone, which does not lift it.
-    CreateUnfence { leave: LeaveToUnfence, fence: Box<NetworkFence> },
-    DeleteFence { failover: Seen, fence: Seen },
+    CreateUnfence {
+        leave: LeaveToUnfence,
+        fence: Box<NetworkFence>,
+    },
+    DeleteFence {
+        failover: Seen,
+        fence: Seen,
+    },
 }
 
 impl Action {
@@ -122,9 +176,15 @@ impl Action {
     /// The `Failover` and the `NetworkFence`s that must still be as the planner saw them.
     pub fn rests_on(&self) -> (Option<&Seen>, &[Seen]) {
         match self {
-            Self::RemovePods { behind, .. } | Self::ReleaseVolumes { behind, .. } => (Some(behind.failover()), behind.objects()),
-            Self::Unfence { leave, .. } | Self::CreateUnfence { leave, .. } => (Some(leave.failover()), &[]),
-            Self::CreateFence { failover, .. } | Self::StopPods { failover, .. } | Self::DeleteFence { failover, .. } => (Some(failover), &[]),
+            Self::RemovePods { behind, .. } | Self::ReleaseVolumes { behind, .. } => {
+                (Some(behind.failover()), behind.objects())
+            }
+            Self::Unfence { leave, .. } | Self::CreateUnfence { leave, .. } => {
+                (Some(leave.failover()), &[])
+            }
+            Self::CreateFence { failover, .. }
+            | Self::StopPods { failover, .. }
+            | Self::DeleteFence { failover, .. } => (Some(failover), &[]),
             Self::CreateFailover { adopting, .. } => (None, adopting),
             _ => (None, &[]),
         }

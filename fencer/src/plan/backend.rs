@@ -18,17 +18,25 @@ use crate::snapshot::{CSI_CONFIG_MAPS, CsiCluster, Snapshot};
 pub enum Unready {
     #[error("spec.nodeSelector is invalid: {0}")]
     InvalidSelector(String),
-    #[error("namespace {0} has no ConfigMap ceph-csi-config or rook-ceph-csi-config; set spec.namespace to where ceph-csi runs")]
+    #[error(
+        "namespace {0} has no ConfigMap ceph-csi-config or rook-ceph-csi-config; set spec.namespace to where ceph-csi runs"
+    )]
     ConfigNotFound(String),
     #[error("ConfigMap {0} is not a list of ceph-csi clusters: {1}")]
     ConfigInvalid(String, String),
-    #[error("ceph-csi has no monitors for clusterID {wanted}; it knows: {known}. Correct spec.clusterID")]
+    #[error(
+        "ceph-csi has no monitors for clusterID {wanted}; it knows: {known}. Correct spec.clusterID"
+    )]
     ClusterNotFound { wanted: String, known: String },
     #[error("{0}; correct it, or set spec.monitors")]
     InvalidMonitor(String),
-    #[error("no StorageClass or PersistentVolume of ceph-csi has clusterID {0}; create one, or set spec.drivers")]
+    #[error(
+        "no StorageClass or PersistentVolume of ceph-csi has clusterID {0}; create one, or set spec.drivers"
+    )]
     NoDriver(String),
-    #[error("several drivers of one kind use this clusterID ({0}), and may be different clusters; set spec.drivers")]
+    #[error(
+        "several drivers of one kind use this clusterID ({0}), and may be different clusters; set spec.drivers"
+    )]
     AmbiguousDrivers(String),
     #[error("no StorageClass of this cluster names a provisioner secret; set spec.fenceSecret")]
     NoFenceSecret,
@@ -75,14 +83,28 @@ impl<'a> Backend<'a> {
         }
         let clusters = configured_clusters(snapshot, &spec.namespace)?;
         let own = own_monitors(spec, &clusters)?;
-        let siblings = spec.sibling_cluster_ids.clone().unwrap_or_else(|| siblings(&clusters, &own));
-        self.cluster_ids = [spec.cluster_id.clone()].into_iter().chain(siblings).collect::<BTreeSet<_>>().into_iter().collect();
+        let siblings =
+            spec.sibling_cluster_ids.clone().unwrap_or_else(|| siblings(&clusters, &own));
+        self.cluster_ids = [spec.cluster_id.clone()]
+            .into_iter()
+            .chain(siblings)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect();
         self.monitors = self.all_monitors(own, &clusters)?;
         self.drivers = drivers(snapshot, spec, &self.cluster_ids)?;
-        for (driver, cluster_id) in self.drivers.iter().flat_map(|driver| self.cluster_ids.iter().map(move |id| (driver, id))) {
-            let elsewhere = clusters.iter().filter(|cluster| cluster.cluster_id == *cluster_id).any(|cluster| {
-                DriverKind::of(driver).is_some_and(|kind| cluster.uses_other_network_namespace(kind))
-            });
+        for (driver, cluster_id) in self
+            .drivers
+            .iter()
+            .flat_map(|driver| self.cluster_ids.iter().map(move |id| (driver, id)))
+        {
+            let elsewhere = clusters
+                .iter()
+                .filter(|cluster| cluster.cluster_id == *cluster_id)
+                .any(|cluster| {
+                    DriverKind::of(driver)
+                        .is_some_and(|kind| cluster.uses_other_network_namespace(kind))
+                });
             let sources = if elsewhere { &mut self.out_of_reach } else { &mut self.covers };
             sources.push(VolumeSource { driver: driver.clone(), cluster_id: cluster_id.clone() });
         }
@@ -94,14 +116,22 @@ impl<'a> Backend<'a> {
     }
 
     /// A sibling's clients use the sibling's monitors, which may see the node at another address.
-    fn all_monitors(&self, mut monitors: BTreeSet<Monitor>, clusters: &[&CsiCluster]) -> Result<Vec<String>, Unready> {
+    fn all_monitors(
+        &self,
+        mut monitors: BTreeSet<Monitor>,
+        clusters: &[&CsiCluster],
+    ) -> Result<Vec<String>, Unready> {
         if self.object.spec.monitors.is_none() {
-            for cluster in clusters.iter().filter(|cluster| self.cluster_ids.contains(&cluster.cluster_id)) {
+            for cluster in
+                clusters.iter().filter(|cluster| self.cluster_ids.contains(&cluster.cluster_id))
+            {
                 monitors.extend(parse_monitors(cluster.monitors.as_ref())?);
             }
         }
         if monitors.len() > MAX_MONITORS {
-            return Err(Unready::InvalidMonitor(format!("ceph-csi lists more than {MAX_MONITORS} monitors")));
+            return Err(Unready::InvalidMonitor(format!(
+                "ceph-csi lists more than {MAX_MONITORS} monitors"
+            )));
         }
         Ok(monitors.iter().map(Monitor::to_string).collect())
     }
@@ -111,24 +141,37 @@ impl<'a> Backend<'a> {
         let spec = &self.object.spec;
         if let Some(secret) = &spec.fence_secret {
             let driver = self.drivers.iter().min_by_key(|driver| DriverKind::of(driver))?;
-            return Some(FenceRoute { driver: driver.clone(), cluster_id: spec.cluster_id.clone(), secret: secret.clone() });
+            return Some(FenceRoute {
+                driver: driver.clone(),
+                cluster_id: spec.cluster_id.clone(),
+                secret: secret.clone(),
+            });
         }
         let routes = snapshot.storage_classes.values().filter_map(|class| {
             let VolumeSource { driver, cluster_id } = class.source.clone()?;
             Some(FenceRoute { driver, cluster_id, secret: class.provisioner_secret.clone()? })
         });
         routes
-            .filter(|route| self.drivers.contains(&route.driver) && self.cluster_ids.contains(&route.cluster_id))
-            .min_by_key(|route| (DriverKind::of(&route.driver), route.cluster_id != spec.cluster_id))
+            .filter(|route| {
+                self.drivers.contains(&route.driver) && self.cluster_ids.contains(&route.cluster_id)
+            })
+            .min_by_key(|route| {
+                (DriverKind::of(&route.driver), route.cluster_id != spec.cluster_id)
+            })
     }
 }
 
 /// The entries of the first ConfigMap that has any. An upgrade of Rook can leave the older behind.
-fn configured_clusters<'a>(snapshot: &'a Snapshot, namespace: &str) -> Result<Vec<&'a CsiCluster>, Unready> {
+fn configured_clusters<'a>(
+    snapshot: &'a Snapshot,
+    namespace: &str,
+) -> Result<Vec<&'a CsiCluster>, Unready> {
     for (store, (name, _)) in snapshot.csi_configs.iter().zip(CSI_CONFIG_MAPS) {
         match store.get(namespace).map(|config| &config.0) {
             Some(Ok(clusters)) if !clusters.is_empty() => return Ok(clusters.iter().collect()),
-            Some(Err(error)) => return Err(Unready::ConfigInvalid(format!("{namespace}/{name}"), error.clone())),
+            Some(Err(error)) => {
+                return Err(Unready::ConfigInvalid(format!("{namespace}/{name}"), error.clone()));
+            }
             _ => {}
         }
     }
@@ -136,12 +179,21 @@ fn configured_clusters<'a>(snapshot: &'a Snapshot, namespace: &str) -> Result<Ve
 }
 
 fn parse_monitors(entries: Option<&Vec<String>>) -> Result<BTreeSet<Monitor>, Unready> {
-    entries.into_iter().flatten().map(|entry| entry.parse().map_err(Unready::InvalidMonitor)).collect()
+    entries
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.parse().map_err(Unready::InvalidMonitor))
+        .collect()
 }
 
-fn own_monitors(spec: &CephBackendSpec, clusters: &[&CsiCluster]) -> Result<BTreeSet<Monitor>, Unready> {
+fn own_monitors(
+    spec: &CephBackendSpec,
+    clusters: &[&CsiCluster],
+) -> Result<BTreeSet<Monitor>, Unready> {
     let configured = clusters.iter().find(|cluster| cluster.cluster_id == spec.cluster_id);
-    let monitors = parse_monitors(spec.monitors.as_ref().or(configured.and_then(|cluster| cluster.monitors.as_ref())))?;
+    let monitors = parse_monitors(
+        spec.monitors.as_ref().or(configured.and_then(|cluster| cluster.monitors.as_ref())),
+    )?;
     if !monitors.is_empty() {
         Ok(monitors)
     } else if clusters.is_empty() {
@@ -154,18 +206,27 @@ fn own_monitors(spec: &CephBackendSpec, clusters: &[&CsiCluster]) -> Result<BTre
 
 /// The clusterIDs that share a monitor. The port counts: two clusters can share a host.
 fn siblings(clusters: &[&CsiCluster], own: &BTreeSet<Monitor>) -> Vec<String> {
-    let shares = |cluster: &&&CsiCluster| parse_monitors(cluster.monitors.as_ref()).is_ok_and(|theirs| !theirs.is_disjoint(own));
+    let shares = |cluster: &&&CsiCluster| {
+        parse_monitors(cluster.monitors.as_ref()).is_ok_and(|theirs| !theirs.is_disjoint(own))
+    };
     clusters.iter().filter(shares).map(|cluster| cluster.cluster_id.clone()).collect()
 }
 
-fn drivers(snapshot: &Snapshot, spec: &CephBackendSpec, cluster_ids: &[String]) -> Result<Vec<String>, Unready> {
+fn drivers(
+    snapshot: &Snapshot,
+    spec: &CephBackendSpec,
+    cluster_ids: &[String],
+) -> Result<Vec<String>, Unready> {
     if let Some(drivers) = &spec.drivers {
         return Ok(drivers.clone());
     }
     let of_classes = snapshot.storage_classes.values().map(|class| &class.source);
-    let sources = of_classes.chain(snapshot.volumes.values().map(|volume| &volume.source)).flatten();
-    let mut drivers: BTreeSet<&String> =
-        sources.filter(|source| cluster_ids.contains(&source.cluster_id)).map(|source| &source.driver).collect();
+    let sources =
+        of_classes.chain(snapshot.volumes.values().map(|volume| &volume.source)).flatten();
+    let mut drivers: BTreeSet<&String> = sources
+        .filter(|source| cluster_ids.contains(&source.cluster_id))
+        .map(|source| &source.driver)
+        .collect();
     // A clusterID is unique only within one ceph-csi. Rook prefixes each one's drivers with its namespace.
     let prefix = format!("{}.", spec.namespace);
     if drivers.iter().any(|driver| driver.starts_with(&prefix)) {
@@ -185,7 +246,11 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
         let mut status = CephBackendStatus {
             observed_generation: object.metadata.generation,
             ready: backend.route.is_ok(),
-            conditions: object.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default(),
+            conditions: object
+                .status
+                .as_ref()
+                .map(|status| status.conditions.clone())
+                .unwrap_or_default(),
             monitors: backend.monitors.clone(),
             cluster_ids: backend.cluster_ids.clone(),
             drivers: backend.drivers.clone(),
@@ -195,9 +260,17 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
             Ok(route) => finding("Discovered", format!("fences go through {}", route.driver)),
             Err(unready) => unready.finding(),
         };
-        let changed = set_condition(&mut status.conditions, "Ready", status.ready, why.clone(), status.observed_generation, pass.now.wall);
+        let changed = set_condition(
+            &mut status.conditions,
+            "Ready",
+            status.ready,
+            why.clone(),
+            status.observed_generation,
+            pass.now.wall,
+        );
         if object.status.as_ref() != Some(&status) {
-            let news = changed.then(|| News::about(object, !status.ready, why)).into_iter().collect();
+            let news =
+                changed.then(|| News::about(object, !status.ready, why)).into_iter().collect();
             let backend = Box::new(CephBackend { status: Some(status), ..object.clone() });
             pass.act(Action::SetBackendStatus { backend, news });
         }

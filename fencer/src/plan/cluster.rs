@@ -31,7 +31,11 @@ impl<'a> Cluster<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let mut cluster = Self {
             snapshot,
-            backends: snapshot.backends.values().map(|backend| Backend::discover(snapshot, backend)).collect(),
+            backends: snapshot
+                .backends
+                .values()
+                .map(|backend| Backend::discover(snapshot, backend))
+                .collect(),
             policies: snapshot.policies.values().map(Policy::new).collect(),
             leading: leading_failovers(snapshot),
             witnesses: HashMap::new(),
@@ -73,7 +77,9 @@ impl<'a> Cluster<'a> {
 
     pub fn other_user_of(&self, address: IpAddr, backend: &str, node: &str) -> Option<&'a str> {
         let mut users = self.users.get(&address)?.iter();
-        users.find(|(user, towards)| *user != node && towards.is_none_or(|name| name == backend)).map(|(user, _)| *user)
+        users
+            .find(|(user, towards)| *user != node && towards.is_none_or(|name| name == backend))
+            .map(|(user, _)| *user)
     }
 
     pub fn backends_of(&self, node: &Node) -> impl Iterator<Item = &Backend<'a>> {
@@ -85,7 +91,8 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn nodes_of(&self, policy: &Policy) -> impl Iterator<Item = &'a Node> {
-        let governed = move |node: &&Node| self.policy_of(node).is_some_and(|first| first.name == policy.name);
+        let governed =
+            move |node: &&Node| self.policy_of(node).is_some_and(|first| first.name == policy.name);
         self.snapshot.nodes.values().filter(governed)
     }
 
@@ -96,12 +103,21 @@ impl<'a> Cluster<'a> {
 }
 
 fn leading_failovers(snapshot: &Snapshot) -> BTreeMap<&str, &Failover> {
-    let mut unfinished: Vec<_> = snapshot.failovers.values().filter(|failover| !failover.phase().is_finished()).collect();
+    let mut unfinished: Vec<_> =
+        snapshot.failovers.values().filter(|failover| !failover.phase().is_finished()).collect();
     // One that has begun leads. Among the rest a manual one does, because it skips the limits.
     unfinished.sort_by_key(|failover| {
-        (failover.phase() == Phase::Pending, failover.spec.trigger != Trigger::Manual, failover.creation_timestamp())
+        (
+            failover.phase() == Phase::Pending,
+            failover.spec.trigger != Trigger::Manual,
+            failover.creation_timestamp(),
+        )
     });
-    unfinished.into_iter().rev().map(|failover| (failover.spec.node_name.as_str(), failover)).collect()
+    unfinished
+        .into_iter()
+        .rev()
+        .map(|failover| (failover.spec.node_name.as_str(), failover))
+        .collect()
 }
 
 /// The nodes that a `nodeSelector` picks. An invalid one picks none.
@@ -109,7 +125,10 @@ pub struct Selection(Result<Selector, String>);
 
 impl Selection {
     pub fn new(selector: Option<&LabelSelector>) -> Self {
-        Self(Selector::try_from(selector.cloned().unwrap_or_default()).map_err(|error| error.to_string()))
+        Self(
+            Selector::try_from(selector.cloned().unwrap_or_default())
+                .map_err(|error| error.to_string()),
+        )
     }
 
     pub fn contains(&self, node: &Node) -> bool {

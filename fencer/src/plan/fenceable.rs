@@ -29,9 +29,13 @@ pub enum Unfenceable {
     ReportOutOfDate(&'static str),
     #[error("no monitor of {0} has told the node its address; check its path to the monitors")]
     NoAddress(String),
-    #[error("Ceph sees this node as {address}, which {other} uses too, so a fence would cut off both; give each node its own address towards Ceph")]
+    #[error(
+        "Ceph sees this node as {address}, which {other} uses too, so a fence would cut off both; give each node its own address towards Ceph"
+    )]
     AddressShared { address: IpAddr, other: String },
-    #[error("NetworkFence {0} is Unfenced and names this node's address, so csi-addons could lift a new fence at any time; delete it")]
+    #[error(
+        "NetworkFence {0} is Unfenced and names this node's address, so csi-addons could lift a new fence at any time; delete it"
+    )]
     UnfenceLeftover(String),
 }
 
@@ -49,7 +53,8 @@ pub fn current_report<'a>(cluster: &Cluster<'a>, node: &Node) -> Result<&'a Repo
     let report = cluster.report(&node.name).ok_or(Unfenceable::NoReport)?;
     // Both times are from the node's own clock.
     let renewed = cluster.snapshot.leases.get(&node.name).and_then(|lease| lease.renew_time);
-    let lag = renewed.and_then(|renewed| Duration::try_from(renewed.duration_since(report.time.0)).ok());
+    let lag =
+        renewed.and_then(|renewed| Duration::try_from(renewed.duration_since(report.time.0)).ok());
     if report.node_uid != node.uid {
         Err(Unfenceable::ReportOutOfDate("for an earlier Node of this name"))
     } else if report.boot_id != node.boot_id {
@@ -62,7 +67,12 @@ pub fn current_report<'a>(cluster: &Cluster<'a>, node: &Node) -> Result<&'a Repo
 }
 
 /// The blocklist entries for these addresses of the node, if they would hit no other node.
-pub fn cidrs(cluster: &Cluster, node: &Node, backend: &str, addresses: &[IpAddr]) -> Result<Vec<IpNet>, Unfenceable> {
+pub fn cidrs(
+    cluster: &Cluster,
+    node: &Node,
+    backend: &str,
+    addresses: &[IpAddr],
+) -> Result<Vec<IpNet>, Unfenceable> {
     for &address in addresses {
         if let Some(other) = cluster.other_user_of(address, backend, &node.name) {
             return Err(Unfenceable::AddressShared { address, other: other.to_owned() });
@@ -82,19 +92,26 @@ pub fn targets<'c>(cluster: &'c Cluster, node: &Node) -> Result<Vec<Target<'c>>,
     let mut unready = None;
     for backend in &backends {
         let cidrs = cidrs(cluster, node, &backend.name, report.addresses(&backend.name))?;
-        let via = backend.route.as_ref().map_err(|why| Unfenceable::BackendNotReady(backend.name.clone(), why.to_string()));
+        let via = backend
+            .route
+            .as_ref()
+            .map_err(|why| Unfenceable::BackendNotReady(backend.name.clone(), why.to_string()));
         if cidrs.is_empty() {
             unready = unready.or(via.err());
             continue;
         }
         // One of our own is deleted within moments, so it only delays a fence.
-        if let Some((name, _)) = blocklist::unfences_of(cluster.snapshot, &cidrs).find(|(_, object)| object.record().is_none()) {
+        if let Some((name, _)) = blocklist::unfences_of(cluster.snapshot, &cidrs)
+            .find(|(_, object)| object.record().is_none())
+        {
             return Err(Unfenceable::UnfenceLeftover(name.to_owned()));
         }
         targets.push(Target { backend: &backend.name, via: via?, covers: &backend.covers, cidrs });
     }
     if targets.is_empty() {
-        return Err(unready.unwrap_or_else(|| Unfenceable::NoAddress(names(backends.iter().map(|backend| &backend.name)))));
+        return Err(unready.unwrap_or_else(|| {
+            Unfenceable::NoAddress(names(backends.iter().map(|backend| &backend.name)))
+        }));
     }
     Ok(targets)
 }
@@ -104,24 +121,35 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
     for node in cluster.snapshot.nodes.values() {
         let Some(health) = cluster.snapshot.healths.get(&node.name) else { continue };
         let stored = health.status.iter().flat_map(|status| &status.conditions);
-        let stored: Vec<_> = stored.filter(|condition| [FENCEABLE, WITNESSED].contains(&condition.type_.as_str())).cloned().collect();
+        let stored: Vec<_> = stored
+            .filter(|condition| [FENCEABLE, WITNESSED].contains(&condition.type_.as_str()))
+            .cloned()
+            .collect();
         let mut conditions = stored.clone();
 
         let (fenceable, why) = match targets(cluster, node) {
             Ok(targets) => {
-                let each = targets.iter().map(|target| format!("{} on {}", names(&target.cidrs), target.backend));
+                let each = targets
+                    .iter()
+                    .map(|target| format!("{} on {}", names(&target.cidrs), target.backend));
                 (true, finding("AddressKnown", format!("a fence would cover {}", names(each))))
             }
             Err(unfenceable) => (false, unfenceable.finding()),
         };
-        let changed = set_condition(&mut conditions, FENCEABLE, fenceable, why.clone(), None, pass.now.wall);
+        let changed =
+            set_condition(&mut conditions, FENCEABLE, fenceable, why.clone(), None, pass.now.wall);
         let (witnessed, by) = witness::standing(cluster, node);
         set_condition(&mut conditions, WITNESSED, witnessed, by, None, pass.now.wall);
 
         if conditions != stored {
             // Every node starts with no report, which is no news.
-            let news = (changed && !stored.is_empty()).then(|| News::about(health, !fenceable, why));
-            pass.act(Action::SetHealthConditions { node: node.name.clone(), conditions, news: news.into_iter().collect() });
+            let news =
+                (changed && !stored.is_empty()).then(|| News::about(health, !fenceable, why));
+            pass.act(Action::SetHealthConditions {
+                node: node.name.clone(),
+                conditions,
+                news: news.into_iter().collect(),
+            });
         }
     }
 }

@@ -38,7 +38,8 @@ pub fn give(cluster: &Cluster, pass: &mut Pass) {
         }
     }
     for (name, health) in cluster.snapshot.healths.iter() {
-        let unneeded = cluster.snapshot.nodes.get(name).is_none() && cluster.failover_of(name).is_none();
+        let unneeded =
+            cluster.snapshot.nodes.get(name).is_none() && cluster.failover_of(name).is_none();
         if unneeded && pass.has_lasted(name, Topic::NodeGone, KEEP_WITHOUT_NODE) {
             pass.act(Action::DeleteHealth(Seen::of(health)));
         }
@@ -47,13 +48,18 @@ pub fn give(cluster: &Cluster, pass: &mut Pass) {
 
 fn backends(cluster: &Cluster, node: &Node, stored: &[BackendOrders]) -> Vec<BackendOrders> {
     let discovered = cluster.backends_of(node).filter(|backend| !backend.monitors.is_empty());
-    let mut orders: Vec<_> =
-        discovered.map(|backend| BackendOrders { name: backend.name.clone(), monitors: backend.monitors.clone() }).collect();
+    let mut orders: Vec<_> = discovered
+        .map(|backend| BackendOrders {
+            name: backend.name.clone(),
+            monitors: backend.monitors.clone(),
+        })
+        .collect();
     // A broken ConfigMap must not wipe the node's addresses, and a fenced node's proof needs a
     // monitor even after the CephBackend is deleted.
     let fences = cluster.failover_of(&node.name).map_or(&[][..], |failover| failover.fences());
     for old in stored {
-        let needed = cluster.backends_of(node).any(|backend| backend.name == old.name) || fences.iter().any(|fence| fence.backend == old.name);
+        let needed = cluster.backends_of(node).any(|backend| backend.name == old.name)
+            || fences.iter().any(|fence| fence.backend == old.name);
         if needed && orders.iter().all(|new| new.name != old.name) {
             orders.push(old.clone());
         }

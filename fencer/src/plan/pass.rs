@@ -10,7 +10,9 @@ use crate::time::{Moment, Now};
 /// What a stopwatch or a roll call is about.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
-    SilentTo { witness: String },
+    SilentTo {
+        witness: String,
+    },
     SignOfLife,
     ReadyUnknown,
     Silence,
@@ -49,7 +51,14 @@ pub struct Pass<'a> {
 impl<'a> Pass<'a> {
     pub fn new(snapshot: &'a Snapshot, before: Memory, now: Now) -> Self {
         let after = Memory { last_roll_call: before.last_roll_call, ..Default::default() };
-        Self { now, snapshot, before, after, summoned: BTreeMap::new(), plan: Plan { actions: Vec::new(), wake: None } }
+        Self {
+            now,
+            snapshot,
+            before,
+            after,
+            summoned: BTreeMap::new(),
+            plan: Plan { actions: Vec::new(), wake: None },
+        }
     }
 
     pub fn finish(self) -> (Plan, Memory) {
@@ -100,9 +109,16 @@ impl<'a> Pass<'a> {
 
     /// The number of the roll call that `node` and `others` are to answer on this topic. Answers
     /// go stale, so after `lifetime` it is a new one.
-    pub fn roll_call(&mut self, node: &str, topic: Topic, others: &[&str], lifetime: Duration) -> i64 {
+    pub fn roll_call(
+        &mut self,
+        node: &str,
+        topic: Topic,
+        others: &[&str],
+        lifetime: Duration,
+    ) -> i64 {
         let key = (node.to_owned(), topic);
-        let running = self.after.roll_calls.get(&key).or_else(|| self.before.roll_calls.get(&key)).copied();
+        let running =
+            self.after.roll_calls.get(&key).or_else(|| self.before.roll_calls.get(&key)).copied();
         let running = running.filter(|(_, raised)| !self.reached(*raised + lifetime));
         let (number, raised) = running.unwrap_or_else(|| (self.next_number(), self.now.moment));
         self.after.roll_calls.insert(key, (number, raised));

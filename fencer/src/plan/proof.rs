@@ -22,11 +22,17 @@ const ANSWER_LIFETIME: Duration = Duration::from_secs(20);
 
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
 pub enum Blocker {
-    #[error("the node has not answered a roll call since it was fenced; if it is off for good, set spec.override to NodeIsOff")]
+    #[error(
+        "the node has not answered a roll call since it was fenced; if it is off for good, set spec.override to NodeIsOff"
+    )]
     NodeAway,
-    #[error("the Node is deleted; once its machine is off for good, set spec.override to NodeIsOff")]
+    #[error(
+        "the Node is deleted; once its machine is off for good, set spec.override to NodeIsOff"
+    )]
     NodeDeleted,
-    #[error("the Node is now another machine than the fenced one, {0}; once that is off for good, set spec.override to NodeIsOff")]
+    #[error(
+        "the Node is now another machine than the fenced one, {0}; once that is off for good, set spec.override to NodeIsOff"
+    )]
     MachineReplaced(String),
     #[error("the node's kubelet is not Ready, or is not renewing its Lease")]
     KubeletNotReady,
@@ -38,7 +44,9 @@ pub enum Blocker {
     ClientsUnknown(String),
     #[error("an old Ceph client is still on the node, and could write again: {name}; {}, or reboot the node", remedy(*kind))]
     OldClient { kind: ClientKind, name: String },
-    #[error("the kubelet has not cleaned up volume {volume} of the removed pod {pod_uid}; if that lasts, see its log")]
+    #[error(
+        "the kubelet has not cleaned up volume {volume} of the removed pod {pod_uid}; if that lasts, see its log"
+    )]
     VolumeDirectory { pod_uid: String, volume: String },
     #[error("the node reaches no monitor of {0}")]
     MonitorsUnreachable(String),
@@ -75,25 +83,50 @@ impl Grounds {
 
 pub fn is_same_machine(machine: &Machine, node: &Node) -> bool {
     // Without any identity from the hardware or the OS, only the same Node object will do.
-    if machine.system_uuid.is_empty() { machine.node_uid == node.uid } else { machine.system_uuid == node.system_uuid }
+    if machine.system_uuid.is_empty() {
+        machine.node_uid == node.uid
+    } else {
+        machine.system_uuid == node.system_uuid
+    }
 }
 
 /// Nothing has moved, so the old clients are still the rightful ones.
-pub fn nothing_moved(life: &SignOfLife, status: &FailoverStatus, node: &Node, pods: &[Pod]) -> Option<Grounds> {
-    let same_node = status.machine.as_ref().is_some_and(|machine| machine.node_uid == node.uid && is_same_machine(machine, node));
+pub fn nothing_moved(
+    life: &SignOfLife,
+    status: &FailoverStatus,
+    node: &Node,
+    pods: &[Pod],
+) -> Option<Grounds> {
+    let same_node = status
+        .machine
+        .as_ref()
+        .is_some_and(|machine| machine.node_uid == node.uid && is_same_machine(machine, node));
     // Someone else's deletion, or the out-of-service taint, may have started a replacement.
-    let in_place = status.pods.iter().all(|record| pods.iter().any(|pod| pod.uid == record.uid && !pod.terminating));
-    (same_node && in_place && !node.is_out_of_service())
-        .then(|| Grounds(finding("CalledOff", format!("{life} before anything had moved; rolling the fence back"))))
+    let in_place = status
+        .pods
+        .iter()
+        .all(|record| pods.iter().any(|pod| pod.uid == record.uid && !pod.terminating));
+    (same_node && in_place && !node.is_out_of_service()).then(|| {
+        Grounds(finding(
+            "CalledOff",
+            format!("{life} before anything had moved; rolling the fence back"),
+        ))
+    })
 }
 
 /// An administrator's word, in place of the node's.
-pub fn overridden(failover: &Failover, node: Option<&Node>) -> Option<Result<Grounds, Vec<Blocker>>> {
+pub fn overridden(
+    failover: &Failover,
+    node: Option<&Node>,
+) -> Option<Result<Grounds, Vec<Blocker>>> {
     let Override::NodeIsOff = failover.spec.override_?;
     Some(if node.is_some_and(Node::is_out_of_service) {
         Err(vec![Blocker::OutOfService])
     } else {
-        Ok(Grounds(finding("Overridden", "an administrator says that the machine is off; lifting the fence without proof")))
+        Ok(Grounds(finding(
+            "Overridden",
+            "an administrator says that the machine is off; lifting the fence without proof",
+        )))
     })
 }
 
@@ -105,21 +138,38 @@ pub struct Returned<'a> {
 }
 
 /// `None` while the node has not had the time to answer, as just after a restart of the fencer.
-pub fn returned<'a>(cluster: &Cluster<'a>, pass: &mut Pass, name: &str, machine: &Machine) -> Option<Result<Returned<'a>, Blocker>> {
+pub fn returned<'a>(
+    cluster: &Cluster<'a>,
+    pass: &mut Pass,
+    name: &str,
+    machine: &Machine,
+) -> Option<Result<Returned<'a>, Blocker>> {
     let roll_call = pass.roll_call(name, Topic::Return, &[], Duration::MAX);
     let had_time = pass.has_lasted(name, Topic::Summoned(roll_call), TIME_TO_ANSWER);
-    Some(in_touch(cluster, pass, name, machine, roll_call)).filter(|found| had_time || !matches!(found, Err(Blocker::NodeAway)))
+    Some(in_touch(cluster, pass, name, machine, roll_call))
+        .filter(|found| had_time || !matches!(found, Err(Blocker::NodeAway)))
 }
 
-fn in_touch<'a>(cluster: &Cluster<'a>, pass: &mut Pass, name: &str, machine: &Machine, roll_call: i64) -> Result<Returned<'a>, Blocker> {
+fn in_touch<'a>(
+    cluster: &Cluster<'a>,
+    pass: &mut Pass,
+    name: &str,
+    machine: &Machine,
+    roll_call: i64,
+) -> Result<Returned<'a>, Blocker> {
     let node = cluster.snapshot.nodes.get(name).ok_or(Blocker::NodeDeleted)?;
     if !is_same_machine(machine, node) {
         return Err(Blocker::MachineReplaced(machine.system_uuid.clone()));
     }
     cluster.report(name).filter(|report| report.roll_call >= roll_call).ok_or(Blocker::NodeAway)?;
-    let report = fenceable::current_report(cluster, node).map_err(|why| Blocker::ReportOutOfDate(why.to_string()))?;
+    let report = fenceable::current_report(cluster, node)
+        .map_err(|why| Blocker::ReportOutOfDate(why.to_string()))?;
     // Ready alone says nothing: it stays True for most of a minute after a node is lost.
-    let renewing = cluster.snapshot.leases.get(name).is_some_and(|lease| !pass.reached(lease.unchanged_since + LEASE_WINDOW));
+    let renewing = cluster
+        .snapshot
+        .leases
+        .get(name)
+        .is_some_and(|lease| !pass.reached(lease.unchanged_since + LEASE_WINDOW));
     if node.ready != Some(true) || !renewing {
         return Err(Blocker::KubeletNotReady);
     }
@@ -127,13 +177,21 @@ fn in_touch<'a>(cluster: &Cluster<'a>, pass: &mut Pass, name: &str, machine: &Ma
 }
 
 /// The node has to be clean in one roll call, stay so for `settleFor`, and be so in another.
-pub fn prove(cluster: &Cluster, pass: &mut Pass, returned: &Returned, status: &FailoverStatus, pods: &[Pod]) -> Result<Grounds, Vec<Blocker>> {
+pub fn prove(
+    cluster: &Cluster,
+    pass: &mut Pass,
+    returned: &Returned,
+    status: &FailoverStatus,
+    pods: &[Pod],
+) -> Result<Grounds, Vec<Blocker>> {
     let Returned { node, report, roll_call } = *returned;
     let blockers = blockers(cluster, node, report, roll_call, status, pods);
     if !blockers.is_empty() {
         return Err(blockers);
     }
-    let settle_for = cluster.policy_of(node).map_or(DEFAULT_SETTLE_FOR, |policy| policy.object.spec.settle_for());
+    let settle_for = cluster
+        .policy_of(node)
+        .map_or(DEFAULT_SETTLE_FOR, |policy| policy.object.spec.settle_for());
     let settled = pass.has_lasted(&node.name, Topic::Clean, settle_for) && {
         let closing = pass.roll_call(&node.name, Topic::Proof, &[], ANSWER_LIFETIME);
         self::blockers(cluster, node, report, closing, status, pods).is_empty()
@@ -141,14 +199,26 @@ pub fn prove(cluster: &Cluster, pass: &mut Pass, returned: &Returned, status: &F
     if !settled {
         return Err(vec![Blocker::Settling(settle_for)]);
     }
-    Ok(Grounds(finding("ProvenClean", format!("the node has had no old Ceph client for {settle_for:?}; lifting the fence"))))
+    Ok(Grounds(finding(
+        "ProvenClean",
+        format!("the node has had no old Ceph client for {settle_for:?}; lifting the fence"),
+    )))
 }
 
-fn blockers(cluster: &Cluster, node: &Node, report: &Report, roll_call: i64, status: &FailoverStatus, pods: &[Pod]) -> Vec<Blocker> {
-    let Some(clients) = report.clients.as_ref().filter(|clients| clients.roll_call >= roll_call) else {
+fn blockers(
+    cluster: &Cluster,
+    node: &Node,
+    report: &Report,
+    roll_call: i64,
+    status: &FailoverStatus,
+    pods: &[Pod],
+) -> Vec<Blocker> {
+    let Some(clients) = report.clients.as_ref().filter(|clients| clients.roll_call >= roll_call)
+    else {
         return vec![Blocker::AwaitingAnswer];
     };
-    let rebooted = status.machine.as_ref().is_some_and(|machine| !machine.boot_ids.contains(&report.boot_id));
+    let rebooted =
+        status.machine.as_ref().is_some_and(|machine| !machine.boot_ids.contains(&report.boot_id));
     let coverage = Coverage::of(status.fences.iter().flat_map(|fence| &fence.covers));
     let mut blockers = leftovers(cluster, clients, &coverage, pods, rebooted);
     for fence in &status.fences {
@@ -165,22 +235,33 @@ fn blockers(cluster: &Cluster, node: &Node, report: &Report, roll_call: i64, sta
 }
 
 /// Unknown is not clean: a client is harmless only if it can be tied to a volume that shows it to be.
-fn leftovers(cluster: &Cluster, clients: &ClientsReport, coverage: &Coverage, pods: &[Pod], rebooted: bool) -> Vec<Blocker> {
+fn leftovers(
+    cluster: &Cluster,
+    clients: &ClientsReport,
+    coverage: &Coverage,
+    pods: &[Pod],
+    rebooted: bool,
+) -> Vec<Blocker> {
     let still_here = cluster.volumes().used_by(pods);
     let is_harmless = |client: &CephClient| {
         client.volume.as_ref().is_some_and(|id| {
             let volumes = cluster.volumes().with_id(&id.driver, &id.handle);
-            let unfenced = !volumes.is_empty() && !volumes.iter().any(|volume| coverage.covers(volume));
+            let unfenced =
+                !volumes.is_empty() && !volumes.iter().any(|volume| coverage.covers(volume));
             unfenced || (rebooted && still_here.contains(id))
         })
     };
     let old_clients = clients.found.iter().filter(|client| !is_harmless(client));
     let directories = clients.pod_volumes.iter().filter(|directory| {
         let volume = cluster.snapshot.volumes.get(&directory.persistent_volume);
-        volume.is_some_and(|volume| coverage.covers(volume)) && pods.iter().all(|pod| pod.uid != directory.pod_uid)
+        volume.is_some_and(|volume| coverage.covers(volume))
+            && pods.iter().all(|pod| pod.uid != directory.pod_uid)
     });
     (old_clients.map(|client| Blocker::OldClient { kind: client.kind, name: client.name.clone() }))
-        .chain(directories.map(|directory| Blocker::VolumeDirectory { pod_uid: directory.pod_uid.clone(), volume: directory.persistent_volume.clone() }))
+        .chain(directories.map(|directory| Blocker::VolumeDirectory {
+            pod_uid: directory.pod_uid.clone(),
+            volume: directory.persistent_volume.clone(),
+        }))
         .chain(clients.incomplete.clone().map(Blocker::ClientsUnknown))
         .collect()
 }

@@ -56,7 +56,14 @@ pub fn set_condition(
     now: Timestamp,
 ) -> bool {
     let status = if holds { "True" } else { "False" }.to_owned();
-    let mut new = Condition { type_: type_.to_owned(), status, reason, message, observed_generation, last_transition_time: Time(now) };
+    let mut new = Condition {
+        type_: type_.to_owned(),
+        status,
+        reason,
+        message,
+        observed_generation,
+        last_transition_time: Time(now),
+    };
     let Some(old) = conditions.iter_mut().find(|old| old.type_ == type_) else {
         conditions.push(new);
         return true;

@@ -49,9 +49,18 @@ pub struct Verdict<'a> {
     pub alive: BTreeSet<&'a str>,
 }
 
-pub fn suspicions(cluster: &Cluster, pass: &mut Pass, node: &Node, policy: &FailoverPolicySpec) -> Vec<Suspicion> {
+pub fn suspicions(
+    cluster: &Cluster,
+    pass: &mut Pass,
+    node: &Node,
+    policy: &FailoverPolicySpec,
+) -> Vec<Suspicion> {
     let silent = silent_since(cluster, pass, node).zip(policy.silence());
-    let unheard = node.ready.is_none().then(|| pass.since(&node.name, Topic::ReadyUnknown)).zip(policy.unwitnessed());
+    let unheard = node
+        .ready
+        .is_none()
+        .then(|| pass.since(&node.name, Topic::ReadyUnknown))
+        .zip(policy.unwitnessed());
     if silent.is_none() && unheard.is_none() {
         return Vec::new();
     }
@@ -59,32 +68,61 @@ pub fn suspicions(cluster: &Cluster, pass: &mut Pass, node: &Node, policy: &Fail
     let lease = cluster.snapshot.leases.get(&node.name).map(|lease| lease.unchanged_since);
     let last_life = lease.max(pass.recall(&node.name, Topic::SignOfLife));
     let suspicion = |(trigger, running): (Trigger, Option<(Moment, Duration)>)| {
-        running.map(|(since, delay)| Suspicion { trigger, since: last_life.map_or(since, |life| life.max(since)), delay })
+        running.map(|(since, delay)| Suspicion {
+            trigger,
+            since: last_life.map_or(since, |life| life.max(since)),
+            delay,
+        })
     };
-    [(Trigger::Silence, silent), (Trigger::Unwitnessed, unheard)].into_iter().filter_map(suspicion).collect()
+    [(Trigger::Silence, silent), (Trigger::Unwitnessed, unheard)]
+        .into_iter()
+        .filter_map(suspicion)
+        .collect()
 }
 
 /// Since when a majority of the witnesses have, at the least, found the node silent.
 fn silent_since(cluster: &Cluster, pass: &mut Pass, node: &Node) -> Option<Moment> {
     let mut starts = Vec::new();
-    for (witness, said) in witness::testimonies(cluster, &node.name).filter(|(_, said)| said.state == PeerState::Silent) {
+    for (witness, said) in witness::testimonies(cluster, &node.name)
+        .filter(|(_, said)| said.state == PeerState::Silent)
+    {
         let start = pass.now.moment - Duration::from_millis(said.silent_for_ms.unwrap_or(0));
-        starts.push(pass.earliest(&node.name, Topic::SilentTo { witness: witness.to_owned() }, start));
+        starts.push(pass.earliest(
+            &node.name,
+            Topic::SilentTo { witness: witness.to_owned() },
+            start,
+        ));
     }
     starts.sort();
     starts.get(witness::majority(cluster.witnesses_of(&node.name).len()) - 1).copied()
 }
 
 /// Holds the roll calls that are due, and returns the first verdict that one of them gives.
-pub fn confirm<'a>(cluster: &Cluster<'a>, pass: &mut Pass, node: &Node, suspicions: &[Suspicion]) -> Option<Verdict<'a>> {
-    let verdicts: Vec<_> = suspicions.iter().filter_map(|suspicion| roll_call(cluster, pass, node, suspicion)).collect();
+pub fn confirm<'a>(
+    cluster: &Cluster<'a>,
+    pass: &mut Pass,
+    node: &Node,
+    suspicions: &[Suspicion],
+) -> Option<Verdict<'a>> {
+    let verdicts: Vec<_> = suspicions
+        .iter()
+        .filter_map(|suspicion| roll_call(cluster, pass, node, suspicion))
+        .collect();
     verdicts.into_iter().next()
 }
 
-fn roll_call<'a>(cluster: &Cluster<'a>, pass: &mut Pass, node: &Node, suspicion: &Suspicion) -> Option<Verdict<'a>> {
+fn roll_call<'a>(
+    cluster: &Cluster<'a>,
+    pass: &mut Pass,
+    node: &Node,
+    suspicion: &Suspicion,
+) -> Option<Verdict<'a>> {
     let (name, &Suspicion { trigger, since, delay }) = (node.name.as_str(), suspicion);
-    let (topic, fair_time) =
-        if trigger == Trigger::Silence { (Topic::Silence, FAIR_TIME) } else { (Topic::Unwitnessed, FAIR_TIME_UNWITNESSED) };
+    let (topic, fair_time) = if trigger == Trigger::Silence {
+        (Topic::Silence, FAIR_TIME)
+    } else {
+        (Topic::Unwitnessed, FAIR_TIME_UNWITNESSED)
+    };
     if !pass.reached(since + delay - fair_time) {
         return None;
     }
@@ -137,8 +175,14 @@ fn most_leases_are_renewed(cluster: &Cluster, suspect: &str, now: Moment) -> boo
 fn shown_alive<'a>(cluster: &Cluster<'a>, witnesses: &[&'a str], number: i64) -> BTreeSet<&'a str> {
     let mut alive = BTreeSet::new();
     for witness in witnesses {
-        let Some(report) = cluster.report(witness).filter(|report| report.roll_call >= number) else { continue };
-        let reached = report.peers.iter().filter(|peer| peer.roll_call >= number && peer.state == PeerState::Alive);
+        let Some(report) = cluster.report(witness).filter(|report| report.roll_call >= number)
+        else {
+            continue;
+        };
+        let reached = report
+            .peers
+            .iter()
+            .filter(|peer| peer.roll_call >= number && peer.state == PeerState::Alive);
         alive.extend(reached.map(|peer| peer.name.as_str()).chain([*witness]));
     }
     alive
@@ -153,7 +197,8 @@ fn answer(cluster: &Cluster, node: &str, number: i64) -> Option<SignOfLife> {
         return Some(SignOfLife::Answered);
     }
     let mut testimonies = witness::testimonies(cluster, node);
-    let (witness, _) = testimonies.find(|(_, said)| said.roll_call >= number && said.state == PeerState::Alive)?;
+    let (witness, _) =
+        testimonies.find(|(_, said)| said.roll_call >= number && said.state == PeerState::Alive)?;
     Some(SignOfLife::Reached(witness.to_owned()))
 }
 

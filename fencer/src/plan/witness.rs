@@ -33,35 +33,58 @@ pub fn majority(witnesses: usize) -> usize {
 }
 
 /// What each of the node's witnesses last said about it.
-pub fn testimonies<'c, 'a>(cluster: &'c Cluster<'a>, node: &'c str) -> impl Iterator<Item = (&'a str, &'a PeerReport)> + 'c {
-    cluster.witnesses_of(node).iter().filter_map(move |witness| Some((*witness, cluster.report(witness)?.peer(node)?)))
+pub fn testimonies<'c, 'a>(
+    cluster: &'c Cluster<'a>,
+    node: &'c str,
+) -> impl Iterator<Item = (&'a str, &'a PeerReport)> + 'c {
+    cluster
+        .witnesses_of(node)
+        .iter()
+        .filter_map(move |witness| Some((*witness, cluster.report(witness)?.peer(node)?)))
 }
 
 fn can_witness(cluster: &Cluster, node: &Node) -> bool {
-    node.ready == Some(true) && cluster.failover_of(&node.name).is_none() && fenceable::current_report(cluster, node).is_ok()
+    node.ready == Some(true)
+        && cluster.failover_of(&node.name).is_none()
+        && fenceable::current_report(cluster, node).is_ok()
 }
 
 /// A new witness has never seen a lost node alive, so a suspect keeps the ones that it has.
 fn is_suspect(cluster: &Cluster, node: &Node) -> bool {
     // A lost witness's last word would otherwise freeze its peers' witnesses for good.
-    let is_heard = |witness| cluster.snapshot.nodes.get(witness).is_some_and(|witness| can_witness(cluster, witness));
+    let is_heard = |witness| {
+        cluster.snapshot.nodes.get(witness).is_some_and(|witness| can_witness(cluster, witness))
+    };
     node.ready.is_none()
         || cluster.failover_of(&node.name).is_some()
-        || testimonies(cluster, &node.name).any(|(witness, said)| said.state == PeerState::Silent && is_heard(witness))
+        || testimonies(cluster, &node.name)
+            .any(|(witness, said)| said.state == PeerState::Silent && is_heard(witness))
 }
 
 /// The peers that each node is to watch.
 pub fn assign<'a>(cluster: &Cluster<'a>) -> BTreeMap<&'a str, Vec<Peer>> {
     let nodes = &cluster.snapshot.nodes;
-    let able: Vec<_> = nodes.values().filter(|node| can_witness(cluster, node)).map(|node| (node, node.zone(), hash(&node.name))).collect();
+    let able: Vec<_> = nodes
+        .values()
+        .filter(|node| can_witness(cluster, node))
+        .map(|node| (node, node.zone(), hash(&node.name)))
+        .collect();
     let mut peers = BTreeMap::<_, Vec<_>>::new();
     for node in nodes.values() {
         let Some(address) = node.internal_ip else { continue };
-        let witnesses = if is_suspect(cluster, node) { cluster.witnesses_of(&node.name).to_vec() } else { choose(node, &able) };
+        let witnesses = if is_suspect(cluster, node) {
+            cluster.witnesses_of(&node.name).to_vec()
+        } else {
+            choose(node, &able)
+        };
         for witness in witnesses {
             let watched = peers.entry(witness).or_default();
             if watched.len() < MAX_PEERS {
-                watched.push(Peer { name: node.name.clone(), address, kubelet_port: node.kubelet_port });
+                watched.push(Peer {
+                    name: node.name.clone(),
+                    address,
+                    kubelet_port: node.kubelet_port,
+                });
             }
         }
     }
@@ -72,7 +95,9 @@ pub fn assign<'a>(cluster: &Cluster<'a>) -> BTreeMap<&'a str, Vec<Peer>> {
 fn choose<'a>(node: &Node, able: &[(&'a Node, Option<&str>, u64)]) -> Vec<&'a str> {
     let (zone, own) = (node.zone(), hash(&node.name));
     let others = able.iter().filter(|(witness, ..)| !std::ptr::eq(*witness, node));
-    let mut ranked: Vec<_> = others.map(|(witness, theirs, hash)| (*theirs == zone, weight(own, *hash), witness.name.as_str())).collect();
+    let mut ranked: Vec<_> = others
+        .map(|(witness, theirs, hash)| (*theirs == zone, weight(own, *hash), witness.name.as_str()))
+        .collect();
     if ranked.len() > WITNESSES {
         ranked.select_nth_unstable(WITNESSES);
     }
@@ -83,7 +108,9 @@ fn choose<'a>(node: &Node, able: &[(&'a Node, Option<&str>, u64)]) -> Vec<&'a st
 pub fn standing(cluster: &Cluster, node: &Node) -> (bool, Finding) {
     const FALLBACK: &str = "so only the slower trigger `unwitnessed` can notice its loss";
     let witnesses = cluster.witnesses_of(&node.name);
-    let counting = testimonies(cluster, &node.name).filter(|(_, said)| said.state != PeerState::Unknown).count();
+    let counting = testimonies(cluster, &node.name)
+        .filter(|(_, said)| said.state != PeerState::Unknown)
+        .count();
     if witnesses.is_empty() {
         (false, finding("NoWitness", format!("no other node's agent can watch it, {FALLBACK}")))
     } else if counting < majority(witnesses.len()) {

@@ -18,7 +18,9 @@ pub enum Stay {
     UnknownVolume(String),
     #[error("it can write to {0}, which is not a ceph-csi volume")]
     OtherDriver(String),
-    #[error("it can write to {0}, on a Ceph cluster that is not fenced; create a CephBackend for it")]
+    #[error(
+        "it can write to {0}, on a Ceph cluster that is not fenced; create a CephBackend for it"
+    )]
     UnfencedCluster(String),
     #[error("the client of {0} runs in another network namespace, whose address is not fenced")]
     OtherNetworkNamespace(String),
@@ -68,7 +70,10 @@ impl<'a> Volumes<'a> {
     }
 
     pub fn used_by(&self, pods: &[Pod]) -> BTreeSet<&'a VolumeId> {
-        pods.iter().flat_map(|pod| self.of_pod(pod)).filter_map(|(_, volume)| volume.id.as_ref()).collect()
+        pods.iter()
+            .flat_map(|pod| self.of_pod(pod))
+            .filter_map(|(_, volume)| volume.id.as_ref())
+            .collect()
     }
 }
 
@@ -105,7 +110,8 @@ pub fn assess<'p>(cluster: &Cluster, pods: &'p [Pod], coverage: &Coverage) -> Ve
         if stays.is_some() || !is_cut_off {
             staying.push(pod);
         }
-        if is_cut_off || (stays.is_some() && own.iter().any(|(_, volume)| volume.source.is_some())) {
+        if is_cut_off || (stays.is_some() && own.iter().any(|(_, volume)| volume.source.is_some()))
+        {
             assessments.push(Assessment { pod, stays, is_cut_off });
         }
     }
@@ -113,9 +119,14 @@ pub fn assess<'p>(cluster: &Cluster, pods: &'p [Pod], coverage: &Coverage) -> Ve
     while let Some(other) = staying.pop() {
         let held = volumes.of_pod(other);
         for assessment in assessments.iter_mut().filter(|assessment| assessment.stays.is_none()) {
-            let is_held = |volume: &Volume| volume.single_node && held.iter().any(|(_, theirs)| same_volume(volume, theirs));
-            if let Some((claim, _)) = volumes.of_pod(assessment.pod).into_iter().find(|(_, volume)| is_held(volume)) {
-                assessment.stays = Some(Stay::SharedVolume { claim: claim.to_owned(), other: other.name.clone() });
+            let is_held = |volume: &Volume| {
+                volume.single_node && held.iter().any(|(_, theirs)| same_volume(volume, theirs))
+            };
+            if let Some((claim, _)) =
+                volumes.of_pod(assessment.pod).into_iter().find(|(_, volume)| is_held(volume))
+            {
+                assessment.stays =
+                    Some(Stay::SharedVolume { claim: claim.to_owned(), other: other.name.clone() });
                 staying.push(assessment.pod);
             }
         }
@@ -135,30 +146,52 @@ fn why_it_stays(cluster: &Cluster, pod: &Pod, coverage: &Coverage) -> Option<Sta
     }
 }
 
-fn uncovered(cluster: &Cluster, pod: &Pod, volume: &PodVolume, coverage: &Coverage) -> Option<Stay> {
+fn uncovered(
+    cluster: &Cluster,
+    pod: &Pod,
+    volume: &PodVolume,
+    coverage: &Coverage,
+) -> Option<Stay> {
     let claim = match volume {
         PodVolume::Inline { name } => return Some(Stay::OtherDriver(name.clone())),
         PodVolume::Claim { read_only: true, .. } => return None,
         PodVolume::Claim { name, .. } => name.clone(),
     };
-    let Some(volume) = cluster.volumes().of_claim(pod, &claim) else { return Some(Stay::UnknownVolume(claim)) };
+    let Some(volume) = cluster.volumes().of_claim(pod, &claim) else {
+        return Some(Stay::UnknownVolume(claim));
+    };
     if volume.read_only || coverage.covers(volume) {
         return None;
     }
     Some(match &volume.source {
         None => Stay::OtherDriver(claim),
-        Some(source) if cluster.backends.iter().any(|backend| backend.out_of_reach.contains(source)) => Stay::OtherNetworkNamespace(claim),
+        Some(source)
+            if cluster.backends.iter().any(|backend| backend.out_of_reach.contains(source)) =>
+        {
+            Stay::OtherNetworkNamespace(claim)
+        }
         Some(_) => Stay::UnfencedCluster(claim),
     })
 }
 
 /// The node's `volumesInUse`, less the fenced ones that none of its pods needs.
-pub fn volumes_to_keep(cluster: &Cluster, node: &Node, pods: &[Pod], coverage: &Coverage) -> Vec<String> {
+pub fn volumes_to_keep(
+    cluster: &Cluster,
+    node: &Node,
+    pods: &[Pod],
+    coverage: &Coverage,
+) -> Vec<String> {
     let needed = cluster.volumes().used_by(pods);
     let can_go = |entry: &str| {
-        let Some((driver, handle)) = entry.strip_prefix("kubernetes.io/csi/").and_then(|id| id.split_once('^')) else { return false };
+        let Some((driver, handle)) =
+            entry.strip_prefix("kubernetes.io/csi/").and_then(|id| id.split_once('^'))
+        else {
+            return false;
+        };
         let volumes = cluster.volumes().with_id(driver, handle);
-        let is_free = |volume: &&Volume| coverage.covers(volume) && volume.id.as_ref().is_none_or(|id| !needed.contains(id));
+        let is_free = |volume: &&Volume| {
+            coverage.covers(volume) && volume.id.as_ref().is_none_or(|id| !needed.contains(id))
+        };
         !volumes.is_empty() && volumes.iter().all(is_free)
     };
     node.volumes_in_use.iter().filter(|entry| !can_go(entry)).cloned().collect()

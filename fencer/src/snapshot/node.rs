@@ -53,7 +53,8 @@ impl Cached for Node {
         let ip = |address: &core::NodeAddress| address.address.parse().ok();
         let ready = status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready");
         let port = status.daemon_endpoints.and_then(|endpoints| endpoints.kubelet_endpoint);
-        let port = port.and_then(|endpoint| u16::try_from(endpoint.port).ok()).filter(|port| *port != 0);
+        let port =
+            port.and_then(|endpoint| u16::try_from(endpoint.port).ok()).filter(|port| *port != 0);
         Self {
             name: node.metadata.name.unwrap_or_default(),
             uid: node.metadata.uid.unwrap_or_default(),
@@ -64,11 +65,18 @@ impl Cached for Node {
                 Some("Unknown") => None,
                 status => Some(status == Some("True")),
             },
-            internal_ip: addresses.iter().filter(|address| address.type_ == "InternalIP").find_map(ip),
+            internal_ip: addresses
+                .iter()
+                .filter(|address| address.type_ == "InternalIP")
+                .find_map(ip),
             addresses: addresses.iter().filter_map(ip).collect(),
             kubelet_port: port.unwrap_or(DEFAULT_KUBELET_PORT),
             boot_id: info.boot_id,
-            system_uuid: if info.system_uuid.is_empty() { info.machine_id } else { info.system_uuid },
+            system_uuid: if info.system_uuid.is_empty() {
+                info.machine_id
+            } else {
+                info.system_uuid
+            },
             volumes_in_use: status.volumes_in_use.unwrap_or_default(),
         }
     }

@@ -22,9 +22,14 @@ pub struct Pod {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum PodVolume {
-    Claim { name: String, read_only: bool },
+    Claim {
+        name: String,
+        read_only: bool,
+    },
     /// Writable, shared with other nodes, and declared in the pod itself.
-    Inline { name: String },
+    Inline {
+        name: String,
+    },
 }
 
 impl Pod {
@@ -32,15 +37,26 @@ impl Pod {
     pub fn distil(pod: core::Pod) -> Option<Self> {
         let (metadata, status) = (pod.metadata, pod.status.unwrap_or_default());
         let ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
-        let marked = status.conditions.iter().flatten().any(|condition| condition.reason.as_deref() == Some(FENCED_REASON));
+        let marked = status
+            .conditions
+            .iter()
+            .flatten()
+            .any(|condition| condition.reason.as_deref() == Some(FENCED_REASON));
         if ended && (!marked || metadata.deletion_grace_period_seconds == Some(0)) {
             return None;
         }
         let name = metadata.name.unwrap_or_default();
-        let controller = metadata.owner_references.into_iter().flatten().find(|owner| owner.controller == Some(true));
+        let controller = metadata
+            .owner_references
+            .into_iter()
+            .flatten()
+            .find(|owner| owner.controller == Some(true));
         let volumes = pod.spec.and_then(|spec| spec.volumes).unwrap_or_default();
         Some(Self {
-            volumes: volumes.into_iter().filter_map(|volume| PodVolume::distil(&name, volume)).collect(),
+            volumes: volumes
+                .into_iter()
+                .filter_map(|volume| PodVolume::distil(&name, volume))
+                .collect(),
             namespace: metadata.namespace.unwrap_or_default(),
             name,
             uid: metadata.uid.unwrap_or_default(),
@@ -54,7 +70,10 @@ impl Pod {
 impl PodVolume {
     fn distil(pod: &str, volume: core::Volume) -> Option<Self> {
         if let Some(claim) = volume.persistent_volume_claim {
-            return Some(Self::Claim { name: claim.claim_name, read_only: claim.read_only == Some(true) });
+            return Some(Self::Claim {
+                name: claim.claim_name,
+                read_only: claim.read_only == Some(true),
+            });
         }
         if volume.ephemeral.is_some() {
             return Some(Self::Claim { name: format!("{pod}-{}", volume.name), read_only: false });
@@ -62,7 +81,8 @@ impl PodVolume {
         // A source that is newer than this build matches nothing, and so counts as writable.
         let fields = serde_json::json!(volume);
         let harmless = fields.as_object().into_iter().flatten().any(|(source, settings)| {
-            LOCAL_SOURCES.contains(&source.as_str()) || settings.get("readOnly") == Some(&true.into())
+            LOCAL_SOURCES.contains(&source.as_str())
+                || settings.get("readOnly") == Some(&true.into())
         });
         (!harmless).then_some(Self::Inline { name: volume.name })
     }

@@ -37,11 +37,23 @@ impl Cached for Volume {
         let csi = spec.csi.as_ref();
         let modes = spec.access_modes.unwrap_or_default();
         Self {
-            claim: spec.claim_ref.filter(|_| bound).and_then(|claim| claim.namespace.zip(claim.name)),
-            id: csi.map(|csi| VolumeId { driver: csi.driver.clone(), handle: csi.volume_handle.clone() }),
+            claim: spec
+                .claim_ref
+                .filter(|_| bound)
+                .and_then(|claim| claim.namespace.zip(claim.name)),
+            id: csi.map(|csi| VolumeId {
+                driver: csi.driver.clone(),
+                handle: csi.volume_handle.clone(),
+            }),
             source: csi.filter(|csi| DriverKind::of(&csi.driver).is_some()).map(|csi| {
-                let cluster_id = csi.volume_attributes.as_ref().and_then(|attributes| attributes.get("clusterID"));
-                VolumeSource { driver: csi.driver.clone(), cluster_id: cluster_id.cloned().unwrap_or_default() }
+                let cluster_id = csi
+                    .volume_attributes
+                    .as_ref()
+                    .and_then(|attributes| attributes.get("clusterID"));
+                VolumeSource {
+                    driver: csi.driver.clone(),
+                    cluster_id: cluster_id.cloned().unwrap_or_default(),
+                }
             }),
             single_node: !modes.iter().any(|mode| mode.ends_with("Many")),
             // Access modes are left out: ReadOnlyMany does not make a mount read-only.
@@ -63,13 +75,18 @@ impl Cached for StorageClass {
     fn distil(class: storage::StorageClass, _: Moment) -> Self {
         let mut parameters = class.parameters.unwrap_or_default();
         // A template names another Secret for each claim, so it names none for a fence.
-        let mut literal = |key| parameters.remove(key).filter(|value| !value.is_empty() && !value.contains("${"));
+        let mut literal =
+            |key| parameters.remove(key).filter(|value| !value.is_empty() && !value.contains("${"));
         let name = literal("csi.storage.k8s.io/provisioner-secret-name");
         let namespace = literal("csi.storage.k8s.io/provisioner-secret-namespace");
-        let cluster_id = literal("clusterID").filter(|_| DriverKind::of(&class.provisioner).is_some());
+        let cluster_id =
+            literal("clusterID").filter(|_| DriverKind::of(&class.provisioner).is_some());
         Self {
-            source: cluster_id.map(|cluster_id| VolumeSource { driver: class.provisioner, cluster_id }),
-            provisioner_secret: name.zip(namespace).map(|(name, namespace)| SecretName { name, namespace }),
+            source: cluster_id
+                .map(|cluster_id| VolumeSource { driver: class.provisioner, cluster_id }),
+            provisioner_secret: name
+                .zip(namespace)
+                .map(|(name, namespace)| SecretName { name, namespace }),
         }
     }
 }

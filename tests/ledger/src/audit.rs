@@ -56,23 +56,17 @@ pub fn audit(ledger: &[u8], acks: &[Ack]) -> Option<Audit> {
         .filter_map(|(slot, content)| Some((slot, author(content, slot)?)))
         .collect();
     let successors = |owner| first_acks.values().filter(move |ack| ack.owner > owner);
-    let entry = |ack: &Ack| Entry {
-        slot: ack.slot,
-        owner: ack.owner,
-    };
+    let entry = |ack: &Ack| Entry { slot: ack.slot, owner: ack.owner };
 
-    let lost = acks
-        .iter()
-        .filter(|ack| authors.get(&ack.slot) != Some(&ack.owner));
+    let lost = acks.iter().filter(|ack| authors.get(&ack.slot) != Some(&ack.owner));
     // The ledger shows stale writes that were never acknowledged.
     let stale_in_ledger = authors
         .iter()
         .filter(|&(&slot, &owner)| successors(owner).any(|first| first.slot <= slot))
         .map(|(&slot, &owner)| Entry { slot, owner });
     // The acknowledgements show those that were overwritten since.
-    let stale_in_acks = acks
-        .iter()
-        .filter(|ack| successors(ack.owner).any(|first| first.acknowledged < ack.begun));
+    let stale_in_acks =
+        acks.iter().filter(|ack| successors(ack.owner).any(|first| first.acknowledged < ack.begun));
 
     (!acks.is_empty()).then(|| Audit {
         acknowledged: acks.len(),
@@ -118,10 +112,7 @@ mod tests {
     #[test]
     fn a_handover_is_clean() {
         let found = audit(&ledger(&[OLD, NEW]), &acks(&[(OLD, 0), (NEW, 1)])).unwrap();
-        assert_eq!(
-            found.to_string(),
-            "clean: 2 acknowledged writes by 2 owners, 0 lost, 0 stale"
-        );
+        assert_eq!(found.to_string(), "clean: 2 acknowledged writes by 2 owners, 0 lost, 0 stale");
     }
 
     #[test]

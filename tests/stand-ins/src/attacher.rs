@@ -39,10 +39,7 @@ async fn serve(api: Api<VolumeAttachment>, driver: &str) -> Result<()> {
 async fn settle(api: &Api<VolumeAttachment>, attachment: &VolumeAttachment) -> Result<()> {
     let name = attachment.name_any();
     let params = PatchParams::default();
-    let finalizer = format!(
-        "external-attacher/{}",
-        attachment.spec.attacher.replace('.', "-")
-    );
+    let finalizer = format!("external-attacher/{}", attachment.spec.attacher.replace('.', "-"));
     let held = attachment.finalizers().contains(&finalizer);
     let attached = attachment.status.as_ref().is_some_and(|it| it.attached);
     let deleted = attachment.metadata.deletion_timestamp.is_some();
@@ -59,10 +56,7 @@ async fn settle(api: &Api<VolumeAttachment>, attachment: &VolumeAttachment) -> R
     eprintln!("{name} on {}: {patch}", attachment.spec.node_name);
     call(async {
         let result = match patch.get("status") {
-            Some(_) => {
-                api.patch_status(&name, &params, &Patch::Strategic(&patch))
-                    .await
-            }
+            Some(_) => api.patch_status(&name, &params, &Patch::Strategic(&patch)).await,
             None => api.patch(&name, &params, &Patch::Strategic(&patch)).await,
         };
         match result {

@@ -41,10 +41,7 @@ impl Login {
              rbd cache = false",
             cluster.monitors.join(",")
         )?;
-        Ok(Self {
-            user: user.to_owned(),
-            config,
-        })
+        Ok(Self { user: user.to_owned(), config })
     }
 
     pub fn command(&self, tool: &str) -> Command {

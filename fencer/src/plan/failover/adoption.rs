@@ -19,28 +19,41 @@ const ORPHANED_FOR: Duration = Duration::from_secs(3);
 fn orphans<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = (&'a NetworkFence, Record)> {
     let snapshot = cluster.snapshot;
     let is_owned = move |name: &str| {
-        let unfinished = snapshot.failovers.values().filter(|failover| !failover.phase().is_finished());
+        let unfinished =
+            snapshot.failovers.values().filter(|failover| !failover.phase().is_finished());
         unfinished.flat_map(|failover| failover.fences()).any(|fence| fence.name == name)
     };
-    let unowned = snapshot.fences.iter().filter(move |(name, object)| !object.is_being_deleted() && !is_owned(name));
+    let unowned = snapshot
+        .fences
+        .iter()
+        .filter(move |(name, object)| !object.is_being_deleted() && !is_owned(name));
     unowned.filter_map(|(_, object)| Some((object, object.record()?)))
 }
 
 pub fn open(cluster: &Cluster, pass: &mut Pass) {
     let mut by_node = BTreeMap::<_, Vec<_>>::new();
-    for (object, record) in orphans(cluster).filter(|(_, record)| cluster.failover_of(&record.node_name).is_none()) {
+    for (object, record) in
+        orphans(cluster).filter(|(_, record)| cluster.failover_of(&record.node_name).is_none())
+    {
         by_node.entry(record.node_name).or_default().push(Seen::of(object));
     }
     for (node_name, fences) in by_node {
         if pass.has_lasted(&node_name, Topic::Orphaned, ORPHANED_FOR) {
-            super::create(pass, FailoverSpec { node_name, trigger: Trigger::Adopted, ..Default::default() }, fences);
+            super::create(
+                pass,
+                FailoverSpec { node_name, trigger: Trigger::Adopted, ..Default::default() },
+                fences,
+            );
         }
     }
 }
 
 /// Adds the node's orphaned fences to its leading failover. Returns whether there were any.
 pub fn take_over(step: &mut Step) -> bool {
-    let leads = step.cluster.failover_of(step.node_name()).is_some_and(|leader| leader.name_any() == step.failover.name_any());
+    let leads = step
+        .cluster
+        .failover_of(step.node_name())
+        .is_some_and(|leader| leader.name_any() == step.failover.name_any());
     // The grounds for an unfence that is under way were not about these.
     if !leads || step.status.phase == Phase::Unfencing {
         return false;
@@ -52,14 +65,18 @@ pub fn take_over(step: &mut Step) -> bool {
         }
         let own = step.status.machine.get_or_insert_with(|| machine.clone());
         if own.system_uuid == machine.system_uuid {
-            let earlier: Vec<_> = machine.boot_ids.into_iter().filter(|boot| !own.boot_ids.contains(boot)).collect();
+            let earlier: Vec<_> =
+                machine.boot_ids.into_iter().filter(|boot| !own.boot_ids.contains(boot)).collect();
             own.boot_ids.extend(earlier);
             adopted.push(fence.name.clone());
             step.status.fences.push(fence);
         }
     }
     if !adopted.is_empty() {
-        let message = format!("NetworkFence {} had no Failover; it stands until there is proof", names(&adopted));
+        let message = format!(
+            "NetworkFence {} had no Failover; it stands until there is proof",
+            names(&adopted)
+        );
         step.enter(Phase::Quarantined, finding("Adopted", message));
     }
     !adopted.is_empty()

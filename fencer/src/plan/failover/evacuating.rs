@@ -34,12 +34,17 @@ pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Opti
     let coverage = step.coverage();
     let assessments = workload::assess(step.cluster, pods, &coverage);
     step.record_pods(&assessments);
-    for record in step.status.pods.iter_mut().filter(|record| record.outcome == PodOutcome::Movable) {
+    for record in step.status.pods.iter_mut().filter(|record| record.outcome == PodOutcome::Movable)
+    {
         if pods.iter().all(|pod| pod.uid != record.uid) {
             record.outcome = PodOutcome::Moved;
         }
     }
-    let movable: Vec<_> = assessments.iter().filter(|assessment| assessment.stays.is_none()).map(|assessment| assessment.pod.clone()).collect();
+    let movable: Vec<_> = assessments
+        .iter()
+        .filter(|assessment| assessment.stays.is_none())
+        .map(|assessment| assessment.pod.clone())
+        .collect();
     let release = node.and_then(|node| {
         let keep = workload::volumes_to_keep(step.cluster, node, pods, &coverage);
         (keep != node.volumes_in_use).then(|| (node.resource_version.clone(), keep))
@@ -55,7 +60,12 @@ pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Opti
     }
     let node = step.node_name().to_owned();
     if let Some((resource_version, keep)) = release {
-        step.actions.push(Action::ReleaseVolumes { behind: behind.clone(), node: node.clone(), resource_version, keep });
+        step.actions.push(Action::ReleaseVolumes {
+            behind: behind.clone(),
+            node: node.clone(),
+            resource_version,
+            keep,
+        });
     }
     if !movable.is_empty() {
         step.actions.push(Action::RemovePods { behind, node, pods: movable });
@@ -71,7 +81,14 @@ fn fence_new_addresses(step: &mut Step, node: &Node) -> Result<(), Unfenceable> 
     let report = match fenceable::current_report(cluster, node) {
         Ok(report) => report,
         // What this boot reported is fenced, and a lost report takes nothing away from that.
-        Err(_) if is_known_boot && cluster.report(&node.name).is_none_or(|report| report.boot_id == node.boot_id) => return Ok(()),
+        Err(_)
+            if is_known_boot
+                && cluster
+                    .report(&node.name)
+                    .is_none_or(|report| report.boot_id == node.boot_id) =>
+        {
+            return Ok(());
+        }
         Err(unfenceable) => return Err(unfenceable),
     };
     let fences = step.status.fences.clone();
@@ -81,12 +98,28 @@ fn fence_new_addresses(step: &mut Step, node: &Node) -> Result<(), Unfenceable> 
         if reported.is_empty() && !is_known_boot {
             return Err(Unfenceable::NoAddress(fence.backend.clone()));
         }
-        let fenced: Vec<_> = fences.iter().filter(|other| other.backend == fence.backend).flat_map(|other| &other.cidrs).collect();
-        let new: Vec<_> = reported.iter().copied().filter(|address| !fenced.contains(&&(*address).into())).collect();
+        let fenced: Vec<_> = fences
+            .iter()
+            .filter(|other| other.backend == fence.backend)
+            .flat_map(|other| &other.cidrs)
+            .collect();
+        let new: Vec<_> = reported
+            .iter()
+            .copied()
+            .filter(|address| !fenced.contains(&&(*address).into()))
+            .collect();
         let cidrs = fenceable::cidrs(cluster, node, &fence.backend, &new)?;
         if !cidrs.is_empty() {
-            step.record(finding("NewAddress", format!("Ceph now sees the node as {}; fencing that too", names(&new))));
-            step.plan_fence(Target { backend: &fence.backend, via: &fence.via, covers: &fence.covers, cidrs });
+            step.record(finding(
+                "NewAddress",
+                format!("Ceph now sees the node as {}; fencing that too", names(&new)),
+            ));
+            step.plan_fence(Target {
+                backend: &fence.backend,
+                via: &fence.via,
+                covers: &fence.covers,
+                cidrs,
+            });
         }
     }
     if let (false, Some(machine)) = (is_known_boot, &mut step.status.machine) {

@@ -10,7 +10,8 @@ use crate::plan::{proof, verdict, workload};
 
 pub fn advance(step: &mut Step) {
     let evidence = step.failover.spec.evidence.as_ref();
-    let life = evidence.and_then(|evidence| verdict::sign_of_life(step.cluster, step.node_name(), evidence));
+    let life = evidence
+        .and_then(|evidence| verdict::sign_of_life(step.cluster, step.node_name(), evidence));
     if let Some((life, node)) = life.zip(step.node()) {
         let Some(pods) = step.pods(PODS_TO_ACT) else { return };
         if let Some(grounds) = proof::nothing_moved(&life, &step.status, node, pods) {
@@ -22,7 +23,10 @@ pub fn advance(step: &mut Step) {
     }
     if hold(step).is_some() {
         let addresses = names(step.status.fences.iter().flat_map(|fence| &fence.cidrs));
-        step.enter(Phase::Evacuating, finding("FenceConfirmed", format!("Ceph has blocklisted {addresses}")));
+        step.enter(
+            Phase::Evacuating,
+            finding("FenceConfirmed", format!("Ceph has blocklisted {addresses}")),
+        );
     }
 }
 

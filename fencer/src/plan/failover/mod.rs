@@ -34,7 +34,9 @@ const KEEP_FINISHED: usize = 200;
 const MAX_STEM: usize = 100;
 
 pub fn advance_all(cluster: &Cluster, pass: &mut Pass) {
-    for failover in cluster.snapshot.failovers.values().filter(|failover| !failover.phase().is_finished()) {
+    for failover in
+        cluster.snapshot.failovers.values().filter(|failover| !failover.phase().is_finished())
+    {
         let mut step = Step::new(cluster, pass, failover);
         if !adoption::take_over(&mut step) {
             match failover.phase() {
@@ -53,8 +55,12 @@ pub fn advance_all(cluster: &Cluster, pass: &mut Pass) {
 /// Opens a failover for each node that is found lost, and for each fence that has none.
 pub fn open_new(cluster: &Cluster, pass: &mut Pass) {
     adoption::open(cluster, pass);
-    for node in cluster.snapshot.nodes.values().filter(|node| cluster.failover_of(&node.name).is_none()) {
-        let Some(policy) = cluster.policy_of(node).map(|policy| &policy.object.spec) else { continue };
+    for node in
+        cluster.snapshot.nodes.values().filter(|node| cluster.failover_of(&node.name).is_none())
+    {
+        let Some(policy) = cluster.policy_of(node).map(|policy| &policy.object.spec) else {
+            continue;
+        };
         let suspicions = verdict::suspicions(cluster, pass, node, policy);
         if suspicions.is_empty() || (policy.mode == Mode::Observe && is_observed(cluster, node)) {
             continue;
@@ -64,7 +70,12 @@ pub fn open_new(cluster: &Cluster, pass: &mut Pass) {
         if assessments.iter().all(|assessment| assessment.stays.is_some()) {
             report_stranded(pass, node, &assessments);
         } else if let Some(verdict) = verdict::confirm(cluster, pass, node, &suspicions) {
-            let spec = FailoverSpec { node_name: node.name.clone(), trigger: verdict.trigger, evidence: Some(verdict.evidence), override_: None };
+            let spec = FailoverSpec {
+                node_name: node.name.clone(),
+                trigger: verdict.trigger,
+                evidence: Some(verdict.evidence),
+                override_: None,
+            };
             create(pass, spec, Vec::new());
         }
     }
@@ -82,19 +93,30 @@ fn foresee<'p>(cluster: &Cluster, node: &Node, pods: &'p [Pod]) -> Vec<Assessmen
 /// Whether this very loss is on record: the kubelet has not been heard from since.
 fn is_observed(cluster: &Cluster, node: &Node) -> bool {
     let last_heard = verdict::lease_renew_time(cluster, &node.name);
-    let observed = cluster.snapshot.failovers.values().filter(|failover| failover.phase() == Phase::Observed);
-    let mut evidence = observed.filter(|failover| failover.spec.node_name == node.name).flat_map(|failover| &failover.spec.evidence);
+    let observed =
+        cluster.snapshot.failovers.values().filter(|failover| failover.phase() == Phase::Observed);
+    let mut evidence = observed
+        .filter(|failover| failover.spec.node_name == node.name)
+        .flat_map(|failover| &failover.spec.evidence);
     evidence.any(|evidence| evidence.lease_renew_time == last_heard)
 }
 
 /// A lost node with no movable pod is left alone, but pods that are stuck on it are named once.
 fn report_stranded(pass: &mut Pass, node: &Node, assessments: &[Assessment]) {
-    if assessments.is_empty() || node.ready.is_some() || pass.recall(&node.name, Topic::NothingMovable).is_some() {
+    if assessments.is_empty()
+        || node.ready.is_some()
+        || pass.recall(&node.name, Topic::NothingMovable).is_some()
+    {
         return;
     }
     pass.since(&node.name, Topic::NothingMovable);
-    let each = assessments.iter().filter_map(|Assessment { pod, stays, .. }| Some(format!("{}/{} ({})", pod.namespace, pod.name, stays.as_ref()?)));
-    let why = finding("NothingMovable", format!("not fenced, because no pod with a Ceph volume could move: {}", names(each)));
+    let each = assessments.iter().filter_map(|Assessment { pod, stays, .. }| {
+        Some(format!("{}/{} ({})", pod.namespace, pod.name, stays.as_ref()?))
+    });
+    let why = finding(
+        "NothingMovable",
+        format!("not fenced, because no pod with a Ceph volume could move: {}", names(each)),
+    );
     pass.act(Action::Announce(Box::new(News::about_node(node, true, why))));
 }
 
@@ -116,8 +138,17 @@ fn stem(name: &str) -> String {
 
 /// Deletes the oldest finished failovers among those that the fencer created.
 pub fn prune(cluster: &Cluster, pass: &mut Pass) {
-    let ours = |failover: &&Failover| failover.spec.trigger != Trigger::Manual && failover.labels().get(MANAGED_BY.0).is_some_and(|by| by == MANAGED_BY.1);
-    let mut finished: Vec<_> = cluster.snapshot.failovers.values().filter(|failover| failover.phase().is_finished()).filter(ours).collect();
+    let ours = |failover: &&Failover| {
+        failover.spec.trigger != Trigger::Manual
+            && failover.labels().get(MANAGED_BY.0).is_some_and(|by| by == MANAGED_BY.1)
+    };
+    let mut finished: Vec<_> = cluster
+        .snapshot
+        .failovers
+        .values()
+        .filter(|failover| failover.phase().is_finished())
+        .filter(ours)
+        .collect();
     finished.sort_by_key(|failover| std::cmp::Reverse(failover.creation_timestamp()));
     for failover in finished.into_iter().skip(KEEP_FINISHED) {
         pass.act(Action::DeleteFailover(Seen::of(failover)));

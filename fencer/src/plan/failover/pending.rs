@@ -44,7 +44,10 @@ fn opening(step: &Step) -> Finding {
     };
     let seconds = evidence.silent_for_ms as f64 / 1000.0;
     let message = match step.failover.spec.trigger {
-        Trigger::Silence => format!("{node} has been silent for {seconds:.1} s, confirmed by {}", names(&evidence.confirmed_by)),
+        Trigger::Silence => format!(
+            "{node} has been silent for {seconds:.1} s, confirmed by {}",
+            names(&evidence.confirmed_by)
+        ),
         _ => format!("{node} has been Ready=Unknown with no sign of life for {seconds:.1} s"),
     };
     finding("NodeLost", message)
@@ -55,10 +58,21 @@ fn consider(step: &mut Step) -> Result<(), Ending> {
     if failover.spec.trigger == Trigger::Adopted {
         return Err(Ending::NothingToAdopt);
     }
-    if let Some(leader) = cluster.failover_of(step.node_name()).filter(|leader| leader.name_any() != failover.name_any()) {
+    if let Some(leader) = cluster
+        .failover_of(step.node_name())
+        .filter(|leader| leader.name_any() != failover.name_any())
+    {
         // That one may yet end with the node unfenced, and then the request still stands.
-        if failover.spec.trigger == Trigger::Manual && matches!(leader.phase(), Phase::Fencing | Phase::Unfencing) {
-            step.wait(finding("OtherFailover", format!("Failover {} is {} this node", leader.name_any(), leader.phase())), false);
+        if failover.spec.trigger == Trigger::Manual
+            && matches!(leader.phase(), Phase::Fencing | Phase::Unfencing)
+        {
+            step.wait(
+                finding(
+                    "OtherFailover",
+                    format!("Failover {} is {} this node", leader.name_any(), leader.phase()),
+                ),
+                false,
+            );
             return Ok(());
         }
         return Err(Ending::Joined(leader.name_any()));
@@ -72,10 +86,12 @@ fn consider(step: &mut Step) -> Result<(), Ending> {
     }
     match fenceable::targets(cluster, node) {
         Err(unfenceable) => step.wait(unfenceable.finding(), true),
-        Ok(targets) => match suspicions.map_or(Ok(()), |suspicions| check_limits(step, node, &suspicions)) {
-            Ok(()) => begin(step, node, targets, &assessments),
-            Err((why, is_trouble)) => step.wait(why, is_trouble),
-        },
+        Ok(targets) => {
+            match suspicions.map_or(Ok(()), |suspicions| check_limits(step, node, &suspicions)) {
+                Ok(()) => begin(step, node, targets, &assessments),
+                Err((why, is_trouble)) => step.wait(why, is_trouble),
+            }
+        }
     }
     Ok(())
 }
@@ -87,37 +103,63 @@ fn suspicions(step: &mut Step, node: &Node) -> Result<Option<Vec<verdict::Suspic
         return Err(Ending::CalledOff(life));
     }
     let policy = &step.cluster.policy_of(node).ok_or(Ending::TriggerOff)?.object.spec;
-    let delay = if step.failover.spec.trigger == Trigger::Silence { policy.silence() } else { policy.unwitnessed() };
+    let delay = if step.failover.spec.trigger == Trigger::Silence {
+        policy.silence()
+    } else {
+        policy.unwitnessed()
+    };
     delay.ok_or(Ending::TriggerOff)?;
     Ok(Some(verdict::suspicions(step.cluster, step.pass, node, policy)))
 }
 
 /// The verdict has to hold now: the one that opened the failover may be days old.
-fn check_limits(step: &mut Step, node: &Node, suspicions: &[verdict::Suspicion]) -> Result<(), (Finding, bool)> {
+fn check_limits(
+    step: &mut Step,
+    node: &Node,
+    suspicions: &[verdict::Suspicion],
+) -> Result<(), (Finding, bool)> {
     let cluster = step.cluster;
-    let roll_call = || (finding("RollCall", "waiting for a roll call to confirm that the node is still lost"), false);
+    let roll_call = || {
+        (
+            finding("RollCall", "waiting for a roll call to confirm that the node is still lost"),
+            false,
+        )
+    };
     let policy = cluster.policy_of(node).ok_or_else(roll_call)?;
     limits::budget(cluster, policy).map_err(|limit| (limit.finding(), true))?;
     let Some(verdict) = verdict::confirm(cluster, step.pass, node, suspicions) else {
         // Between two roll calls, the last one's answer is still the news.
         let held = step.failover.waiting().filter(|held| held.reason == "Minority");
-        return Err(held.map_or_else(roll_call, |held| (finding(&held.reason, &held.message), true)));
+        return Err(
+            held.map_or_else(roll_call, |held| (finding(&held.reason, &held.message), true))
+        );
     };
-    limits::quorum(cluster, policy, &verdict, step.pass.now.moment).map_err(|limit| (limit.finding(), true))
+    limits::quorum(cluster, policy, &verdict, step.pass.now.moment)
+        .map_err(|limit| (limit.finding(), true))
 }
 
 fn begin(step: &mut Step, node: &Node, targets: Vec<Target>, assessments: &[Assessment]) {
     let addresses = names(targets.iter().flat_map(|target| &target.cidrs));
-    step.status.machine =
-        Some(Machine { node_uid: node.uid.clone(), system_uuid: node.system_uuid.clone(), boot_ids: vec![node.boot_id.clone()] });
+    step.status.machine = Some(Machine {
+        node_uid: node.uid.clone(),
+        system_uuid: node.system_uuid.clone(),
+        boot_ids: vec![node.boot_id.clone()],
+    });
     targets.into_iter().for_each(|target| step.plan_fence(target));
     step.record_pods(assessments);
-    let movable = count(assessments.iter().filter(|assessment| assessment.stays.is_none()).count(), "pod");
+    let movable =
+        count(assessments.iter().filter(|assessment| assessment.stays.is_none()).count(), "pod");
     match step.cluster.policy_of(node).filter(|policy| policy.object.spec.mode == Mode::Observe) {
         Some(policy) => {
-            let message = format!("would fence {addresses} and move {movable}, but policy {} only observes", policy.name);
+            let message = format!(
+                "would fence {addresses} and move {movable}, but policy {} only observes",
+                policy.name
+            );
             step.enter(Phase::Observed, finding("Observed", message));
         }
-        None => step.enter(Phase::Fencing, finding("FenceRequested", format!("fencing {addresses}, to move {movable}"))),
+        None => step.enter(
+            Phase::Fencing,
+            finding("FenceRequested", format!("fencing {addresses}, to move {movable}")),
+        ),
     }
 }

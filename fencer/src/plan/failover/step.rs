@@ -7,7 +7,10 @@ use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use picket_api::Failover;
-use picket_api::failover::{FENCED_TAINT, FailoverStatus, Fence, FenceState, Finding, Machine, Phase, PodOutcome, PodRecord, TimelineEntry, WAITING};
+use picket_api::failover::{
+    FENCED_TAINT, FailoverStatus, Fence, FenceState, Finding, Machine, Phase, PodOutcome,
+    PodRecord, TimelineEntry, WAITING,
+};
 
 use crate::plan::cluster::Cluster;
 use crate::plan::fenceable::Target;
@@ -39,7 +42,15 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
     pub fn new(cluster: &'s Cluster<'a>, pass: &'s mut Pass<'p>, failover: &'a Failover) -> Self {
         let mut status = failover.status.clone().unwrap_or_default();
         status.observed_generation = failover.metadata.generation;
-        Self { cluster, pass, failover, status, actions: Vec::new(), news: Vec::new(), waiting: None }
+        Self {
+            cluster,
+            pass,
+            failover,
+            status,
+            actions: Vec::new(),
+            news: Vec::new(),
+            waiting: None,
+        }
     }
 
     pub fn node_name(&self) -> &'a str {
@@ -77,12 +88,20 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
     pub fn record(&mut self, finding: Finding) {
         let timeline = &mut self.status.timeline;
         let now = self.pass.now.wall;
-        let elapsed = timeline.first().and_then(|first| u64::try_from(now.duration_since(first.time.0).as_millis()).ok());
+        let elapsed = timeline
+            .first()
+            .and_then(|first| u64::try_from(now.duration_since(first.time.0).as_millis()).ok());
         if timeline.len() >= MAX_TIMELINE {
             timeline.remove(MAX_TIMELINE / 2);
         }
         let Finding { reason, message } = finding.clone();
-        timeline.push(TimelineEntry { time: MicroTime(now), elapsed_ms: elapsed.unwrap_or(0), phase: self.status.phase, reason, message });
+        timeline.push(TimelineEntry {
+            time: MicroTime(now),
+            elapsed_ms: elapsed.unwrap_or(0),
+            phase: self.status.phase,
+            reason,
+            message,
+        });
         self.news.push(News::about(self.failover, false, finding));
     }
 
@@ -103,7 +122,11 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
         // Whoever looks at the Node should learn why its pods have gone.
         if let (Phase::Fencing | Phase::Completed, Some(node)) = (phase, self.any_node()) {
             let message = format!("Failover {}: {}", self.failover.name_any(), finding.message);
-            self.news.push(News::about_node(node, phase == Phase::Fencing, Finding { message, ..finding.clone() }));
+            self.news.push(News::about_node(
+                node,
+                phase == Phase::Fencing,
+                Finding { message, ..finding.clone() },
+            ));
         }
         self.set_waiting(false, finding);
     }
@@ -114,14 +137,24 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
 
     fn set_waiting(&mut self, waiting: bool, why: Finding) -> bool {
         let generation = self.status.observed_generation;
-        set_condition(&mut self.status.conditions, WAITING, waiting, why, generation, self.pass.now.wall)
+        set_condition(
+            &mut self.status.conditions,
+            WAITING,
+            waiting,
+            why,
+            generation,
+            self.pass.now.wall,
+        )
     }
 
     /// Says so in the status if the API server has refused this action.
     fn blame(&mut self, action: &Action) {
         let key = action.key();
         if let Some(error) = self.cluster.snapshot.failures.get(&key) {
-            self.wait(finding("ApiError", format!("{key} failed, and is being retried: {error}")), true);
+            self.wait(
+                finding("ApiError", format!("{key} failed, and is being retried: {error}")),
+                true,
+            );
         }
     }
 
@@ -130,9 +163,18 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
         if node.has_taint(FENCED_TAINT) == tainted {
             return true;
         }
-        let mut taints: Vec<_> = node.taints.iter().filter(|taint| taint.key != FENCED_TAINT).cloned().collect();
-        taints.extend(tainted.then(|| Taint { key: FENCED_TAINT.into(), effect: "NoSchedule".into(), ..Default::default() }));
-        self.actions.push(Action::SetTaints { node: node.name.clone(), resource_version: node.resource_version.clone(), taints });
+        let mut taints: Vec<_> =
+            node.taints.iter().filter(|taint| taint.key != FENCED_TAINT).cloned().collect();
+        taints.extend(tainted.then(|| Taint {
+            key: FENCED_TAINT.into(),
+            effect: "NoSchedule".into(),
+            ..Default::default()
+        }));
+        self.actions.push(Action::SetTaints {
+            node: node.name.clone(),
+            resource_version: node.resource_version.clone(),
+            taints,
+        });
         false
     }
 
@@ -141,7 +183,11 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
         let uid = self.failover.uid().unwrap_or_default();
         let attempt = uid.split('-').next().unwrap_or_default();
         self.status.fences.push(Fence {
-            name: format!("picket-{}-{attempt}-{}", super::stem(self.node_name()), self.status.fences.len()),
+            name: format!(
+                "picket-{}-{attempt}-{}",
+                super::stem(self.node_name()),
+                self.status.fences.len()
+            ),
             backend: target.backend.to_owned(),
             via: target.via.clone(),
             cidrs: target.cidrs,
@@ -184,8 +230,13 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
         if self.failover.status.as_ref() == Some(&self.status) {
             self.actions.into_iter().for_each(|action| self.pass.act(action));
         } else {
-            let failover = Box::new(Failover { status: Some(self.status), ..self.failover.clone() });
-            self.pass.act(Action::SetFailoverStatus { failover, from: self.failover.phase(), news: self.news });
+            let failover =
+                Box::new(Failover { status: Some(self.status), ..self.failover.clone() });
+            self.pass.act(Action::SetFailoverStatus {
+                failover,
+                from: self.failover.phase(),
+                news: self.news,
+            });
         }
     }
 }

@@ -21,13 +21,25 @@ pub fn advance(step: &mut Step) {
             return;
         }
     }
-    let mut others = step.cluster.snapshot.failovers.values().filter(|other| other.name_any() != step.failover.name_any());
-    let still_fenced = others.any(|other| other.spec.node_name == step.node_name() && other.phase().needs_fence());
+    let mut others = step
+        .cluster
+        .snapshot
+        .failovers
+        .values()
+        .filter(|other| other.name_any() != step.failover.name_any());
+    let still_fenced =
+        others.any(|other| other.spec.node_name == step.node_name() && other.phase().needs_fence());
     if !still_fenced && step.any_node().is_some_and(|node| !step.set_tainted(node, false)) {
         return;
     }
     if step.status.called_off {
-        step.enter(Phase::Aborted, finding("RolledBack", "the fence and the taint are gone, and pods with Ceph volumes were restarted"));
+        step.enter(
+            Phase::Aborted,
+            finding(
+                "RolledBack",
+                "the fence and the taint are gone, and pods with Ceph volumes were restarted",
+            ),
+        );
     } else {
         step.enter(Phase::Completed, finding("Rejoined", "the fence and the taint are gone"));
     }
@@ -50,7 +62,10 @@ fn lift_all(step: &mut Step, leave: &LeaveToUnfence) -> Option<Unconfirmed> {
         }
         if let Some(object) = snapshot.fences.get(&fence.name) {
             if !object.is_being_deleted() {
-                step.actions.push(Action::DeleteFence { failover: Seen::of(step.failover), fence: Seen::of(object) });
+                step.actions.push(Action::DeleteFence {
+                    failover: Seen::of(step.failover),
+                    fence: Seen::of(object),
+                });
             }
             in_the_way.push(Unconfirmed::FenceNotDeleted(fence.name.clone()));
         }

@@ -10,7 +10,10 @@ fn status(world: &mut World) -> CephBackendStatus {
 
 fn reason(world: &mut World) -> String {
     let status = status(world);
-    assert!(!status.ready && !world.snapshot.policies.get("default").unwrap().status.as_ref().unwrap().ready);
+    assert!(
+        !status.ready
+            && !world.snapshot.policies.get("default").unwrap().status.as_ref().unwrap().ready
+    );
     status.conditions[0].reason.clone()
 }
 
@@ -38,7 +41,10 @@ fn older_rooks_config_map_is_read_too() {
     world.configure_csi(json!([]));
     let clusters = json!([{"clusterID": "rook-ceph", "monitors": ["old:6789"]}]).to_string();
     let metadata = json!({"name": "rook-ceph-csi-config", "namespace": "rook-ceph"});
-    world.put(|s| &mut s.csi_configs[1], json!({"metadata": metadata, "data": {"csi-cluster-config-json": clusters}}));
+    world.put(
+        |s| &mut s.csi_configs[1],
+        json!({"metadata": metadata, "data": {"csi-cluster-config-json": clusters}}),
+    );
     assert_eq!(status(&mut world).monitors, ["old:6789"]);
 }
 
@@ -50,7 +56,10 @@ fn overrides_need_no_config_map_and_no_storage_class() {
         "drivers": ["cephfs.csi.ceph.com", "rbd.csi.ceph.com"], "fenceSecret": {"name": "s", "namespace": "n"},
     }));
     let status = status(&mut world);
-    assert_eq!((status.cluster_ids, status.fence_via.unwrap().driver), (vec!["x".into(), "y".into()], "rbd.csi.ceph.com".into()));
+    assert_eq!(
+        (status.cluster_ids, status.fence_via.unwrap().driver),
+        (vec!["x".into(), "y".into()], "rbd.csi.ceph.com".into())
+    );
 }
 
 #[test]
@@ -80,6 +89,9 @@ fn a_broken_config_map_does_not_wipe_the_agents_orders() {
     let mut world = World::new(3);
     world.configure_csi(json!("broken"));
     world.run(1);
-    assert_eq!(world.snapshot.healths.get("n2").unwrap().spec.backends[0].monitors, ["10.1.0.250:6789"]);
+    assert_eq!(
+        world.snapshot.healths.get("n2").unwrap().spec.backends[0].monitors,
+        ["10.1.0.250:6789"]
+    );
     assert_eq!(world.condition("n2", "Fenceable"), "BackendNotReady");
 }

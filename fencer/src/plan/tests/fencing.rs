@@ -19,14 +19,19 @@ fn a_lost_node_is_fenced_at_every_address_and_then_evacuated() {
         world.run(10);
         assert_eq!(world.state(), (Phase::Quarantined, "NodeAway"));
         assert_eq!(world.fenced(), ["10.1.0.2/32", "fd00::2/128"]);
-        assert_eq!((&world.deleted[..], world.status().pods[0].outcome), (&[("db".to_owned(), true)][..], PodOutcome::Moved));
+        assert_eq!(
+            (&world.deleted[..], world.status().pods[0].outcome),
+            (&[("db".to_owned(), true)][..], PodOutcome::Moved)
+        );
         assert!(world.machine("n2").volumes_in_use.is_empty());
     }
 }
 
 #[test]
 fn no_pod_is_touched_until_the_fence_is_confirmed() {
-    for (csi_addons, reason) in [(CsiAddons::Absent, "FenceUnanswered"), (CsiAddons::Fails, "FenceFailed")] {
+    for (csi_addons, reason) in
+        [(CsiAddons::Absent, "FenceUnanswered"), (CsiAddons::Fails, "FenceFailed")]
+    {
         let mut world = World::new(3);
         world.csi_addons = csi_addons;
         world.lose_n2();
@@ -115,7 +120,8 @@ fn a_pod_that_is_bound_late_waits_for_the_fence_of_a_new_address() {
     world.lose_n2();
     world.add_volume("late", RBD, "rook-ceph", "ReadWriteOnce");
     world.add_pod("n2", "late", Some("Job"), json!([claim("late")]));
-    (world.machine("n2").boot_id, world.machine("n2").address) = ("second".into(), "10.1.0.99".into());
+    (world.machine("n2").boot_id, world.machine("n2").address) =
+        ("second".into(), "10.1.0.99".into());
     world.run(10);
     assert_eq!((world.state(), world.deleted.len()), ((Phase::Quarantined, "ReportOutOfDate"), 1));
     world.heal("n2");
@@ -154,7 +160,11 @@ fn a_manual_failover_fences_a_healthy_node_and_a_second_one_joins_it() {
         world.request_failover(name, node);
     }
     world.run(2);
-    let reasons: Vec<_> = world.failovers().iter().map(|failover| failover.status.as_ref().unwrap().conditions[0].reason.clone()).collect();
+    let reasons: Vec<_> = world
+        .failovers()
+        .iter()
+        .map(|failover| failover.status.as_ref().unwrap().conditions[0].reason.clone())
+        .collect();
     assert_eq!(reasons, ["Settling", "Joined", "NodeNotFound"]);
     assert_eq!((world.fenced(), world.deleted.len()), (vec!["10.1.0.2/32"], 1));
 }

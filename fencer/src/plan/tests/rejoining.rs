@@ -18,7 +18,11 @@ fn quarantined() -> World {
 
 fn assert_rejoined(world: &World) {
     assert_eq!(world.state(), (Phase::Completed, "Rejoined"));
-    assert!(world.fenced().is_empty() && !world.is_tainted("n2") && world.snapshot.fences.values().next().is_none());
+    assert!(
+        world.fenced().is_empty()
+            && !world.is_tainted("n2")
+            && world.snapshot.fences.values().next().is_none()
+    );
 }
 
 #[test]
@@ -27,7 +31,11 @@ fn a_clean_node_rejoins_once_it_has_settled() {
         let mut world = quarantined();
         world.crashes = crashes;
         world.run(300);
-        assert_eq!(world.state(), (Phase::Quarantined, "NodeAway"), "a report from before the loss is no proof");
+        assert_eq!(
+            world.state(),
+            (Phase::Quarantined, "NodeAway"),
+            "a report from before the loss is no proof"
+        );
         world.heal("n2");
         world.run(29);
         assert_eq!(world.state(), (Phase::Quarantined, "Settling"));
@@ -41,18 +49,30 @@ fn each_doubt_keeps_the_fence_and_is_named() {
     type Doubt = fn(&mut World);
     let doubts: [(Doubt, &str); 9] = [
         (|world| world.machine("n2").clients.found = vec![client(RBD, Some("data"))], "OldClient"),
-        (|world| world.machine("n2").clients.found = vec![client(RBD, Some("no such volume"))], "OldClient"),
-        (|world| world.machine("n2").clients.found = vec![client(RBD, None)], "OldClient"),
-        (|world| world.machine("n2").clients.incomplete = Some("no /proc".into()), "ClientsUnknown"),
         (
-            |world| world.machine("n2").clients.pod_volumes = vec![PodVolume { pod_uid: "db".into(), persistent_volume: "data".into() }],
+            |world| world.machine("n2").clients.found = vec![client(RBD, Some("no such volume"))],
+            "OldClient",
+        ),
+        (|world| world.machine("n2").clients.found = vec![client(RBD, None)], "OldClient"),
+        (
+            |world| world.machine("n2").clients.incomplete = Some("no /proc".into()),
+            "ClientsUnknown",
+        ),
+        (
+            |world| {
+                world.machine("n2").clients.pod_volumes =
+                    vec![PodVolume { pod_uid: "db".into(), persistent_volume: "data".into() }]
+            },
             "VolumeDirectory",
         ),
         (|world| world.machine("n2").reaches_monitor = false, "MonitorsUnreachable"),
         (|world| world.machine("n2").kubelet_runs = false, "KubeletNotReady"),
         (|world| world.machine("n2").system_uuid = "another".into(), "MachineReplaced"),
         (
-            |world| world.machine("n2").taints = json!([{"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}]),
+            |world| {
+                world.machine("n2").taints =
+                    json!([{"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}])
+            },
             "OutOfService",
         ),
     ];
@@ -62,7 +82,10 @@ fn each_doubt_keeps_the_fence_and_is_named() {
         let clean = world.machine("n2").clone();
         doubt(&mut world);
         world.run(120);
-        assert_eq!((world.state(), world.fenced()), ((Phase::Quarantined, reason), vec!["10.1.0.2/32"]));
+        assert_eq!(
+            (world.state(), world.fenced()),
+            ((Phase::Quarantined, reason), vec!["10.1.0.2/32"])
+        );
         assert_eq!(world.status().blockers[0].reason, reason);
         *world.machine("n2") = clean;
         world.run(45);
@@ -100,9 +123,13 @@ fn clients_of_another_cluster_and_of_a_later_boot_do_not_count() {
     world.heal("n2");
     world.run(1);
     world.add_pod("n2", "daemon", Some("DaemonSet"), json!([claim("files")]));
-    world.machine("n2").clients.found = vec![client(RBD, Some("far")), client(CEPHFS, Some("files"))];
+    world.machine("n2").clients.found =
+        vec![client(RBD, Some("far")), client(CEPHFS, Some("files"))];
     world.run(60);
-    assert_eq!((world.state(), world.status().blockers.len()), ((Phase::Quarantined, "OldClient"), 1));
+    assert_eq!(
+        (world.state(), world.status().blockers.len()),
+        ((Phase::Quarantined, "OldClient"), 1)
+    );
     world.machine("n2").boot_id = "second".into();
     world.run(35);
     assert_rejoined(&world);
@@ -141,7 +168,10 @@ fn deleting_the_failover_the_policy_and_the_backend_lifts_no_fence() {
     world.machine("n2").clients.found = vec![client(RBD, Some("data"))];
     world.heal("n2");
     world.run(120);
-    assert_eq!((world.failover().spec.trigger, world.state()), (Trigger::Adopted, (Phase::Quarantined, "OldClient")));
+    assert_eq!(
+        (world.failover().spec.trigger, world.state()),
+        (Trigger::Adopted, (Phase::Quarantined, "OldClient"))
+    );
     assert_eq!(world.fenced(), ["10.1.0.2/32"]);
     world.machine("n2").clients.found.clear();
     world.run(35);

@@ -9,7 +9,10 @@ fn a_healthy_cluster_costs_no_writes() {
     let writes = world.writes;
     world.run(60);
     assert_eq!(world.writes, writes);
-    assert_eq!((world.condition("n2", "Fenceable"), world.condition("n2", "Witnessed")), ("AddressKnown", "Watched"));
+    assert_eq!(
+        (world.condition("n2", "Fenceable"), world.condition("n2", "Witnessed")),
+        ("AddressKnown", "Watched")
+    );
 }
 
 #[test]
@@ -28,7 +31,8 @@ fn any_one_sign_of_life_saves_a_silent_node() {
     for (agent_runs, kubelet_runs) in [(true, false), (false, true)] {
         let mut world = World::new(3);
         world.cut("n2");
-        (world.machine("n2").agent_runs, world.machine("n2").kubelet_runs) = (agent_runs, kubelet_runs);
+        (world.machine("n2").agent_runs, world.machine("n2").kubelet_runs) =
+            (agent_runs, kubelet_runs);
         world.set_policy(json!({"mode": "Enforce", "triggers": {"silence": "11s"}}));
         world.run(120);
         assert!(world.failovers().is_empty(), "agent {agent_runs}, kubelet {kubelet_runs}");
@@ -66,7 +70,10 @@ fn with_no_witness_a_node_is_lost_thirty_seconds_after_ready_turns_unknown() {
     world.run(29);
     assert!(world.failovers().is_empty());
     world.run(3);
-    assert_eq!((world.failover().spec.trigger, world.status().phase), (Trigger::Unwitnessed, Phase::Quarantined));
+    assert_eq!(
+        (world.failover().spec.trigger, world.status().phase),
+        (Trigger::Unwitnessed, Phase::Quarantined)
+    );
 }
 
 #[test]
@@ -102,7 +109,11 @@ fn more_suspects_than_room_are_all_held_until_one_returns() {
         world.machine(node).ready = "Unknown";
     }
     world.run(60);
-    let reasons: Vec<_> = world.failovers().iter().map(|failover| failover.waiting().unwrap().reason.clone()).collect();
+    let reasons: Vec<_> = world
+        .failovers()
+        .iter()
+        .map(|failover| failover.waiting().unwrap().reason.clone())
+        .collect();
     assert_eq!((reasons, world.fenced().len()), (vec!["TooManyFenced".to_owned(); 4], 0));
     world.heal("n8");
     world.run(10);
@@ -112,8 +123,11 @@ fn more_suspects_than_room_are_all_held_until_one_returns() {
 #[test]
 fn the_minority_side_fences_nobody() {
     let mut world = World::new(9);
-    let watches_n2 = |node: &&String| world.snapshot.healths.get(node).unwrap().spec.peers.iter().any(|peer| peer.name == "n2");
-    let far_side: Vec<_> = world.machines.keys().filter(|node| !watches_n2(node)).cloned().collect();
+    let watches_n2 = |node: &&String| {
+        world.snapshot.healths.get(node).unwrap().spec.peers.iter().any(|peer| peer.name == "n2")
+    };
+    let far_side: Vec<_> =
+        world.machines.keys().filter(|node| !watches_n2(node)).cloned().collect();
     far_side.iter().for_each(|node| world.cut(node));
     world.run(60);
     assert_eq!((world.state(), world.fenced().len()), ((Phase::Pending, "Minority"), 0));
@@ -137,11 +151,18 @@ fn witnesses_come_from_other_zones_and_stay_while_the_node_is_suspect() {
     }
     world.run(2);
     let witnesses = |world: &World| -> Vec<String> {
-        let watching = world.snapshot.healths.iter().filter(|(_, health)| health.spec.peers.iter().any(|peer| peer.name == "n2"));
+        let watching = world
+            .snapshot
+            .healths
+            .iter()
+            .filter(|(_, health)| health.spec.peers.iter().any(|peer| peer.name == "n2"));
         watching.map(|(name, _)| name.to_owned()).collect()
     };
     let before = witnesses(&world);
-    assert!(before.len() == 3 && before.iter().all(|witness| witness.as_str() > "n4"), "{before:?}");
+    assert!(
+        before.len() == 3 && before.iter().all(|witness| witness.as_str() > "n4"),
+        "{before:?}"
+    );
     world.cut("n2");
     world.run(1);
     world.machine(&before[0]).ready = "False";

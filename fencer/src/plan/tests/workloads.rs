@@ -23,9 +23,19 @@ fn only_what_the_fence_covers_is_moved() {
     let pods = [
         ("local", Some("ReplicaSet"), local, None),
         ("reader", Some("Job"), nfs(true), None),
-        ("generic", Some("VirtualMachineInstance"), json!([{"name": "scratch", "ephemeral": {}}]), None),
+        (
+            "generic",
+            Some("VirtualMachineInstance"),
+            json!([{"name": "scratch", "ephemeral": {}}]),
+            None,
+        ),
         ("writer", Some("Job"), nfs(false), Some("OtherDriver")),
-        ("future", Some("Job"), json!([claim("files"), {"name": "f", "newKind": {}}]), Some("OtherDriver")),
+        (
+            "future",
+            Some("Job"),
+            json!([claim("files"), {"name": "f", "newKind": {}}]),
+            Some("OtherDriver"),
+        ),
         ("bare", None, json!([claim("files")]), Some("NoController")),
         ("static", Some("Node"), json!([claim("files")]), Some("NoController")),
         ("daemon", Some("DaemonSet"), json!([claim("files")]), Some("DaemonSet")),
@@ -47,8 +57,16 @@ fn only_what_the_fence_covers_is_moved() {
         assert_eq!(record.why.as_ref().map(|why| why.reason.as_str()), stays, "{name}");
         assert_eq!(record.outcome == PodOutcome::Moved, stays.is_none(), "{name}");
     }
-    assert_eq!(world.deleted.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["db", "local", "reader", "generic"]);
-    let mut kept: Vec<_> = world.machine("n2").volumes_in_use.iter().map(|entry| entry.rsplit('^').next().unwrap()).collect();
+    assert_eq!(
+        world.deleted.iter().map(|(name, _)| name).collect::<Vec<_>>(),
+        ["db", "local", "reader", "generic"]
+    );
+    let mut kept: Vec<_> = world
+        .machine("n2")
+        .volumes_in_use
+        .iter()
+        .map(|entry| entry.rsplit('^').next().unwrap())
+        .collect();
     kept.sort();
     kept.dedup();
     assert_eq!(kept, ["ebs", "far", "files", "hidden", "one", "two"]);

@@ -122,13 +122,20 @@ impl World {
     }
 
     pub fn remove<T: Cached>(&mut self, store: StoreIn<T>, name: &str) {
-        let deleted = ObjectMeta { name: Some(name.into()), resource_version: Some(u64::MAX.to_string()), ..Default::default() };
+        let deleted = ObjectMeta {
+            name: Some(name.into()),
+            resource_version: Some(u64::MAX.to_string()),
+            ..Default::default()
+        };
         store(&mut self.snapshot).remove(&deleted);
     }
 
     pub fn configure_csi(&mut self, clusters: Value) {
         let metadata = json!({"name": "ceph-csi-config", "namespace": "rook-ceph"});
-        self.put(|s| &mut s.csi_configs[0], json!({"metadata": metadata, "data": {"config.json": clusters.to_string()}}));
+        self.put(
+            |s| &mut s.csi_configs[0],
+            json!({"metadata": metadata, "data": {"config.json": clusters.to_string()}}),
+        );
     }
 
     pub fn add_class(&mut self, name: &str, driver: &str, cluster_id: &str, secret: &str) {
@@ -137,7 +144,10 @@ impl World {
             "csi.storage.k8s.io/provisioner-secret-name": secret,
             "csi.storage.k8s.io/provisioner-secret-namespace": "rook-ceph",
         });
-        self.put(|s| &mut s.storage_classes, json!({"metadata": {"name": name}, "provisioner": driver, "parameters": parameters}));
+        self.put(
+            |s| &mut s.storage_classes,
+            json!({"metadata": {"name": name}, "provisioner": driver, "parameters": parameters}),
+        );
     }
 
     pub fn set_backend(&mut self, spec: Value) {
@@ -152,15 +162,23 @@ impl World {
     pub fn add_volume(&mut self, name: &str, driver: &str, cluster_id: &str, mode: &str) {
         let csi = json!({"driver": driver, "volumeHandle": name, "volumeAttributes": {"clusterID": cluster_id}});
         let spec = json!({"csi": csi, "accessModes": [mode], "claimRef": {"namespace": "default", "name": name}});
-        self.put(|s| &mut s.volumes, json!({"metadata": {"name": name}, "spec": spec, "status": {"phase": "Bound"}}));
+        self.put(
+            |s| &mut s.volumes,
+            json!({"metadata": {"name": name}, "spec": spec, "status": {"phase": "Bound"}}),
+        );
     }
 
     /// Its name is its UID too. Its volumes are in use on the node.
     pub fn add_pod(&mut self, node: &str, name: &str, controller: Option<&str>, volumes: Value) {
         let owners = controller.map(|kind| json!([{"apiVersion": "v1", "kind": kind, "name": "o", "uid": "o", "controller": true}]));
-        let claims = volumes.as_array().unwrap().iter().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
+        let claims = volumes
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].as_str());
         let ids = claims.filter_map(|claim| self.snapshot.volumes.get(claim)?.id.clone());
-        let in_use: Vec<_> = ids.map(|id| format!("kubernetes.io/csi/{}^{}", id.driver, id.handle)).collect();
+        let in_use: Vec<_> =
+            ids.map(|id| format!("kubernetes.io/csi/{}^{}", id.driver, id.handle)).collect();
         let machine = self.machine(node);
         machine.volumes_in_use.extend(in_use);
         machine.volumes_in_use.dedup();
@@ -171,7 +189,10 @@ impl World {
     }
 
     pub fn request_failover(&mut self, name: &str, node: &str) {
-        self.put(|s| &mut s.failovers, json!({"metadata": {"name": name}, "spec": {"nodeName": node}}));
+        self.put(
+            |s| &mut s.failovers,
+            json!({"metadata": {"name": name}, "spec": {"nodeName": node}}),
+        );
     }
 
     pub fn machine(&mut self, node: &str) -> &mut Machine {
@@ -181,12 +202,14 @@ impl World {
     pub fn cut(&mut self, node: &str) {
         let now = self.now;
         let machine = self.machine(node);
-        (machine.silent_since, machine.agent_runs, machine.kubelet_runs) = (Some(now), false, false);
+        (machine.silent_since, machine.agent_runs, machine.kubelet_runs) =
+            (Some(now), false, false);
     }
 
     pub fn heal(&mut self, node: &str) {
         let machine = self.machine(node);
-        (machine.silent_since, machine.agent_runs, machine.kubelet_runs, machine.ready) = (None, true, true, "True");
+        (machine.silent_since, machine.agent_runs, machine.kubelet_runs, machine.ready) =
+            (None, true, true, "True");
     }
 
     /// Cuts n2 off, and waits until its failover has had the time to release its volumes.
@@ -200,7 +223,9 @@ impl World {
     }
 
     pub fn failover(&self) -> &Failover {
-        let [failover] = self.failovers()[..] else { panic!("not one failover: {:#?}", self.failovers()) };
+        let [failover] = self.failovers()[..] else {
+            panic!("not one failover: {:#?}", self.failovers())
+        };
         failover
     }
 
@@ -214,7 +239,8 @@ impl World {
     }
 
     pub fn condition(&self, node: &str, type_: &str) -> &str {
-        let conditions = &self.snapshot.healths.get(node).unwrap().status.as_ref().unwrap().conditions;
+        let conditions =
+            &self.snapshot.healths.get(node).unwrap().status.as_ref().unwrap().conditions;
         &conditions.iter().find(|condition| condition.type_ == type_).unwrap().reason
     }
 
@@ -276,9 +302,12 @@ impl World {
             Some(since) => json!({"name": peer.name, "rollCall": roll_call, "state": "Silent", "silentForMs": self.now.since(since).as_millis() as u64}),
             None => json!({"name": peer.name, "rollCall": roll_call, "state": "Alive"}),
         });
-        let monitors = json!([{"name": "m", "rollCall": roll_call, "reachable": machine.reaches_monitor}]);
+        let monitors =
+            json!([{"name": "m", "rollCall": roll_call, "reachable": machine.reaches_monitor}]);
         let addresses: Vec<_> = machine.address.split_whitespace().collect();
-        let backends = orders.backends.iter().map(|backend| json!({"name": backend.name, "addresses": addresses, "monitors": monitors}));
+        let backends = orders.backends.iter().map(
+            |backend| json!({"name": backend.name, "addresses": addresses, "monitors": monitors}),
+        );
         json!({
             "time": Time(self.wall()),
             "nodeUID": orders.node_uid,
@@ -304,7 +333,8 @@ impl World {
                     ("Succeeded", "unfencing operation successful")
                 }
             };
-            object.status = Some(NetworkFenceStatus { result: result.into(), message: message.into() });
+            object.status =
+                Some(NetworkFenceStatus { result: result.into(), message: message.into() });
             self.put(|s| &mut s.fences, json!(object));
         }
     }
@@ -328,16 +358,25 @@ impl World {
     fn execute(&mut self, action: Action) {
         match action {
             Action::ListPods { node } => {
-                let pods = self.machines.get(&node).into_iter().flat_map(|machine| machine.pods.clone());
-                let pods = pods.filter_map(|pod| Pod::distil(serde_json::from_value(pod).unwrap())).collect();
+                let pods =
+                    self.machines.get(&node).into_iter().flat_map(|machine| machine.pods.clone());
+                let pods = pods
+                    .filter_map(|pod| Pod::distil(serde_json::from_value(pod).unwrap()))
+                    .collect();
                 self.snapshot.pods.insert(node, PodList { asked: self.now, pods });
             }
             Action::ReadLease { node } => drop(self.snapshot.lease_reads.insert(node, self.now)),
             Action::Announce(_) => {}
-            Action::SetBackendStatus { backend, .. } => self.put(|s| &mut s.backends, json!(backend)),
+            Action::SetBackendStatus { backend, .. } => {
+                self.put(|s| &mut s.backends, json!(backend))
+            }
             Action::SetPolicyStatus(policy) => self.put(|s| &mut s.policies, json!(policy)),
             Action::GiveOrders(health) => {
-                let status = self.snapshot.healths.get(&health.name_any()).and_then(|stored| stored.status.clone());
+                let status = self
+                    .snapshot
+                    .healths
+                    .get(&health.name_any())
+                    .and_then(|stored| stored.status.clone());
                 self.put(|s| &mut s.healths, json!(NodeHealth { status, ..*health }));
             }
             Action::SetHealthConditions { node, conditions, .. } => {
@@ -346,13 +385,18 @@ impl World {
                 self.put(|s| &mut s.healths, health);
             }
             Action::DeleteHealth(seen) => self.remove(|s| &mut s.healths, &seen.name),
-            Action::CreateFailover { failover, .. } | Action::SetFailoverStatus { failover, .. } => self.put(|s| &mut s.failovers, json!(failover)),
+            Action::CreateFailover { failover, .. }
+            | Action::SetFailoverStatus { failover, .. } => {
+                self.put(|s| &mut s.failovers, json!(failover))
+            }
             Action::DeleteFailover(seen) => self.remove(|s| &mut s.failovers, &seen.name),
             Action::SetTaints { node, taints, .. } => {
                 self.machine(&node).taints = json!(taints);
                 self.publish_node(&node);
             }
-            Action::CreateFence { fence, .. } | Action::CreateUnfence { fence, .. } => self.put(|s| &mut s.fences, json!(fence)),
+            Action::CreateFence { fence, .. } | Action::CreateUnfence { fence, .. } => {
+                self.put(|s| &mut s.fences, json!(fence))
+            }
             Action::Unfence { fence, .. } => {
                 let mut object = json!(self.snapshot.fences.get(&fence.name));
                 object["spec"]["fenceState"] = json!("Unfenced");
@@ -373,7 +417,9 @@ impl World {
         if by_force {
             self.assert_fenced(node);
         }
-        self.machine(node).pods.retain(|pod| pods.iter().all(|deleted| pod["metadata"]["uid"] != deleted.uid));
+        self.machine(node)
+            .pods
+            .retain(|pod| pods.iter().all(|deleted| pod["metadata"]["uid"] != deleted.uid));
         self.deleted.extend(pods.iter().map(|pod| (pod.name.clone(), by_force)));
         self.snapshot.pods.remove(node);
     }
@@ -382,7 +428,10 @@ impl World {
     fn assert_fenced(&self, node: &str) {
         for address in self.machines[node].address.split_whitespace() {
             let cidr = ipnet::IpNet::from(address.parse::<std::net::IpAddr>().unwrap());
-            assert!(self.blocklist.contains(&cidr.to_string()), "{node} is evacuated while {address} is not fenced");
+            assert!(
+                self.blocklist.contains(&cidr.to_string()),
+                "{node} is evacuated while {address} is not fenced"
+            );
         }
         assert!(self.is_tainted(node), "{node} is evacuated while it can take new pods");
     }

@@ -80,11 +80,7 @@ async fn reconcile(fence: Arc<NetworkFence>, state: Arc<State>) -> io::Result<Ac
         }
     }
 
-    let mut attempt = Attempt {
-        generation,
-        failures: 0,
-        retry_at: None,
-    };
+    let mut attempt = Attempt { generation, failures: 0, retry_at: None };
     let mut action = Action::await_change();
     if let Err(error) = process(&state.client, &fence.name_any()).await {
         eprintln!("{}: {error:#}", fence.name_any());
@@ -158,10 +154,8 @@ async fn leading_sidecar(client: &Client, driver: &str) -> Result<IpAddr> {
     let holder = lease.spec.and_then(|spec| spec.holder_identity);
     let holder = holder.unwrap_or_default();
     let endpoint = sidecar_endpoint(&holder, &namespace);
-    (sidecars
-        .iter()
-        .find(|it| it.spec.driver.endpoint == endpoint))
-    .with_context(|| format!("no connection to {holder:?}, the leader for {driver:?}"))?;
+    (sidecars.iter().find(|it| it.spec.driver.endpoint == endpoint))
+        .with_context(|| format!("no connection to {holder:?}, the leader for {driver:?}"))?;
 
     let pod = call(Api::<Pod>::namespaced(client.clone(), &namespace).get(&holder)).await?;
     let address = pod.status.and_then(|status| status.pod_ip);

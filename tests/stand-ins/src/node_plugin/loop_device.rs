@@ -42,10 +42,7 @@ impl LoopDevice {
             match checked(result) {
                 Err(error) if error.kind() == ErrorKind::ResourceBusy => {}
                 outcome => {
-                    return outcome.map(|_| Self {
-                        path,
-                        _open: device,
-                    });
+                    return outcome.map(|_| Self { path, _open: device });
                 }
             }
         }

@@ -34,12 +34,8 @@ pub async fn run(driver: String, pod: ThisPod) -> Result<()> {
     // The kubelet sends this path as HTTP/2's authority, where it is valid only before an "@".
     let registration = format!("/var/lib/kubelet/plugins_registry/{driver}@reg.sock");
     let (calls, registrar) = (listen(&socket)?, listen(&registration)?);
-    let plugin = Arc::new(Plugin {
-        storage: Storage::of(&driver)?,
-        driver,
-        node: pod.node,
-        socket,
-    });
+    let plugin =
+        Arc::new(Plugin { storage: Storage::of(&driver)?, driver, node: pod.node, socket });
     let router = Router::new().fallback(dispatch).with_state(plugin);
     tokio::try_join!(
         serve(calls, router.clone()).into_future(),
@@ -90,16 +86,9 @@ async fn dispatch(State(plugin): State<Arc<Plugin>>, call: Request) -> Response 
 }
 
 fn capabilities() -> Capabilities {
-    let kinds = [
-        messages::STAGE_UNSTAGE_VOLUME,
-        messages::SINGLE_NODE_MULTI_WRITER,
-    ];
-    let capability = |kind| Capability {
-        rpc: Some(Rpc { kind }),
-    };
-    Capabilities {
-        capabilities: kinds.map(capability).into(),
-    }
+    let kinds = [messages::STAGE_UNSTAGE_VOLUME, messages::SINGLE_NODE_MULTI_WRITER];
+    let capability = |kind| Capability { rpc: Some(Rpc { kind }) };
+    Capabilities { capabilities: kinds.map(capability).into() }
 }
 
 /// Answers a call that has one request and one reply.
