@@ -4,6 +4,7 @@
 
 pub mod ceph_backend;
 pub mod ceph_csi;
+pub mod checks;
 pub mod crds;
 #[cfg(feature = "daemon")]
 pub mod daemon;
