@@ -1,34 +1,37 @@
 //! Wires the observers, the judgement and the reporters together.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
-use clap::Parser;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use picket_api::daemon::{client, endpoint};
-use picket_api::node_health::{NodeHealthSpec, Report};
+use picket_api::node_health::NodeHealthSpec;
 use prometheus::Registry;
 use tokio::sync::{Notify, mpsc, watch};
 use tracing::level_filters::LevelFilter;
 
-use crate::clients::Host;
+use crate::finding::Finding;
+use crate::host::Host;
 use crate::judgement::Judgement;
 use crate::metrics::Metrics;
-use crate::node_health::{self, Stored};
-use crate::observation::Observation;
-use crate::{clients, monitors, netlink, peers};
+use crate::network::Paths;
+use crate::node_health::{self, Statement, Stored};
+use crate::observation::{Observation, Seen};
+use crate::{api_server, clients, monitors, mounts, network, node_feature, peers};
 
 /// A full queue makes the observers wait, and loses nothing.
 const OBSERVATION_QUEUE: usize = 256;
 
-/// Reports the addresses that Ceph sees for this node, its Ceph clients, and whether its peers are alive.
-#[derive(Parser)]
-#[command(name = "picket-agent", version)]
+#[derive(clap::Args)]
 pub struct Settings {
     /// The name of this node in Kubernetes.
     #[arg(long, env = "NODE_NAME")]
     node_name: String,
+    /// The node's own address, whose links are checked. Repeat it for dual stack.
+    #[arg(long = "node-address", value_name = "IP", env = "NODE_IP", value_delimiter = ',')]
+    node_addresses: Vec<IpAddr>,
     /// Serves /metrics, /healthz and /readyz. Witnesses probe it, so it is the same on every node.
     #[arg(long, default_value_t = 9741)]
     port: u16,
@@ -41,89 +44,162 @@ pub struct Settings {
     /// Where the host's /sys is mounted.
     #[arg(long, default_value = "/sys")]
     sys_dir: PathBuf,
+    /// Where the host's /dev is mounted. It turns on the reading of RBD devices, which needs privilege.
+    #[arg(long)]
+    dev_dir: Option<PathBuf>,
     /// One of error, warn, info, debug and trace.
     #[arg(long, default_value = "info")]
     pub log_level: LevelFilter,
 }
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let host =
-        Host { kubelet: settings.kubelet_dir, proc: settings.proc_dir, sys: settings.sys_dir };
+    let host = Host {
+        kubelet: settings.kubelet_dir,
+        proc: settings.proc_dir,
+        sys: settings.sys_dir,
+        dev: settings.dev_dir,
+    };
     let boot_id = host.boot_id().context("check --proc-dir")?;
     let listener = endpoint::listen(settings.port).await?;
     let client = client::connect().await?;
     let registry = Registry::new();
     let metrics = Metrics::new(&registry)?;
-    tracing::info!(node = settings.node_name, boot_id, port = settings.port, "agent started");
+    let node = &settings.node_name;
+    tracing::info!(node, boot_id, port = settings.port, "agent started");
 
+    let judgement = Judgement::new(boot_id, settings.node_addresses);
     let (observe, observations) = mpsc::channel(OBSERVATION_QUEUE);
     let (store, stored) = watch::channel(Stored::NotListed);
-    let (order, orders) = watch::channel(NodeHealthSpec::default());
-    let (publish, reports) = watch::channel(None);
-    let (ready, readiness) = watch::channel(Err("starting".to_owned()));
-    let network_changed = Notify::new();
-    let outlets = Outlets { order, publish, ready, metrics: &metrics };
-    let node = &settings.node_name;
+    let outlets = Outlets {
+        orders: watch::Sender::default(),
+        paths: watch::Sender::new(judgement.paths()),
+        statement: watch::Sender::default(),
+        features: watch::Sender::default(),
+        readiness: watch::Sender::new(Err("starting".to_owned())),
+        metrics: &metrics,
+    };
+    let (path_changed, api_trouble) = (Notify::new(), Notify::new());
+    let orders = || outlets.orders.subscribe();
 
     tokio::select! {
-        () = endpoint::serve(listener, registry, readiness) => {}
-        () = node_health::follow(client.clone(), node, store) => {}
-        () = netlink::watch(&network_changed) => {}
-        () = peers::observe(settings.port, orders.clone(), observe.clone()) => {}
-        () = monitors::observe(orders.clone(), &network_changed, observe.clone()) => {}
-        () = clients::observe(host, orders, observe) => {}
-        () = judge(Judgement::new(boot_id), stored.clone(), observations, outlets) => {}
-        () = node_health::report(client, stored, reports, &metrics) => {}
+        () = endpoint::serve(listener, registry, outlets.readiness.subscribe()) => {}
+        () = node_health::follow(client.clone(), node, store, &api_trouble) => {}
+        () = api_server::observe(client.clone(), &api_trouble, observe.clone()) => {}
+        () = network::observe(outlets.paths.subscribe(), &path_changed, observe.clone()) => {}
+        () = peers::observe(settings.port, orders(), observe.clone()) => {}
+        () = monitors::observe(orders(), &path_changed, observe.clone()) => {}
+        () = mounts::observe(host.clone(), observe.clone()) => {}
+        () = clients::observe(host, orders(), observe) => {}
+        () = judge(judgement, stored.clone(), observations, &outlets) => {}
+        () = node_feature::publish(client.clone(), node, outlets.features.subscribe()) => {}
+        () = node_health::report(client, stored, outlets.statement.subscribe(), &metrics, &api_trouble) => {}
     }
     bail!("a part of the agent has stopped")
 }
 
+/// Where the judgement's results go.
 struct Outlets<'a> {
-    order: watch::Sender<NodeHealthSpec>,
-    publish: watch::Sender<Option<(Option<i64>, Report)>>,
-    ready: watch::Sender<endpoint::Readiness>,
+    orders: watch::Sender<NodeHealthSpec>,
+    paths: watch::Sender<Paths>,
+    statement: watch::Sender<Option<Statement>>,
+    features: watch::Sender<node_feature::Wanted>,
+    readiness: watch::Sender<endpoint::Readiness>,
     metrics: &'a Metrics,
+}
+
+/// Wakes the receivers only for a change.
+fn update<T: PartialEq>(outlet: &watch::Sender<T>, value: T) {
+    outlet.send_if_modified(|old| std::mem::replace(old, value) != *old);
 }
 
 async fn judge(
     mut judgement: Judgement,
     mut stored: watch::Receiver<Stored>,
     mut observations: mpsc::Receiver<Observation>,
-    outlets: Outlets<'_>,
+    outlets: &Outlets<'_>,
 ) {
-    let mut generation = None;
-    let mut last: Option<Report> = None;
+    let now = || Time(Timestamp::now());
+    let mut statement = Statement {
+        generation: None,
+        report: judgement.report(now()),
+        assessment: Default::default(),
+    };
+    let mut findings = Vec::new();
+    let mut checks_changed = true;
     loop {
-        let was_at = generation;
-        tokio::select! {
+        let report = judgement.report(now());
+        let mut is_news = node_health::is_news(&statement.report, &report);
+        statement.report = report;
+        if is_news || checks_changed {
+            outlets.metrics.show_report(&statement.report);
+        }
+        if checks_changed {
+            let assessment = judgement.assess();
+            is_news |= assessment != *statement.assessment;
+            statement.assessment = assessment.into();
+            log_changes(&std::mem::replace(&mut findings, judgement.findings()), &findings);
+            outlets.metrics.show_health(
+                judgement.health(),
+                &statement.assessment.conditions,
+                &findings,
+            );
+            update(&outlets.paths, judgement.paths());
+            let orders = outlets.orders.borrow().clone();
+            update(
+                &outlets.features,
+                orders
+                    .node_feature
+                    .then(|| (orders.node_uid, statement.assessment.features.clone())),
+            );
+        }
+        let is_listed = !matches!(*stored.borrow(), Stored::NotListed);
+        update(
+            &outlets.readiness,
+            judgement.readiness().and(if is_listed {
+                Ok(())
+            } else {
+                Err("the API server has not answered yet".to_owned())
+            }),
+        );
+        // The reporter always finds the latest figures, but is only woken for news.
+        outlets.statement.send_if_modified(|published| {
+            let has_new_orders =
+                published.as_ref().map(|old| old.generation) != Some(statement.generation);
+            *published = statement.generation.map(|_| statement.clone());
+            published.is_some() && (is_news || has_new_orders)
+        });
+
+        checks_changed = tokio::select! {
             Ok(()) = stored.changed() => {
                 if let Stored::Present(health) = &*stored.borrow_and_update() {
-                    generation = health.metadata.generation;
+                    statement.generation = health.metadata.generation;
                     judgement.follow(health);
-                    if *outlets.order.borrow() != health.spec {
-                        outlets.order.send_replace(health.spec.clone());
-                    }
+                    update(&outlets.orders, health.spec.clone());
                 }
+                true
             }
-            Some(observation) = observations.recv() => judgement.observe(observation),
+            Some(observation) = observations.recv() => {
+                // Peers are heard from a dozen times a second, and have no part in the checks.
+                let is_peer = matches!(observation.seen, Seen::Peer { .. });
+                judgement.observe(observation);
+                !is_peer
+            }
             else => return,
-        }
-        let readiness = match &*stored.borrow() {
-            Stored::NotListed => Err("the API server has not answered yet".to_owned()),
-            _ => judgement.readiness(),
         };
-        let _ = outlets.ready.send_replace(readiness);
+    }
+}
 
-        let report = judgement.report(Time(Timestamp::now()));
-        let is_news = last.as_ref().is_none_or(|last| node_health::is_news(last, &report));
-        if is_news {
-            outlets.metrics.show(&report);
-            last = Some(report.clone());
-        }
-        // The reporter always finds the latest figures, but is only woken for news.
-        outlets.publish.send_if_modified(|published| {
-            *published = (!report.node_uid.is_empty()).then_some((generation, report));
-            is_news || generation != was_at
-        });
+/// The log is the only record of what a node found while it could not reach the API server.
+fn log_changes(before: &[Finding], after: &[Finding]) {
+    let is_in = |finding: &Finding, others: &[Finding]| {
+        others
+            .iter()
+            .any(|other| (other.reason, &other.subject) == (finding.reason, &finding.subject))
+    };
+    for found in after.iter().filter(|finding| !is_in(finding, before)) {
+        tracing::warn!(reason = <&str>::from(found.reason), "{}", found.message);
+    }
+    for gone in before.iter().filter(|finding| !is_in(finding, after)) {
+        tracing::info!(reason = <&str>::from(gone.reason), subject = gone.subject, "cleared");
     }
 }

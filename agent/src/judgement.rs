@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use picket_api::NodeHealth;
+use picket_api::ceph_csi::Monitor;
 use picket_api::daemon::endpoint::Readiness;
 use picket_api::node_health::{
     BackendOrders, BackendReport, ClientsReport, MAX_ADDRESSES, MAX_BACKENDS, MonitorReport,
@@ -12,6 +13,9 @@ use picket_api::node_health::{
 };
 
 use crate::addresses::AddressBook;
+use crate::finding::Finding;
+use crate::health::{Assessment, Health};
+use crate::network::{BackendPath, Paths};
 use crate::observation::{Observation, Seen};
 use crate::peers::Testimony;
 
@@ -23,17 +27,23 @@ pub struct Judgement {
     kernel_addresses: BTreeSet<IpAddr>,
     clients: Option<ClientsReport>,
     search: Readiness,
+    node_addresses: Vec<IpAddr>,
+    health: Health,
 }
 
 #[derive(Default)]
 struct Backend {
     book: AddressBook,
     monitors: BTreeMap<String, MonitorReport>,
+    /// What each monitor's name last resolved to.
+    resolved: BTreeMap<String, BTreeSet<IpAddr>>,
 }
 
 impl Judgement {
-    pub fn new(boot_id: String) -> Self {
+    pub fn new(boot_id: String, node_addresses: Vec<IpAddr>) -> Self {
         Self {
+            health: Health { has_node_address: !node_addresses.is_empty(), ..Default::default() },
+            node_addresses,
             boot_id,
             orders: NodeHealthSpec::default(),
             peers: BTreeMap::new(),
@@ -67,7 +77,15 @@ impl Judgement {
             });
             backend.book.keep_monitors(&ordered.monitors);
             backend.monitors.retain(|name, _| ordered.monitors.contains(name));
+            backend.resolved.retain(|name, _| ordered.monitors.contains(name));
         }
+        let is_ordered = |backend: &String, monitor: &String| {
+            orders
+                .backends
+                .iter()
+                .any(|ordered| ordered.name == *backend && ordered.monitors.contains(monitor))
+        };
+        self.health.passages.retain(|(backend, monitor), _| is_ordered(backend, monitor));
         self.orders = orders.clone();
     }
 
@@ -78,17 +96,29 @@ impl Judgement {
                     testimony.hear(echo, roll_call, began, ended);
                 }
             }
-            Seen::Monitor { backend, monitor: name, seen_as } => {
+            Seen::Monitor { backend, monitor: name, reply } => {
                 let Some(backend) = self.backends.get_mut(&backend) else { return };
-                let error = seen_as.map(|seen_as| backend.book.answer(&name, seen_as, ended)).err();
+                if !reply.resolved.is_empty() {
+                    backend.resolved.insert(name.clone(), reply.resolved);
+                }
+                let error =
+                    reply.seen_as.map(|seen_as| backend.book.answer(&name, seen_as, ended)).err();
+                let latency_us = reply.latency.map(|latency| latency.as_micros() as u64);
                 let report = MonitorReport {
                     name: name.clone(),
                     roll_call,
                     reachable: error.is_none(),
+                    latency_us,
                     error,
                 };
                 backend.monitors.insert(name, report);
             }
+            Seen::Mtu { backend, monitor, passage } => {
+                drop(self.health.passages.insert((backend, monitor), passage))
+            }
+            Seen::Network(outcome) => self.health.network = Some(outcome),
+            Seen::Mounts(outcome) => self.health.mounts = Some(outcome),
+            Seen::ApiServer(error) => self.health.api_server_error = error,
             Seen::Clients(Ok(census)) => {
                 self.backends
                     .values_mut()
@@ -105,6 +135,56 @@ impl Judgement {
         }
     }
 
+    /// What the network's observer is to judge.
+    pub fn paths(&self) -> Paths {
+        let path = |ordered: &BackendOrders| {
+            let resolved = self.backends.get(&ordered.name).map(|backend| &backend.resolved);
+            let addresses = |monitor: &String| {
+                let literal =
+                    monitor.parse::<Monitor>().ok().and_then(|monitor| monitor.host.parse().ok());
+                literal.map(|address| [address].into()).or_else(|| resolved?.get(monitor).cloned())
+            };
+            let monitors = ordered
+                .monitors
+                .iter()
+                .filter_map(|monitor| Some((monitor.clone(), addresses(monitor)?)));
+            BackendPath {
+                name: ordered.name.clone(),
+                expected: ordered.network.clone().unwrap_or_default(),
+                monitors: monitors.collect(),
+            }
+        };
+        Paths {
+            node_addresses: self.node_addresses.clone(),
+            backends: self.orders.backends.iter().map(path).collect(),
+        }
+    }
+
+    pub fn health(&self) -> &Health {
+        &self.health
+    }
+
+    pub fn assess(&self) -> Assessment {
+        self.health.assess(
+            &self.orders.backends,
+            &self.backend_reports(),
+            &self.orders.names.clone().unwrap_or_default(),
+        )
+    }
+
+    /// All of them, where the assessment lists only the first.
+    pub fn findings(&self) -> Vec<Finding> {
+        self.health.findings(
+            &self.orders.backends,
+            &self.backend_reports(),
+            &self.orders.names.clone().unwrap_or_default(),
+        )
+    }
+
+    fn backend_reports(&self) -> Vec<BackendReport> {
+        self.orders.backends.iter().filter_map(|ordered| self.backend(ordered)).collect()
+    }
+
     pub fn readiness(&self) -> Readiness {
         self.search.clone()
     }
@@ -115,12 +195,7 @@ impl Judgement {
             node_uid: self.orders.node_uid.clone(),
             boot_id: self.boot_id.clone(),
             roll_call: self.orders.roll_call,
-            backends: self
-                .orders
-                .backends
-                .iter()
-                .filter_map(|ordered| self.backend(ordered))
-                .collect(),
+            backends: self.backend_reports(),
             peers: self
                 .peers
                 .iter()
@@ -158,6 +233,7 @@ impl Judgement {
 mod tests {
     use super::*;
     use crate::clients::Census;
+    use crate::monitors::Reply;
     use crate::node_health::is_news;
     use crate::peers::Echo;
     use k8s_openapi::jiff::Timestamp;
@@ -183,7 +259,7 @@ mod tests {
     }
 
     fn following(health: &NodeHealth) -> Judgement {
-        let mut judgement = Judgement::new("boot".into());
+        let mut judgement = Judgement::new("boot".into(), Vec::new());
         judgement.follow(health);
         judgement
     }
@@ -201,7 +277,11 @@ mod tests {
 
     fn monitor(seen_as: Result<[u8; 4], &str>) -> Seen {
         let seen_as = seen_as.map(|ip| [ip.into()].into()).map_err(str::to_owned);
-        Seen::Monitor { backend: "ceph".into(), monitor: "mon".into(), seen_as }
+        Seen::Monitor {
+            backend: "ceph".into(),
+            monitor: "mon".into(),
+            reply: Reply { resolved: BTreeSet::new(), seen_as, latency: None },
+        }
     }
 
     fn addresses(report: &Report) -> Vec<String> {

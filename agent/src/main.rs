@@ -1,9 +1,40 @@
 use std::process::ExitCode;
 
-use clap::Parser;
-use picket_agent::daemon::{self, Settings};
+use clap::{Parser, Subcommand};
+use picket_agent::{check, daemon, mounts};
+
+/// Checks this node's path to Ceph and its CSI mounts, and witnesses its peers.
+#[derive(Parser)]
+#[command(name = "picket-agent", version, args_conflicts_with_subcommands = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    daemon: Option<daemon::Settings>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the checks once, with no cluster. Exits with 0 if healthy, 1 if not, 2 if it could not check
+    Check(check::Settings),
+    /// The process in which the agent probes mounts, since a probe can hang for good
+    #[command(hide = true)]
+    Probe,
+}
 
 fn main() -> ExitCode {
-    let settings = Settings::parse();
-    picket_api::daemon::run(settings.log_level, daemon::run(settings))
+    let arguments = Arguments::parse();
+    match (arguments.command, arguments.daemon) {
+        (Some(Command::Check(settings)), _) => check::run(&settings),
+        (Some(Command::Probe), _) => mounts::serve_probes(),
+        (None, Some(settings)) => {
+            picket_api::daemon::run(settings.log_level, daemon::run(settings))
+        }
+        (None, None) => {
+            eprintln!(
+                "error: give --node-name to run as the daemon, or `check` to check once; see --help"
+            );
+            ExitCode::from(2)
+        }
+    }
 }

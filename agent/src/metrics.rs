@@ -2,61 +2,107 @@
 
 use picket_api::daemon::endpoint::register;
 use picket_api::node_health::{ClientKind, Report};
-use prometheus::{IntCounterVec, IntGaugeVec, Registry, opts};
+use prometheus::{GaugeVec, IntCounterVec, IntGaugeVec, Registry, opts};
 use strum::VariantArray;
+
+use crate::finding::Finding;
+use crate::health::{Health, State};
 
 pub struct Metrics {
     addresses: IntGaugeVec,
     monitors: IntGaugeVec,
+    monitor_latency: GaugeVec,
     peers: IntGaugeVec,
     clients: IntGaugeVec,
+    conditions: IntGaugeVec,
+    findings: IntGaugeVec,
+    link_up: IntGaugeVec,
+    link_mtu: IntGaugeVec,
+    link_errors: IntCounterVec,
+    link_carrier_changes: IntCounterVec,
+    volumes: IntGaugeVec,
     writes: IntCounterVec,
 }
 
 impl Metrics {
     pub fn new(registry: &Registry) -> prometheus::Result<Self> {
-        let gauge = |name: &str, help: &str, labels| {
-            register(registry, IntGaugeVec::new(opts!(name, help), labels))
+        let options = |name: &str, help: &str| opts!(format!("picket_agent_{name}"), help);
+        let gauge =
+            |name, help, labels| register(registry, IntGaugeVec::new(options(name, help), labels));
+        let counter = |name, help, labels| {
+            register(registry, IntCounterVec::new(options(name, help), labels))
         };
-        let writes = opts!("picket_agent_reports_total", "Writes of the report, by outcome.");
+        let latency =
+            options("monitor_latency_seconds", "The time of the last handshake with a monitor.");
         Ok(Self {
             addresses: gauge(
-                "picket_agent_ceph_address",
+                "ceph_address",
                 "1 for each address that Ceph may know this node by.",
                 &["backend", "address"],
             )?,
             monitors: gauge(
-                "picket_agent_monitor_reachable",
+                "monitor_reachable",
                 "Whether the last handshake with a monitor succeeded.",
                 &["backend", "monitor"],
             )?,
+            monitor_latency: register(registry, GaugeVec::new(latency, &["backend", "monitor"]))?,
             peers: gauge(
-                "picket_agent_peer_state",
+                "peer_state",
                 "1 for the state of each node that this one is a witness of.",
                 &["peer", "state"],
             )?,
             clients: gauge(
-                "picket_agent_ceph_clients",
+                "ceph_clients",
                 "Ceph clients on this node. Absent while the count is not known.",
                 &["kind"],
             )?,
-            writes: register(registry, IntCounterVec::new(writes, &["outcome"]))?,
+            conditions: gauge(
+                "condition",
+                "1 for the status of each condition.",
+                &["type", "status"],
+            )?,
+            findings: gauge(
+                "finding",
+                "1 for each thing that is sick.",
+                &["area", "reason", "subject"],
+            )?,
+            link_up: gauge("link_up", "Whether a link is enabled and has carrier.", &["link"])?,
+            link_mtu: gauge("link_mtu_bytes", "A link's MTU.", &["link"])?,
+            link_errors: counter(
+                "link_errors_total",
+                "A link's receive and transmit errors.",
+                &["link"],
+            )?,
+            link_carrier_changes: counter(
+                "link_carrier_changes_total",
+                "How often a link has lost or gained carrier.",
+                &["link"],
+            )?,
+            volumes: gauge(
+                "volume_healthy",
+                "Whether a CSI volume is healthy. Absent while that is not known.",
+                &["persistent_volume", "driver"],
+            )?,
+            writes: counter("reports_total", "Writes of the report, by outcome.", &["outcome"])?,
         })
     }
 
-    /// Replaces every series, so that each vanishes with its subject.
-    pub fn show(&self, report: &Report) {
+    /// Replaces every series of the report, so that each vanishes with its subject.
+    pub fn show_report(&self, report: &Report) {
         [&self.addresses, &self.monitors, &self.peers, &self.clients]
             .iter()
             .for_each(|gauge| gauge.reset());
+        self.monitor_latency.reset();
         for backend in &report.backends {
             for address in &backend.addresses {
                 self.addresses.with_label_values(&[&backend.name, &address.to_string()]).set(1);
             }
             for monitor in &backend.monitors {
-                self.monitors
-                    .with_label_values(&[&backend.name, &monitor.name])
-                    .set(monitor.reachable.into());
+                let labels = [&backend.name, &monitor.name];
+                self.monitors.with_label_values(&labels).set(monitor.reachable.into());
+                if let Some(latency) = monitor.latency_us {
+                    self.monitor_latency.with_label_values(&labels).set(latency as f64 / 1e6);
+                }
             }
         }
         for peer in &report.peers {
@@ -68,6 +114,44 @@ impl Metrics {
             for kind in ClientKind::VARIANTS {
                 let count = clients.found.iter().filter(|client| client.kind == *kind).count();
                 self.clients.with_label_values(&[<&str>::from(kind)]).set(count as i64);
+            }
+        }
+    }
+
+    /// The same for the checks.
+    pub fn show_health(&self, health: &Health, conditions: &[State], findings: &[Finding]) {
+        [&self.conditions, &self.findings, &self.link_up, &self.link_mtu, &self.volumes]
+            .iter()
+            .for_each(|gauge| gauge.reset());
+        [&self.link_errors, &self.link_carrier_changes].iter().for_each(|counter| counter.reset());
+        for state in conditions {
+            self.conditions.with_label_values(&[state.type_, state.status]).set(1);
+        }
+        for finding in findings {
+            self.findings
+                .with_label_values(&[
+                    finding.area.into(),
+                    finding.reason.into(),
+                    finding.subject.as_str(),
+                ])
+                .set(1);
+        }
+        for (_, link) in health.links() {
+            self.link_up.with_label_values(&[&link.name]).set(link.is_up().into());
+            self.link_mtu.with_label_values(&[&link.name]).set(link.mtu.into());
+            for (counter, value) in [
+                (&self.link_errors, link.errors),
+                (&self.link_carrier_changes, link.carrier_changes.into()),
+            ] {
+                // A link that serves both areas comes twice.
+                let counter = counter.with_label_values(&[&link.name]);
+                counter.inc_by(value.saturating_sub(counter.get()));
+            }
+        }
+        // Inline volumes of different pods can share a name, and then a sick one shows.
+        for healthy in [true, false] {
+            for volume in health.volumes().iter().filter(|volume| volume.healthy == Some(healthy)) {
+                self.volumes.with_label_values(&[&volume.name, &volume.driver]).set(healthy.into());
             }
         }
     }

@@ -1,10 +1,11 @@
 //! The agent's one object in the API: its orders come from it, and its report goes into it.
 
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use kube::core::DeserializeGuard;
@@ -13,15 +14,27 @@ use kube::{Api, Client, ResourceExt};
 use picket_api::NodeHealth;
 use picket_api::daemon::client;
 use picket_api::node_health::{HEARTBEAT, NodeHealthStatus, Report};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::health::{Assessment, State};
 use crate::metrics::Metrics;
 
 /// The answers to one roll call come within milliseconds of each other, and share a write.
 const COALESCE: Duration = Duration::from_millis(25);
 /// After a failed write, unless the object changes sooner.
 const RETRY: Duration = Duration::from_secs(1);
+/// Findings come in bursts, and the first of a burst is written at once.
+const CHECKS_GAP: Duration = Duration::from_millis(500);
+
+/// All that the agent has to say.
+#[derive(Clone)]
+pub struct Statement {
+    /// Of the orders that it follows.
+    pub generation: Option<i64>,
+    pub report: Report,
+    pub assessment: Arc<Assessment>,
+}
 
 #[derive(Clone)]
 pub enum Stored {
@@ -30,7 +43,7 @@ pub enum Stored {
     Present(Box<NodeHealth>),
 }
 
-pub async fn follow(client: Client, node: &str, stored: watch::Sender<Stored>) {
+pub async fn follow(client: Client, node: &str, stored: watch::Sender<Stored>, trouble: &Notify) {
     let only_ours = watcher::Config::default().fields(&format!("metadata.name={node}"));
     let mut events = pin!(client::watch::<NodeHealth>(Api::all(client), only_ours));
     let mut listed = Stored::Absent;
@@ -39,6 +52,7 @@ pub async fn follow(client: Client, node: &str, stored: watch::Sender<Stored>) {
         let event = match event {
             Ok(event) => event,
             Err(error) => {
+                trouble.notify_one();
                 if !std::mem::replace(&mut failing, true) {
                     tracing::warn!(%error, "cannot watch this node's NodeHealth; retrying");
                 }
@@ -80,42 +94,56 @@ pub fn is_news(old: &Report, new: &Report) -> bool {
     for (peer, newer) in aged.peers.iter_mut().zip(&new.peers) {
         peer.silent_for_ms = newer.silent_for_ms;
     }
+    for (backend, newer) in aged.backends.iter_mut().zip(&new.backends) {
+        for (monitor, newer) in backend.monitors.iter_mut().zip(&newer.monitors) {
+            monitor.latency_us = newer.latency_us;
+        }
+    }
     aged != *new
 }
 
-/// Keeps the stored report equal to the latest one, which comes with its orders' generation.
+/// Keeps the stored status equal to the latest statement.
 pub async fn report(
     client: Client,
     mut stored: watch::Receiver<Stored>,
-    mut reports: watch::Receiver<Option<(Option<i64>, Report)>>,
+    mut statements: watch::Receiver<Option<Statement>>,
     metrics: &Metrics,
+    trouble: &Notify,
 ) {
     let api = Api::<NodeHealth>::all(client);
     let mut known = Stored::NotListed;
-    let mut due = Instant::now() + HEARTBEAT;
+    let (mut due, mut quiet_until) = (Instant::now() + HEARTBEAT, Instant::now());
     let mut failing = false;
     loop {
         tokio::select! {
             Ok(()) = stored.changed() => stored.mark_changed(),
-            Ok(()) = reports.changed() => {}
+            Ok(()) = statements.changed() => {}
             () = sleep_until(due) => {}
         }
         sleep(COALESCE).await;
         if stored.has_changed().unwrap_or(false) {
             known = stored.borrow_and_update().clone();
         }
-        let latest = reports.borrow_and_update().clone();
-        let (Stored::Present(health), Some((generation, mut report))) = (&known, latest) else {
+        let latest = statements.borrow_and_update().clone();
+        let (Stored::Present(health), Some(statement)) = (&known, latest) else {
             due = Instant::now() + HEARTBEAT;
             continue;
         };
-        let observed = health.status.as_ref().and_then(|status| status.observed_generation);
-        let is_stored = health.report().is_some_and(|old| !is_news(old, &report));
-        if is_stored && observed == generation && Instant::now() < due {
-            continue;
+        let old = health.status.clone().unwrap_or_default();
+        let new = status(&old, statement, Time(Timestamp::now()));
+        // A roll call is waiting for the report. Nobody is waiting for the checks.
+        let is_urgent =
+            old.report.as_ref().zip(new.report.as_ref()).is_none_or(|(old, new)| is_news(old, new));
+        if !is_urgent && Instant::now() < due {
+            if says_more(&old, &new) {
+                due = due.min(quiet_until);
+            }
+            if Instant::now() < due {
+                continue;
+            }
         }
-        report.time = Time(Timestamp::now());
-        let outcome = write(&api, health, generation, report).await;
+        let outcome = write(&api, health, new).await;
+        quiet_until = Instant::now() + CHECKS_GAP;
         due = Instant::now() + if outcome.is_ok() { HEARTBEAT } else { RETRY };
         match outcome {
             Ok(health) => {
@@ -128,6 +156,7 @@ pub async fn report(
             }
             Err(error) => {
                 metrics.count_write("error");
+                trouble.notify_one();
                 if !std::mem::replace(&mut failing, true) {
                     tracing::warn!(error = client::describe(&error), "cannot report; retrying");
                 }
@@ -136,14 +165,43 @@ pub async fn report(
     }
 }
 
+/// The agent's part of the status. The fencer's conditions are not in it.
+fn status(old: &NodeHealthStatus, statement: Statement, now: Time) -> NodeHealthStatus {
+    let condition = |state: &State| {
+        let unchanged = old
+            .conditions
+            .iter()
+            .find(|old| old.type_ == state.type_ && old.status == state.status);
+        Condition {
+            type_: state.type_.to_owned(),
+            status: state.status.to_owned(),
+            reason: state.reason.to_owned(),
+            message: state.message.clone(),
+            last_transition_time: unchanged
+                .map_or(now.clone(), |old| old.last_transition_time.clone()),
+            observed_generation: None,
+        }
+    };
+    NodeHealthStatus {
+        observed_generation: statement.generation,
+        conditions: statement.assessment.conditions.iter().map(condition).collect(),
+        checks: Some(statement.assessment.checks.clone()),
+        features: Some(statement.assessment.features.clone()),
+        report: Some(Report { time: now, ..statement.report }),
+    }
+}
+
+fn says_more(old: &NodeHealthStatus, new: &NodeHealthStatus) -> bool {
+    (old.observed_generation, &old.checks, &old.features)
+        != (new.observed_generation, &new.checks, &new.features)
+        || new.conditions.iter().any(|condition| !old.conditions.contains(condition))
+}
+
 async fn write(
     api: &Api<NodeHealth>,
     health: &NodeHealth,
-    observed_generation: Option<i64>,
-    report: Report,
+    status: NodeHealthStatus,
 ) -> kube::Result<NodeHealth> {
-    let status =
-        NodeHealthStatus { observed_generation, conditions: Vec::new(), report: Some(report) };
     let patch = Patch::Apply(serde_json::json!({
         "apiVersion": "picket.dev/v1",
         "kind": "NodeHealth",

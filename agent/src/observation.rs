@@ -1,14 +1,14 @@
 //! What the observers tell the judgement.
 
-use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::time::Instant;
 
 use picket_api::node_health::{NodeHealthSpec, Peer};
 use tokio::sync::{mpsc, watch};
 
 use crate::clients::Census;
+use crate::monitors::{Passage, Reply};
 use crate::peers::Echo;
+use crate::{mounts, network};
 
 /// The orders in force. They are empty until the fencer has written some.
 pub type Orders = watch::Receiver<NodeHealthSpec>;
@@ -23,12 +23,33 @@ pub struct Observation {
 }
 
 pub enum Seen {
-    Peer { peer: Peer, echo: Echo },
-    Monitor { backend: String, monitor: String, seen_as: Result<BTreeSet<IpAddr>, String> },
+    Peer {
+        peer: Peer,
+        echo: Echo,
+    },
+    Monitor {
+        backend: String,
+        monitor: String,
+        reply: Reply,
+    },
+    Mtu {
+        backend: String,
+        monitor: String,
+        passage: Passage,
+    },
     Clients(Result<Census, String>),
+    Network(Result<network::Outcome, String>),
+    Mounts(Result<mounts::Outcome, String>),
+    /// Why it cannot be reached, if it cannot.
+    ApiServer(Option<String>),
 }
 
 impl Observation {
+    /// For what has no part in roll calls.
+    pub fn now(seen: Seen) -> Self {
+        Self { roll_call: 0, began: Instant::now(), ended: Instant::now(), seen }
+    }
+
     pub async fn make(roll_call: i64, look: impl Future<Output = Seen>) -> Self {
         let began = Instant::now();
         let seen = look.await;

@@ -1,5 +1,6 @@
 //! `CephBackend`: one Ceph cluster that nodes can be fenced from.
 
+use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -58,6 +59,29 @@ pub struct CephBackendSpec {
     /// The Secret that csi-addons fences with. Default: a StorageClass's provisioner secret.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fence_secret: Option<SecretName>,
+    /// What each node's path to the monitors should be. The agents report one that is not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<ExpectedNetwork>,
+}
+
+/// Only what is set is checked.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ExpectedNetwork {
+    /// The network that the node's address towards the monitors is in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "crate::schema::cidr")]
+    pub cidr: Option<IpNet>,
+    #[serde(rename = "vlanID", skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 4094))]
+    pub vlan_id: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 576, max = 65535))]
+    pub mtu: Option<u32>,
+    /// How many working members the bond on the path has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 32))]
+    pub bond_members: Option<u8>,
 }
 
 /// Names a Secret. Picket never reads it.

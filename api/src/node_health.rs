@@ -8,6 +8,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::ceph_backend::ExpectedNetwork;
+use crate::checks::{Checks, Features, KnownNames};
+
 /// The condition that says whether the node could be fenced now.
 pub const FENCEABLE: &str = "Fenceable";
 /// The condition that says whether its witnesses could confirm its silence.
@@ -51,6 +54,21 @@ pub const MAX_LISTED: usize = 256;
         json_path = ".status.conditions[?(@.type==\"Witnessed\")].status"
     ),
     printcolumn(
+        name = "Network",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"NetworkHealthy\")].reason"
+    ),
+    printcolumn(
+        name = "Storage-Path",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"StoragePathHealthy\")].reason"
+    ),
+    printcolumn(
+        name = "Mounts",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"MountsHealthy\")].reason"
+    ),
+    printcolumn(
         name = "Addresses",
         type_ = "string",
         json_path = ".status.report.backends[*].addresses"
@@ -73,6 +91,11 @@ pub struct NodeHealthSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_PEERS))]
     pub peers: Vec<Peer>,
+    /// Node Feature Discovery is installed, so the agent is to write a NodeFeature.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub node_feature: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub names: Option<KnownNames>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -81,6 +104,8 @@ pub struct BackendOrders {
     pub name: String,
     #[schemars(length(max = crate::ceph_backend::MAX_MONITORS))]
     pub monitors: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<ExpectedNetwork>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -99,12 +124,17 @@ pub struct NodeHealthStatus {
     /// The generation of the orders that the report follows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// `Fenceable` and `Witnessed`, from the fencer.
+    /// `Fenceable` and `Witnessed`, from the fencer. `NetworkHealthy`, `StoragePathHealthy` and
+    /// `MountsHealthy`, from the agent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "crate::schema::conditions")]
     pub conditions: Vec<Condition>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub report: Option<Report>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checks: Option<Checks>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub features: Option<Features>,
 }
 
 /// What the agent has seen.
@@ -151,7 +181,10 @@ pub struct MonitorReport {
     pub roll_call: i64,
     /// Whether its last handshake succeeded.
     pub reachable: bool,
-    /// Why it did not.
+    /// How long it took, when the report was written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency_us: Option<u64>,
+    /// Why it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }

@@ -30,3 +30,11 @@ pub fn duration(least: &str, keyword: Option<&str>) -> Schema {
         "x-kubernetes-validations": [{ "rule": rule, "message": message }],
     })
 }
+
+pub fn cidr(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "string",
+        "maxLength": 49,
+        "x-kubernetes-validations": [{"rule": "isCIDR(self)", "message": "must be a network such as 10.0.250.0/24"}],
+    })
+}

@@ -48,7 +48,7 @@ impl StandIn {
 
     fn search(&self) -> anyhow::Result<Census> {
         let [kubelet, proc, sys] = ["kubelet", "proc", "sys"].map(|name| self.0.path().join(name));
-        Host { kubelet, proc, sys }.search()
+        search(&Host { kubelet, proc, sys, dev: None })
     }
 
     fn clients(&self) -> Vec<(ClientKind, Option<String>)> {

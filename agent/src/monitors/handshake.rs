@@ -29,28 +29,48 @@ pub enum Error {
     Malformed(&'static str),
 }
 
-/// Lets the server speak first, because a monitor logs an error for a banner of the wrong version.
+#[derive(PartialEq)]
+pub(super) enum Version {
+    One,
+    Two,
+}
+
 pub async fn seen_as(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<IpAddr, Error> {
-    let opening = read(stream, V2_BANNER.len()).await?;
-    if opening == V2_BANNER {
-        return v2(stream).await;
-    }
-    if !V1_BANNER.starts_with(&opening) || read(stream, 1).await? != V1_BANNER[8..] {
-        return Err(Error::NotCeph);
+    if version(stream).await? == Version::Two {
+        return v2(stream, 0).await;
     }
     let addresses = read(stream, 2 * V1_ADDRESS_LEN).await?;
     address(addresses.get(V1_ADDRESS_LEN + 8..), u16::from_be_bytes)
 }
 
-async fn v2(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<IpAddr, Error> {
+/// Lets the server speak first, because a monitor logs an error for a banner of the wrong version.
+pub(super) async fn version(stream: &mut (impl AsyncRead + Unpin)) -> Result<Version, Error> {
+    let opening = read(stream, V2_BANNER.len()).await?;
+    if opening == V2_BANNER {
+        Ok(Version::Two)
+    } else if V1_BANNER.starts_with(&opening) && read(stream, 1).await? == V1_BANNER[8..] {
+        Ok(Version::One)
+    } else {
+        Err(Error::NotCeph)
+    }
+}
+
+/// The rest of the v2 handshake, with our banner padded to `size` bytes if it is shorter.
+pub(super) async fn v2(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    size: usize,
+) -> Result<IpAddr, Error> {
     let banner_len = usize::from(stream.read_u16_le().await?);
     let banner = read(stream, banner_len).await?;
     let supported = u64::from_le_bytes(field(&banner, 0).ok_or(Error::Malformed("banner"))?);
     if supported & V2_REVISION_1 == 0 {
         return Err(Error::Malformed("feature set; use its v1 port"));
     }
-    let ours =
-        [&V2_BANNER[..], &16u16.to_le_bytes(), &V2_REVISION_1.to_le_bytes(), &[0; 8]].concat();
+    // After the length come the features that we support, and those that we require: none.
+    let length =
+        u16::try_from(size.saturating_sub(V2_BANNER.len() + 2)).unwrap_or(u16::MAX).max(16);
+    let mut ours = [&V2_BANNER[..], &length.to_le_bytes(), &V2_REVISION_1.to_le_bytes()].concat();
+    ours.resize(V2_BANNER.len() + 2 + usize::from(length), 0);
     stream.write_all(&ours).await?;
 
     let preamble = read_checked(stream, 28, 0).await?;

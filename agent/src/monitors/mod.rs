@@ -1,8 +1,10 @@
-//! Asks Ceph's monitors which address they see this node at.
+//! Asks Ceph's monitors which address they see this node at, and whether full-size packets reach them.
 
-mod handshake;
+pub mod handshake;
+mod mtu;
 
 use std::collections::{BTreeSet, HashSet};
+use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -12,28 +14,48 @@ use futures::stream::FuturesUnordered;
 use picket_api::ceph_csi::{MONITOR_PORT_V1, MONITOR_PORT_V2, Monitor};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::observation::{Observation, Observations, Orders, Seen};
+pub(crate) use mtu::Passage;
 
 /// A NAT can change with no event on this node, and goes unnoticed for at most this long.
 const ROUND_EVERY: Duration = Duration::from_secs(5);
-/// Pods that come and go change routes in bursts, which should not reach the monitors.
+/// The MTU is probed in every third round, to spare the monitors of a large cluster.
+const MTU_EVERY: Duration = Duration::from_secs(14);
+/// A link that flaps should not turn into a flood of handshakes.
 const LEAST_GAP: Duration = Duration::from_secs(1);
 /// Leaves room for one lost SYN.
 const DEADLINE: Duration = Duration::from_secs(3);
 /// One name can stand for all of a cluster's monitors.
 const MAX_ADDRESSES_PER_NAME: usize = 16;
 
-pub async fn observe(mut orders: Orders, network_changed: &Notify, observations: Observations) {
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Question {
+    Address,
+    Mtu,
+}
+
+pub(crate) struct Reply {
+    /// The monitor's addresses. Empty if its name does not resolve.
+    pub resolved: BTreeSet<IpAddr>,
+    pub seen_as: Result<BTreeSet<IpAddr>, String>,
+    /// Of the quickest handshake.
+    pub latency: Option<Duration>,
+}
+
+pub(crate) async fn observe(mut orders: Orders, path_changed: &Notify, observations: Observations) {
     let mut in_flight = FuturesUnordered::new();
     let mut busy = HashSet::new();
     let mut last_round = Instant::now();
-    let mut next_round = last_round;
+    let (mut next_round, mut next_mtu) = (last_round, last_round);
     loop {
         tokio::select! {
             Ok(()) = orders.changed() => next_round = Instant::now(),
-            () = network_changed.notified() => next_round = next_round.min(last_round + LEAST_GAP),
+            () = path_changed.notified() => {
+                next_round = next_round.min(last_round + LEAST_GAP);
+                next_mtu = next_round;
+            }
             Some((key, observation)) = in_flight.next() => {
                 busy.remove(&key);
                 if observations.send(observation).await.is_err() {
@@ -43,12 +65,21 @@ pub async fn observe(mut orders: Orders, network_changed: &Notify, observations:
             () = sleep_until(next_round) => {
                 last_round = Instant::now();
                 next_round = last_round + ROUND_EVERY;
+                let mut questions = vec![Question::Address];
+                if next_mtu <= last_round {
+                    questions.push(Question::Mtu);
+                    next_mtu = last_round + MTU_EVERY;
+                }
                 let orders = orders.borrow();
-                for backend in &orders.backends {
-                    for monitor in &backend.monitors {
-                        let key = (backend.name.clone(), monitor.clone());
+                let monitors = orders.backends.iter().flat_map(|backend| backend.monitors.iter().map(|monitor| (&backend.name, monitor)));
+                for (backend, monitor) in monitors {
+                    for question in &questions {
+                        let (key, roll_call) = ((backend.clone(), monitor.clone(), *question), orders.roll_call);
                         if busy.insert(key.clone()) {
-                            in_flight.push(observe_one(orders.roll_call, key));
+                            in_flight.push(async move {
+                                let observation = Observation::make(roll_call, ask(&key.0, &key.1, key.2)).await;
+                                (key, observation)
+                            });
                         }
                     }
                 }
@@ -57,41 +88,67 @@ pub async fn observe(mut orders: Orders, network_changed: &Notify, observations:
     }
 }
 
-async fn observe_one(roll_call: i64, key: (String, String)) -> ((String, String), Observation) {
-    let (backend, monitor) = key.clone();
-    let look = async {
-        let seen_as = ask(&monitor).await;
-        Seen::Monitor { backend, monitor, seen_as }
-    };
-    (key, Observation::make(roll_call, look).await)
+pub(crate) async fn ask(backend: &str, entry: &str, question: Question) -> Seen {
+    let (backend, monitor) = (backend.to_owned(), entry.to_owned());
+    let targets = resolve(entry).await;
+    match question {
+        Question::Address => Seen::Monitor { backend, monitor, reply: greet(targets).await },
+        Question::Mtu => {
+            Seen::Mtu { backend, monitor, passage: mtu::probe(targets.unwrap_or_default()).await }
+        }
+    }
 }
 
-/// Asks at every address and port that a Ceph client might use for this entry.
-async fn ask(entry: &str) -> Result<BTreeSet<IpAddr>, String> {
+/// Every address and port that a Ceph client might use for this entry.
+async fn resolve(entry: &str) -> Result<Vec<SocketAddr>, String> {
     let monitor: Monitor = entry.parse()?;
     let resolved = timeout(DEADLINE, lookup_host((monitor.host.as_str(), 0)))
         .await
         .map_err(|_| "the name did not resolve in time".to_owned())?
         .map_err(|error| error.to_string())?;
     let ports = monitor.port.map_or(vec![MONITOR_PORT_V2, MONITOR_PORT_V1], |port| vec![port]);
-    let targets = resolved
-        .take(MAX_ADDRESSES_PER_NAME)
-        .flat_map(|host| ports.iter().map(move |port| SocketAddr::new(host.ip(), *port)));
-    let answers = join_all(targets.map(ask_at)).await;
-    let seen_as: BTreeSet<IpAddr> = answers.iter().flatten().copied().collect();
-    if seen_as.is_empty() {
-        // The least, so that the order in which names resolve makes no news.
-        let error = answers.into_iter().filter_map(Result::err).min();
-        return Err(error.unwrap_or_else(|| "the name has no address".to_owned()));
-    }
-    Ok(seen_as)
+    let hosts = resolved.take(MAX_ADDRESSES_PER_NAME);
+    Ok(hosts
+        .flat_map(|host| ports.iter().map(move |port| SocketAddr::new(host.ip(), *port)))
+        .collect())
 }
 
-async fn ask_at(target: SocketAddr) -> Result<IpAddr, String> {
-    let conversation = async { handshake::seen_as(&mut TcpStream::connect(target).await?).await };
-    match timeout(DEADLINE, conversation).await {
-        Ok(answer) => answer.map_err(|error| error.to_string()),
-        Err(_) => Err(format!("no handshake within {DEADLINE:?}")),
+async fn greet(targets: Result<Vec<SocketAddr>, String>) -> Reply {
+    let resolved = targets.iter().flatten().map(SocketAddr::ip).collect();
+    let answers = match targets {
+        Ok(targets) => join_all(targets.into_iter().map(greet_at)).await,
+        Err(error) => vec![Err(error)],
+    };
+    let latency = answers.iter().flatten().map(|(_, latency)| *latency).min();
+    let seen_as = match latency {
+        Some(_) => Ok(answers.iter().flatten().map(|(address, _)| *address).collect()),
+        // The least, so that the order in which names resolve makes no news.
+        None => Err(answers
+            .into_iter()
+            .filter_map(Result::err)
+            .min()
+            .unwrap_or_else(|| "the name has no address".to_owned())),
+    };
+    Reply { resolved, seen_as, latency }
+}
+
+async fn greet_at(target: SocketAddr) -> Result<(IpAddr, Duration), String> {
+    let began = Instant::now();
+    let mut stream = match timeout_at(began + DEADLINE, TcpStream::connect(target)).await {
+        Ok(Ok(stream)) => stream,
+        Ok(Err(error)) if error.kind() != ErrorKind::HostUnreachable => {
+            return Err(error.to_string());
+        }
+        // A dead host gives now the one and now the other, which is no news.
+        _ => return Err("no answer".to_owned()),
+    };
+    match timeout_at(began + DEADLINE, handshake::seen_as(&mut stream)).await {
+        Ok(answer) => {
+            answer.map(|address| (address, began.elapsed())).map_err(|error| error.to_string())
+        }
+        Err(_) => {
+            Err(format!("it accepts, but has not finished its handshake within {DEADLINE:?}"))
+        }
     }
 }
 
@@ -104,13 +161,13 @@ mod tests {
     #[tokio::test]
     async fn a_monitor_that_stalls_costs_only_the_deadline() {
         let stand_in = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let entry = stand_in.local_addr().unwrap().to_string();
+        let target = stand_in.local_addr().unwrap();
         let stall = async {
             let (mut stream, _) = stand_in.accept().await.unwrap();
             stream.write_all(b"ceph v").await.unwrap();
             stream
         };
-        let (answer, _stream) = tokio::join!(ask(&entry), stall);
-        assert_eq!(answer.unwrap_err(), "no handshake within 3s");
+        let (reply, _stream) = tokio::join!(greet(Ok(vec![target])), stall);
+        assert!(reply.seen_as.unwrap_err().contains("has not finished its handshake"));
     }
 }

@@ -14,6 +14,8 @@ agent:
   port: 9741
   # The kubelet's --root-dir. k0s and MicroK8s move it.
   kubeletDir: /var/lib/kubelet
+  # Adds a direct read of each RBD device, which finds a blocklisted one where debugfs is missing.
+  privileged: false
   priorityClassName: system-node-critical
   nodeSelector:
     kubernetes.io/os: linux

@@ -53,7 +53,7 @@ pub struct Backend<'a> {
     /// Volumes of this cluster whose clients run in another network namespace.
     pub out_of_reach: Vec<VolumeSource>,
     pub route: Result<FenceRoute, Unready>,
-    object: &'a CephBackend,
+    pub object: &'a CephBackend,
     cluster_ids: Vec<String>,
     drivers: Vec<String>,
 }

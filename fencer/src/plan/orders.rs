@@ -27,6 +27,7 @@ pub fn give(cluster: &Cluster, pass: &mut Pass) {
             roll_call: roll_call.unwrap_or_default(),
             backends: backends(cluster, node, stored.map_or(&[], |health| &health.spec.backends)),
             peers: peers.remove(node.name.as_str()).unwrap_or_default(),
+            ..Default::default()
         };
         if stored.is_none_or(|health| health.spec != spec) {
             let mut health = NodeHealth::new(&node.name, spec);
@@ -52,6 +53,7 @@ fn backends(cluster: &Cluster, node: &Node, stored: &[BackendOrders]) -> Vec<Bac
         .map(|backend| BackendOrders {
             name: backend.name.clone(),
             monitors: backend.monitors.clone(),
+            network: backend.object.spec.network.clone(),
         })
         .collect();
     // A broken ConfigMap must not wipe the node's addresses, and a fenced node's proof needs a

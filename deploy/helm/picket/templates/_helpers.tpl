@@ -40,12 +40,16 @@ livenessProbe:
 resources: {{ $values.resources | default dict | toJson }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
-  allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
+  {{- if $values.privileged }}
+  privileged: true
+  {{- else }}
+  allowPrivilegeEscalation: false
   capabilities:
     drop: [ALL]
   seccompProfile:
     type: RuntimeDefault
+  {{- end }}
 {{- end }}
 
 {{/* A service account, bound to the ClusterRole of the same name. */}}
@@ -63,6 +67,27 @@ metadata:
   name: picket-{{ .component }}
   labels: {{- include "picket.selector" .component | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: picket-{{ .component }}}
+subjects:
+  - {kind: ServiceAccount, name: picket-{{ .component }}, namespace: {{ .root.Release.Namespace | quote }}}
+{{- end }}
+
+{{/* Gives a component's service account these rules in one namespace. */}}
+{{- define "picket.role" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: picket-{{ .component }}
+  namespace: {{ .namespace }}
+  labels: {{- include "picket.selector" .component | nindent 4 }}
+rules: {{ toJson .rules }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: picket-{{ .component }}
+  namespace: {{ .namespace }}
+  labels: {{- include "picket.selector" .component | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: picket-{{ .component }}}
 subjects:
   - {kind: ServiceAccount, name: picket-{{ .component }}, namespace: {{ .root.Release.Namespace | quote }}}
 {{- end }}

@@ -8,3 +8,6 @@ metadata:
 rules:
   - {apiGroups: [picket.dev], resources: [nodehealths], verbs: [list, watch]}
   - {apiGroups: [picket.dev], resources: [nodehealths/status], verbs: [patch]}
+---
+{{- $rules := list (dict "apiGroups" (list "nfd.k8s-sigs.io") "resources" (list "nodefeatures") "verbs" (list "create" "patch")) }}
+{{ include "picket.role" (dict "root" . "component" "agent" "namespace" .Release.Namespace "rules" $rules) }}

@@ -20,7 +20,7 @@ spec:
       # Ceph has to see the agent at the address at which it sees the node's own clients.
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
-      # The kubelet's directories are root's. The agent has no capabilities.
+      # The kubelet's directories are root's. By default the agent has no capabilities.
       securityContext:
         runAsUser: 0
       containers:
@@ -30,18 +30,30 @@ spec:
             - {{ printf "--kubelet-dir=%s" $kubelet | quote }}
             - --proc-dir=/host/proc
             - --sys-dir=/host/sys
+            {{- if .Values.agent.privileged }}
+            - --dev-dir=/host/dev
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}
+            - name: NODE_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.hostIPs}
           # Without HostToContainer the agent would keep unmounted volumes' devices busy.
           volumeMounts:
             - {name: proc, mountPath: /host/proc, readOnly: true, mountPropagation: HostToContainer}
             - {name: sys, mountPath: /host/sys, readOnly: true, mountPropagation: HostToContainer}
             - {name: pods, mountPath: "{{ $kubelet }}/pods", readOnly: true, mountPropagation: HostToContainer}
             - {name: staging, mountPath: "{{ $kubelet }}/plugins/kubernetes.io", readOnly: true, mountPropagation: HostToContainer}
+            {{- if .Values.agent.privileged }}
+            - {name: dev, mountPath: /host/dev, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
       volumes:
+        {{- if .Values.agent.privileged }}
+        - {name: dev, hostPath: {path: /dev, type: Directory}}
+        {{- end }}
         - {name: proc, hostPath: {path: /proc, type: Directory}}
         - {name: sys, hostPath: {path: /sys, type: Directory}}
         - {name: pods, hostPath: {path: "{{ $kubelet }}/pods", type: Directory}}

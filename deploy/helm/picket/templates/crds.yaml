@@ -86,6 +86,39 @@ spec:
                 maxLength: 63
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
+              network:
+                description: >-
+                  What each node's path to the monitors should be. The agents report one that is
+                  not.
+                nullable: true
+                properties:
+                  bondMembers:
+                    description: How many working members the bond on the path has.
+                    format: int64
+                    maximum: 32.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  cidr:
+                    description: The network that the node's address towards the monitors is in.
+                    maxLength: 49
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a network such as 10.0.250.0/24
+                      rule: isCIDR(self)
+                  mtu:
+                    format: int64
+                    maximum: 65535.0
+                    minimum: 576.0
+                    nullable: true
+                    type: integer
+                  vlanID:
+                    format: int64
+                    maximum: 4094.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
               nodeSelector:
                 description: "The nodes that use this cluster. Default: all."
                 nullable: true
@@ -496,6 +529,15 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Witnessed")].status
       name: Witnessed
       type: string
+    - jsonPath: .status.conditions[?(@.type=="NetworkHealthy")].reason
+      name: Network
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="StoragePathHealthy")].reason
+      name: Storage-Path
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="MountsHealthy")].reason
+      name: Mounts
+      type: string
     - jsonPath: .status.report.backends[*].addresses
       name: Addresses
       type: string
@@ -522,12 +564,77 @@ spec:
                     name:
                       description: The name of the CephBackend.
                       type: string
+                    network:
+                      description: Only what is set is checked.
+                      nullable: true
+                      properties:
+                        bondMembers:
+                          description: How many working members the bond on the path has.
+                          format: int64
+                          maximum: 32.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        cidr:
+                          description: The network that the node's address towards the monitors is in.
+                          maxLength: 49
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a network such as 10.0.250.0/24
+                            rule: isCIDR(self)
+                        mtu:
+                          format: int64
+                          maximum: 65535.0
+                          minimum: 576.0
+                          nullable: true
+                          type: integer
+                        vlanID:
+                          format: int64
+                          maximum: 4094.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                      type: object
                   required:
                   - monitors
                   - name
                   type: object
                 maxItems: 32
                 type: array
+              names:
+                description: Names that only the API server knows, for what the agent has found sick.
+                nullable: true
+                properties:
+                  claims:
+                    additionalProperties:
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    description: By the name of the PersistentVolume.
+                    type: object
+                  pods:
+                    additionalProperties:
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    description: By pod UID.
+                    type: object
+                type: object
+              nodeFeature:
+                description: Node Feature Discovery is installed, so the agent is to write a NodeFeature.
+                type: boolean
               nodeUID:
                 description: The Node that these orders are for.
                 type: string
@@ -570,8 +677,134 @@ spec:
           status:
             nullable: true
             properties:
+              checks:
+                nullable: true
+                properties:
+                  checksOff:
+                    default: []
+                    description: What the agent cannot check on this node.
+                    items:
+                      properties:
+                        check:
+                          type: string
+                        message:
+                          description: Why, and how to turn it on.
+                          type: string
+                      required:
+                      - check
+                      - message
+                      type: object
+                    type: array
+                  counts:
+                    properties:
+                      findings:
+                        default: 0
+                        description: Including those that are not listed.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      links:
+                        default: 0
+                        description: Those under the node's address and its routes to the monitors.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      monitors:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      sickVolumes:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      unreachableMonitors:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      volumes:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                    type: object
+                  findings:
+                    default: []
+                    items:
+                      description: Something that is sick.
+                      properties:
+                        area:
+                          description: Each has a condition.
+                          enum:
+                          - Network
+                          - StoragePath
+                          - Mounts
+                          type: string
+                        message:
+                          description: What is wrong, and the remedy.
+                          type: string
+                        reason:
+                          type: string
+                        subject:
+                          description: The link, address, monitor, backend, volume or device.
+                          type: string
+                        volume:
+                          description: The names of a volume, as far as they are known.
+                          nullable: true
+                          properties:
+                            claim:
+                              nullable: true
+                              properties:
+                                name:
+                                  type: string
+                                namespace:
+                                  type: string
+                              required:
+                              - name
+                              - namespace
+                              type: object
+                            driver:
+                              nullable: true
+                              type: string
+                            handle:
+                              nullable: true
+                              type: string
+                            persistentVolume:
+                              nullable: true
+                              type: string
+                            pods:
+                              items:
+                                properties:
+                                  name:
+                                    nullable: true
+                                    type: string
+                                  namespace:
+                                    nullable: true
+                                    type: string
+                                  uid:
+                                    type: string
+                                required:
+                                - uid
+                                type: object
+                              type: array
+                          type: object
+                      required:
+                      - area
+                      - message
+                      - reason
+                      - subject
+                      type: object
+                    maxItems: 64
+                    type: array
+                required:
+                - counts
+                type: object
               conditions:
-                description: "`Fenceable` and `Witnessed`, from the fencer."
+                description: |-
+                  `Fenceable` and `Witnessed`, from the fencer. `NetworkHealthy`, `StoragePathHealthy` and
+                  `MountsHealthy`, from the agent.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -621,6 +854,42 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              features:
+                description: The shape of `spec.features` in Node Feature Discovery's `NodeFeature`.
+                nullable: true
+                properties:
+                  attributes:
+                    additionalProperties:
+                      properties:
+                        elements:
+                          additionalProperties:
+                            type: string
+                          type: object
+                      required:
+                      - elements
+                      type: object
+                    default: {}
+                    type: object
+                  instances:
+                    additionalProperties:
+                      properties:
+                        elements:
+                          items:
+                            properties:
+                              attributes:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                            required:
+                            - attributes
+                            type: object
+                          type: array
+                      required:
+                      - elements
+                      type: object
+                    default: {}
+                    type: object
+                type: object
               observedGeneration:
                 description: The generation of the orders that the report follows.
                 format: int64
@@ -647,9 +916,15 @@ spec:
                           items:
                             properties:
                               error:
-                                description: Why it did not.
+                                description: Why it failed.
                                 nullable: true
                                 type: string
+                              latencyUs:
+                                description: How long it took, when the report was written.
+                                format: int64
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
                               name:
                                 description: As the orders spell it.
                                 type: string

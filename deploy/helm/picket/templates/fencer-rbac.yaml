@@ -19,22 +19,10 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [ceph-csi-config, rook-ceph-csi-config], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [nodefeatures.nfd.k8s-sigs.io], verbs: [list, watch]}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: picket-fencer
-  namespace: kube-node-lease
-  labels: {{- include "picket.selector" "fencer" | nindent 4 }}
-rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
+{{- $leases := list (dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "get" "list" "watch")) }}
+{{ include "picket.role" (dict "root" . "component" "fencer" "namespace" "kube-node-lease" "rules" $leases) }}
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: picket-fencer
-  namespace: kube-node-lease
-  labels: {{- include "picket.selector" "fencer" | nindent 4 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: picket-fencer}
-subjects:
-  - {kind: ServiceAccount, name: picket-fencer, namespace: {{ .Release.Namespace | quote }}}
+{{- $agents := list (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "watch")) }}
+{{ include "picket.role" (dict "root" . "component" "fencer" "namespace" .Release.Namespace "rules" $agents) }}

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -10,10 +11,23 @@ use nix::errno::Errno;
 /// Far more than any attribute file or `vol_data.json` holds.
 const MAX_TEXT: u64 = 64 * 1024;
 
+/// For lists that grow with the load.
+const MAX_LONG_TEXT: u64 = 4 * 1024 * 1024;
+
 /// The trimmed text of a small file, or `None` if it is gone.
 pub fn text(path: &Path) -> anyhow::Result<Option<String>> {
+    text_up_to(path, MAX_TEXT)
+}
+
+pub fn long_text(path: &Path) -> anyhow::Result<Option<String>> {
+    text_up_to(path, MAX_LONG_TEXT)
+}
+
+pub fn text_up_to(path: &Path, max: u64) -> anyhow::Result<Option<String>> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_TEXT).read_to_end(&mut bytes));
+    // A FIFO in a file's place would otherwise block for ever.
+    let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path);
+    let read = file.and_then(|file| file.take(max).read_to_end(&mut bytes));
     Ok(unless_gone(read, path)?.map(|_| String::from_utf8_lossy(&bytes).trim().to_owned()))
 }
 

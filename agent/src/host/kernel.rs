@@ -10,6 +10,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 
 use super::files;
+use super::mountinfo::{KERNEL_CEPHFS, Mount};
 
 #[derive(Default)]
 pub struct KernelClients {
@@ -20,12 +21,24 @@ pub struct KernelClients {
 }
 
 pub struct Mapping {
+    /// The N of `/dev/rbdN`.
+    pub id: String,
     pub name: String,
     /// `major:minor`.
     pub device: String,
 }
 
-pub fn clients(sys: &Path) -> anyhow::Result<KernelClients> {
+impl KernelClients {
+    /// Nothing ties a superblock to its mounts, so the ones without any can only be counted.
+    pub(crate) fn detached<'a>(&self, mounts: impl IntoIterator<Item = &'a Mount>) -> usize {
+        let visible = mounts.into_iter().filter(|mount| mount.fs_type == KERNEL_CEPHFS);
+        self.filesystems
+            .len()
+            .saturating_sub(visible.map(|mount| &mount.device).collect::<BTreeSet<_>>().len())
+    }
+}
+
+pub(crate) fn clients(sys: &Path) -> anyhow::Result<KernelClients> {
     ensure!(sys.join("class").is_dir(), "{} is not sysfs; check --sys-dir", sys.display());
     let mut clients = KernelClients::default();
     for (id, directory) in files::entries(&sys.join("bus/rbd/devices"))? {
@@ -33,6 +46,7 @@ pub fn clients(sys: &Path) -> anyhow::Result<KernelClients> {
         clients.mappings.push(Mapping {
             name: format!("/dev/rbd{id} ({}/{})", attribute("pool")?, attribute("name")?),
             device: format!("{}:{}", attribute("major")?, attribute("minor")?),
+            id: id.clone(),
         });
         let address = attribute("client_addr")?;
         if !address.is_empty() {
@@ -56,7 +70,7 @@ pub fn clients(sys: &Path) -> anyhow::Result<KernelClients> {
 }
 
 /// Reads `IP:PORT/NONCE`, which may have a `(TYPE)` before it.
-fn entity_ip(entity: &str) -> Option<IpAddr> {
+pub fn entity_ip(entity: &str) -> Option<IpAddr> {
     let untyped = entity.rsplit(')').next()?;
     let socket: SocketAddr = untyped.split('/').next()?.parse().ok()?;
     Some(socket.ip().to_canonical())

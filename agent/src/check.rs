@@ -1,0 +1,255 @@
+//! `picket-agent check`: the same checks, once, with no cluster.
+
+use std::collections::BTreeSet;
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use futures::future::join_all;
+use ipnet::IpNet;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use picket_api::NodeHealth;
+use picket_api::ceph_backend::{ExpectedNetwork, MAX_MONITORS};
+use picket_api::ceph_csi::Monitor;
+use picket_api::checks::{Checks, Features, KnownNames, NamespacedName};
+use picket_api::node_health::{BackendOrders, MonitorReport, NodeHealthSpec};
+use serde::Serialize;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::health::State;
+use crate::host::{Host, Reader, files};
+use crate::judgement::Judgement;
+use crate::monitors::Question;
+use crate::observation::{Observation, Seen};
+use crate::{clients, finding, monitors, mounts, network};
+
+/// Each step has a deadline of its own. This one keeps their sum inside the promised 15 s.
+const DEADLINE: Duration = Duration::from_secs(14);
+/// Between the two samples of each link's counters.
+const SAMPLE_GAP: Duration = Duration::from_secs(1);
+const BACKEND: &str = "ceph";
+const COULD_NOT_CHECK: u8 = 2;
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// The kubelet's root directory.
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
+    kubelet_dir: PathBuf,
+    /// A Ceph monitor. Repeat it for each.
+    #[arg(long = "monitor", value_name = "HOST:PORT", value_delimiter = ',')]
+    monitors: Vec<Monitor>,
+    /// The node's own address, whose links are checked too.
+    #[arg(long = "node-address", value_name = "IP", env = "NODE_IP", value_delimiter = ',')]
+    node_addresses: Vec<IpAddr>,
+    /// The network that the monitors should be reached from.
+    #[arg(long, requires = "monitors")]
+    cidr: Option<IpNet>,
+    /// The VLAN that they should be reached over.
+    #[arg(long, value_name = "ID", requires = "monitors", value_parser = clap::value_parser!(u16).range(1..=4094))]
+    vlan: Option<u16>,
+    /// The MTU that the path to them should have.
+    #[arg(long, requires = "monitors")]
+    mtu: Option<u32>,
+    /// How many members the bond on that path should have.
+    #[arg(long, value_name = "COUNT", requires = "monitors")]
+    bond_members: Option<u8>,
+    #[arg(long, value_enum, default_value_t = Output::Text)]
+    output: Output,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Output {
+    Text,
+    Json,
+}
+
+#[derive(Serialize)]
+struct Verdict {
+    healthy: bool,
+    conditions: Vec<State>,
+    #[serde(flatten)]
+    checks: Checks,
+    /// Those that Ceph sees.
+    addresses: BTreeSet<IpAddr>,
+    monitors: Vec<MonitorReport>,
+    features: Features,
+}
+
+pub fn run(settings: &Settings) -> ExitCode {
+    let outcome = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(|error| error.to_string())
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(async { timeout(DEADLINE, examine(settings)).await });
+            runtime.shutdown_background();
+            outcome.unwrap_or_else(|_| Err(format!("the checks did not end within {DEADLINE:?}")))
+        });
+    let (text, code) = match (&outcome, settings.output) {
+        (Ok(verdict), Output::Text) => (as_text(verdict), u8::from(!verdict.healthy)),
+        (Ok(verdict), Output::Json) => {
+            (format!("{:#}\n", serde_json::json!(verdict)), u8::from(!verdict.healthy))
+        }
+        (Err(_), Output::Text) => (String::new(), COULD_NOT_CHECK),
+        (Err(error), Output::Json) => {
+            (format!("{:#}\n", serde_json::json!({"error": error})), COULD_NOT_CHECK)
+        }
+    };
+    // A reader that has gone away, such as `head`, changes nothing about the verdict.
+    let _ = std::io::stdout().write_all(text.as_bytes());
+    if let Err(error) = outcome {
+        let _ = writeln!(std::io::stderr(), "error: could not check: {error}");
+    }
+    ExitCode::from(code)
+}
+
+async fn examine(settings: &Settings) -> Result<Verdict, String> {
+    let dev = may_open_devices().then(|| "/dev".into());
+    let host = Host {
+        kubelet: settings.kubelet_dir.clone(),
+        proc: "/proc".into(),
+        sys: "/sys".into(),
+        dev,
+    };
+    let orders = orders(settings)?;
+    let mut judgement = Judgement::new(String::new(), settings.node_addresses.clone());
+    judgement.follow(&NodeHealth::new("", orders.clone()));
+
+    let searched = host.clone();
+    let census = Reader::default().read(move || clients::search(&searched)).await?;
+    let kernel_addresses = census.kernel_addresses.clone();
+    judgement.observe(Observation::now(Seen::Clients(Ok(census))));
+    let (mounts, network) =
+        tokio::join!(examine_mounts(host), examine_network(&mut judgement, &orders));
+    network?;
+    judgement.observe(Observation::now(Seen::Mounts(Ok(mounts?))));
+
+    let (assessment, report) = (judgement.assess(), judgement.report(Time(Timestamp::now())));
+    let findings: Vec<_> = judgement.findings().into_iter().map(Into::into).collect();
+    Ok(Verdict {
+        healthy: findings.is_empty(),
+        conditions: assessment.conditions,
+        checks: Checks { findings, ..assessment.checks },
+        addresses: report.addresses(BACKEND).iter().copied().chain(kernel_addresses).collect(),
+        monitors: report.backends.into_iter().flat_map(|backend| backend.monitors).collect(),
+        features: assessment.features,
+    })
+}
+
+/// Whether this process has `CAP_SYS_ADMIN`, as a privileged agent does.
+fn may_open_devices() -> bool {
+    rustix::thread::capabilities(None)
+        .is_ok_and(|sets| sets.effective.contains(rustix::thread::CapabilitySet::SYS_ADMIN))
+}
+
+fn orders(settings: &Settings) -> Result<NodeHealthSpec, String> {
+    let monitors: Vec<_> = settings
+        .monitors
+        .iter()
+        .map(Monitor::to_string)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect();
+    if monitors.len() > MAX_MONITORS {
+        return Err(format!("give at most {MAX_MONITORS} monitors"));
+    }
+    let network = ExpectedNetwork {
+        cidr: settings.cidr,
+        vlan_id: settings.vlan,
+        mtu: settings.mtu,
+        bond_members: settings.bond_members,
+    };
+    let backend = (!monitors.is_empty()).then(|| BackendOrders {
+        name: BACKEND.to_owned(),
+        monitors,
+        network: Some(network),
+    });
+    Ok(NodeHealthSpec {
+        backends: backend.into_iter().collect(),
+        names: Some(pod_names()),
+        ..Default::default()
+    })
+}
+
+/// The kubelet names each pod's log folder `NAMESPACE_NAME_UID`.
+fn pod_names() -> KnownNames {
+    let folders = files::entries(Path::new("/var/log/pods")).unwrap_or_default();
+    let pods = folders.iter().filter_map(|(folder, _)| {
+        let [namespace, name, uid] =
+            folder.splitn(3, '_').map(finding::name).collect::<Vec<_>>().try_into().ok()?;
+        Some((uid, NamespacedName { namespace, name }))
+    });
+    KnownNames { pods: pods.collect(), ..Default::default() }
+}
+
+async fn examine_mounts(host: Host) -> Result<mounts::Outcome, String> {
+    let mut examiner = mounts::Examiner::new(host);
+    examiner.survey().await?;
+    let confirmed = Instant::now() + mounts::CONFIRM_AFTER;
+    let outcome = examiner.probe().await?;
+    if !outcome.is_unsettled {
+        return Ok(outcome);
+    }
+    sleep_until(confirmed).await;
+    examiner.survey().await
+}
+
+async fn examine_network(judgement: &mut Judgement, orders: &NodeHealthSpec) -> Result<(), String> {
+    let monitors = orders.backends.iter().flat_map(|backend| &backend.monitors);
+    let questions = monitors.flat_map(|monitor| {
+        [Question::Address, Question::Mtu].map(|question| monitors::ask(BACKEND, monitor, question))
+    });
+    for seen in join_all(questions).await {
+        judgement.observe(Observation::now(seen));
+    }
+    let paths = judgement.paths();
+    if paths == network::Paths::default() {
+        return Ok(());
+    }
+    let mut examiner = network::Examiner::default();
+    for gap in [SAMPLE_GAP, network::LEAST_GAP] {
+        examiner.examine(&paths).await?;
+        sleep(gap).await;
+    }
+    judgement.observe(Observation::now(Seen::Network(Ok(examiner.examine(&paths).await?))));
+    Ok(())
+}
+
+fn as_text(verdict: &Verdict) -> String {
+    let Checks { counts, findings, checks_off } = &verdict.checks;
+    let mut lines = vec![format!(
+        "Checked: links {}, monitors {}, volumes {}",
+        counts.links, counts.monitors, counts.volumes
+    )];
+    for monitor in &verdict.monitors {
+        lines.push(match (monitor.latency_us, &monitor.error) {
+            (Some(latency), _) => {
+                format!("Monitor {}: {:.1} ms", monitor.name, latency as f64 / 1000.0)
+            }
+            (None, error) => {
+                format!("Monitor {}: {}", monitor.name, error.as_deref().unwrap_or_default())
+            }
+        });
+    }
+    lines.extend(
+        verdict.addresses.iter().map(|address| format!("Ceph sees this host as {address}")),
+    );
+    let unknown = verdict.conditions.iter().filter(|state| state.status == "Unknown");
+    lines.extend(unknown.map(|state| {
+        format!("Not checked: {}: {}", state.type_.trim_end_matches("Healthy"), state.message)
+    }));
+    lines.extend(
+        checks_off.iter().map(|off| format!("Not checked: {}: {}", off.check, off.message)),
+    );
+    lines.push(String::new());
+    lines.extend(findings.iter().map(|finding| format!("{}: {}", finding.reason, finding.message)));
+    lines.push(if verdict.healthy { "Healthy" } else { "Not healthy" }.to_owned());
+    lines.iter().fold(String::new(), |mut text, line| {
+        let _ = writeln!(text, "{line}");
+        text
+    })
+}

@@ -1,0 +1,76 @@
+//! Reads the host's `/proc`, `/sys` and kubelet directory. Nothing here touches a volume, so a
+//! dead one cannot hang it.
+
+pub(crate) mod files;
+pub mod kernel;
+pub mod kubelet;
+pub mod mountinfo;
+pub mod processes;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::task::JoinHandle;
+
+use mountinfo::Table;
+
+/// Reading the host takes milliseconds, unless its own disk or kernel hangs.
+const READ_DEADLINE: Duration = Duration::from_secs(4);
+
+/// Where the host's directories are, as the agent sees them.
+#[derive(Clone)]
+pub struct Host {
+    pub kubelet: PathBuf,
+    pub proc: PathBuf,
+    pub sys: PathBuf,
+    /// `None` if the agent is not to open devices.
+    pub dev: Option<PathBuf>,
+}
+
+impl Host {
+    pub fn boot_id(&self) -> anyhow::Result<String> {
+        let path = self.proc.join("sys/kernel/random/boot_id");
+        files::text(&path)?.with_context(|| format!("{} is missing", path.display()))
+    }
+
+    /// The host's mounts, and the agent's own. OpenShift can hide the kubelet's mounts from PID 1,
+    /// but they still propagate to the agent.
+    pub(crate) fn mount_tables(&self) -> anyhow::Result<(Table, Table)> {
+        Ok((
+            mountinfo::read(&self.proc.join("1/mountinfo"))?,
+            mountinfo::read(Path::new("/proc/self/mountinfo"))?,
+        ))
+    }
+}
+
+/// Runs blocking reads with a deadline. One that hangs cannot be cancelled, so none starts beside it.
+#[derive(Default)]
+pub(crate) struct Reader(Option<JoinHandle<()>>);
+
+impl Reader {
+    pub async fn read<T: Send + 'static>(
+        &mut self,
+        read: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+    ) -> Result<T, String> {
+        let hung = || {
+            format!(
+                "the kernel has not answered for {READ_DEADLINE:?}; check the node's own disk and load"
+            )
+        };
+        if self.0.as_ref().is_some_and(|running| !running.is_finished()) {
+            return Err(hung());
+        }
+        let (answer, answered) = tokio::sync::oneshot::channel();
+        let running = tokio::task::spawn_blocking(move || drop(answer.send(read())));
+        match tokio::time::timeout(READ_DEADLINE, answered).await {
+            Ok(Ok(result)) => {
+                result.map_err(|error| crate::finding::printable(&format!("{error:#}"), 512))
+            }
+            _ => {
+                self.0 = Some(running);
+                Err(hung())
+            }
+        }
+    }
+}

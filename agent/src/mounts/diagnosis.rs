@@ -1,0 +1,310 @@
+//! Judges volumes from surveys and the answers to probes. No I/O, and no clock.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use picket_api::checks::{Area, CheckOff, PodName, VolumeNames};
+
+use super::fault::{self, Fault};
+use super::inventory::Volume;
+use super::probe::{Key, Method, Target};
+use super::prober::Answer;
+use super::rbd;
+use super::survey::Survey;
+use crate::finding::{self, Finding, Reason};
+use crate::host::mountinfo::Mount;
+
+/// How long a state must last that the kubelet or a busy disk also passes through. Under one round.
+pub const CONFIRM_AFTER: Duration = Duration::from_secs(4);
+/// How many of a shared volume's pods a finding names.
+const MAX_PODS: usize = 16;
+
+#[derive(Clone, Default)]
+pub struct Outcome {
+    pub volumes: Vec<VolumeHealth>,
+    pub findings: Vec<Finding>,
+    pub checks_off: Vec<CheckOff>,
+    /// Whether another survey, `CONFIRM_AFTER` later, could add a finding.
+    pub is_unsettled: bool,
+    /// Whether any probing has been done.
+    pub is_probed: bool,
+}
+
+#[derive(Clone)]
+pub struct VolumeHealth {
+    pub name: String,
+    pub driver: String,
+    /// `None` while it is unknown.
+    pub healthy: Option<bool>,
+}
+
+/// Something that is a fault only if it lasts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Doubt {
+    Stall { device: String, completed: u64 },
+    Unmounted { pod_uid: String, volume: Option<String> },
+    BadData(std::path::PathBuf),
+    UnusedMapping(String),
+    LostWatch(String),
+    Detached,
+}
+
+#[derive(Default)]
+pub struct Diagnosis {
+    survey: Survey,
+    /// When each doubt was first seen, and whether it has lasted.
+    doubts: BTreeMap<Doubt, (Instant, bool)>,
+    /// The mounts that were writable at some time, by id, device and place.
+    once_writable: BTreeSet<(u32, String, std::path::PathBuf)>,
+    answers: Option<BTreeMap<Key, Answer>>,
+}
+
+fn identity(mount: &Mount) -> (u32, String, std::path::PathBuf) {
+    (mount.id, mount.device.clone(), mount.mount_point.clone())
+}
+
+fn key_of(mount: &Mount) -> Key {
+    (
+        mount.device.clone(),
+        if mount.fs_type == "ext4" { Method::StatAndXattr } else { Method::Stat },
+    )
+}
+
+impl Diagnosis {
+    pub fn take_in(&mut self, survey: Survey, now: Instant) {
+        let first_seen = |doubt: &Doubt| self.doubts.get(doubt).map_or(now, |(since, _)| *since);
+        let doubts = doubts(&survey).into_iter().map(|doubt| (first_seen(&doubt), doubt));
+        self.doubts =
+            doubts.map(|(since, doubt)| (doubt, (since, now - since >= CONFIRM_AFTER))).collect();
+        let mounts = survey.volumes.iter().flat_map(|volume| &volume.mounts);
+        let writable =
+            |mount: &&Mount| !mount.read_only || self.once_writable.contains(&identity(mount));
+        self.once_writable = mounts.filter(writable).map(identity).collect();
+        self.survey = survey;
+    }
+
+    /// One for each filesystem and each readable RBD device. Those that answered last time come first.
+    pub fn targets(&self) -> Vec<Target> {
+        let mut targets = BTreeMap::new();
+        for volume in self.survey.volumes.iter().filter(|volume| !volume.is_block) {
+            for mount in volume.mounts.iter().filter(|mount| !mount.shut_down) {
+                targets.entry(key_of(mount)).or_insert_with(|| mount.mount_point.clone());
+            }
+        }
+        for mapping in &self.survey.rbd.mappings {
+            targets.extend(
+                mapping
+                    .readable_at
+                    .clone()
+                    .filter(|_| mapping.is_used)
+                    .map(|path| ((mapping.device.clone(), Method::ReadDevice), path)),
+            );
+        }
+        // A probe of a stalled device would only hang, and block its unmount.
+        let live = targets.into_iter().filter(|((device, _), _)| !self.is_stalled(device));
+        let mut targets: Vec<_> = live.map(|(key, path)| Target { key, path }).collect();
+        targets.sort_by_key(|target| self.answer(&target.key) == Some(&Answer::Hung));
+        targets
+    }
+
+    /// Returns whether a probe has newly failed.
+    pub fn hear(&mut self, answers: BTreeMap<Key, Answer>) -> bool {
+        let is_new_failure = |(key, answer): (&Key, &Answer)| {
+            matches!(answer, Answer::Failed(_)) && self.answer(key) != Some(answer)
+        };
+        let any = answers.iter().any(is_new_failure);
+        self.answers = Some(answers);
+        any
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        let mut outcome = Outcome {
+            findings: self.loose_ends(),
+            checks_off: self.survey.rbd.checks_off.clone(),
+            is_unsettled: self.doubts.values().any(|(_, lasted)| !lasted),
+            is_probed: self.answers.is_some(),
+            ..Default::default()
+        };
+        for volume in &self.survey.volumes {
+            let (name, faults) = (name_of(volume), self.faults(volume));
+            let is_sick = faults.iter().any(|(reason, _)| *reason != Reason::ProbeFailed);
+            let is_answered =
+                |mount| volume.is_block || self.answer(&key_of(mount)) == Some(&Answer::Fine);
+            let is_known = is_sick || (faults.is_empty() && volume.mounts.iter().all(is_answered));
+            // A directory alone is a volume that is being set up or torn down.
+            if volume.mounts.is_empty() && faults.is_empty() {
+                continue;
+            }
+            let driver = volume.id.as_ref().map(|id| finding::name(&id.driver)).unwrap_or_default();
+            outcome.volumes.push(VolumeHealth {
+                name: name.clone(),
+                driver,
+                healthy: is_known.then_some(!is_sick),
+            });
+            for (reason, predicate) in faults {
+                let finding =
+                    Finding::new(Area::Mounts, reason, &name, format!("volume {name} {predicate}"));
+                outcome
+                    .findings
+                    .push(Finding { volume: Some(self.names(volume, reason)), ..finding });
+            }
+        }
+        outcome
+    }
+
+    fn answer(&self, key: &Key) -> Option<&Answer> {
+        self.answers.as_ref()?.get(key)
+    }
+
+    fn has_lasted(&self, doubt: Doubt) -> bool {
+        self.doubts.get(&doubt).is_some_and(|(_, lasted)| *lasted)
+    }
+
+    fn is_stalled(&self, device: &str) -> bool {
+        self.survey.devices.get(device).is_some_and(|io| {
+            self.has_lasted(Doubt::Stall { device: device.to_owned(), completed: io.completed })
+        })
+    }
+
+    fn has_vanished(&self, volume: &Volume, pod_uid: &str) -> bool {
+        self.has_lasted(Doubt::Unmounted {
+            pod_uid: pod_uid.to_owned(),
+            volume: volume.name.clone(),
+        })
+    }
+
+    /// The root cause of what is wrong with its mounts, and whatever is wrong beside that.
+    fn faults(&self, volume: &Volume) -> Vec<Fault> {
+        let cause = volume.mounts.iter().flat_map(|mount| self.mount_faults(volume, mount)).min();
+        let vanished = volume
+            .unmounted_for
+            .iter()
+            .any(|pod_uid| self.has_vanished(volume, pod_uid))
+            .then(fault::vanished);
+        let bad_data = volume.bad_data.as_ref().filter(|(path, _)| self.has_lasted(Doubt::BadData(path.clone()))).map(|(path, why)| {
+            let message = format!("may never be unmounted by the kubelet, because {} {why}; restore the file, or unmount it by hand once its pod is gone", path.display());
+            (Reason::VolumeDataUnreadable, message)
+        });
+        [cause, vanished, bad_data].into_iter().flatten().collect()
+    }
+
+    fn mount_faults(&self, volume: &Volume, mount: &Mount) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        for mapping in
+            self.survey.rbd.mappings.iter().filter(|mapping| mapping.stack.contains(&mount.device))
+        {
+            faults.extend(self.mapping_fault(mapping));
+        }
+        faults.extend(self.is_stalled(&mount.device).then(fault::stalled));
+        if !volume.is_block {
+            faults.extend(mount.shut_down.then(fault::shut_down));
+            faults.extend(
+                self.survey
+                    .devices
+                    .get(&mount.device)
+                    .filter(|device| device.ext4_errors > 0)
+                    .map(|_| fault::errors()),
+            );
+            faults.extend(
+                (mount.fs_read_only && self.once_writable.contains(&identity(mount)))
+                    .then(fault::read_only),
+            );
+            faults.extend(
+                self.answer(&key_of(mount)).and_then(|answer| fault::of_filesystem(mount, answer)),
+            );
+        }
+        faults
+    }
+
+    fn mapping_fault(&self, mapping: &rbd::State) -> Option<Fault> {
+        let read = self.answer(&(mapping.device.clone(), Method::ReadDevice));
+        // The watch is also away while the kernel renews it, which a read that works shows.
+        let watch_lost =
+            self.has_lasted(Doubt::LostWatch(mapping.name.clone())) && read != Some(&Answer::Fine);
+        watch_lost.then(fault::blocklisted).or_else(|| fault::of_device(read?))
+    }
+
+    fn names(&self, volume: &Volume, reason: Reason) -> VolumeNames {
+        let affected = volume.pods.iter().filter(|pod_uid| {
+            reason != Reason::MountVanished || self.has_vanished(volume, pod_uid)
+        });
+        VolumeNames {
+            persistent_volume: volume.name.as_deref().map(finding::name),
+            driver: volume.id.as_ref().map(|id| finding::name(&id.driver)),
+            handle: volume.id.as_ref().map(|id| finding::name(&id.handle)),
+            claim: None,
+            pods: affected
+                .take(MAX_PODS)
+                .map(|uid| PodName { uid: finding::name(uid), namespace: None, name: None })
+                .collect(),
+        }
+    }
+
+    /// Findings that belong to no volume.
+    fn loose_ends(&self) -> Vec<Finding> {
+        let found = |reason, subject: &str, message: String| {
+            Finding::new(Area::Mounts, reason, subject, message)
+        };
+        let mut findings = Vec::new();
+        for rbd::State { name, .. } in &self.survey.rbd.mappings {
+            if self.has_lasted(Doubt::UnusedMapping(name.clone())) {
+                let message = format!(
+                    "{name} is mapped but not mounted, and can keep other nodes from using the image; unless it is being formatted or checked, run `rbd unmap`"
+                );
+                findings.push(found(Reason::OrphanedMapping, name, message));
+            }
+        }
+        if self.has_lasted(Doubt::Detached) {
+            let message = format!(
+                "{} CephFS filesystems are unmounted but still open, and so are still Ceph clients; end the processes that hold them",
+                self.survey.detached
+            );
+            findings.push(found(Reason::DetachedMount, "cephfs", message));
+        }
+        if self.survey.malformed_lines > 0 {
+            let message = format!(
+                "{} lines of mountinfo cannot be parsed, so those mounts are not checked; please report them as a bug",
+                self.survey.malformed_lines
+            );
+            findings.push(found(Reason::MountTableUnreadable, "mountinfo", message));
+        }
+        findings
+    }
+}
+
+fn doubts(survey: &Survey) -> Vec<Doubt> {
+    let busy = survey.devices.iter().filter(|(_, io)| io.in_flight > 0);
+    let mut doubts: Vec<_> = busy
+        .map(|(device, io)| Doubt::Stall { device: device.clone(), completed: io.completed })
+        .collect();
+    for volume in &survey.volumes {
+        let running = volume.unmounted_for.intersection(&survey.running_pods);
+        doubts.extend(running.map(|pod_uid| Doubt::Unmounted {
+            pod_uid: pod_uid.clone(),
+            volume: volume.name.clone(),
+        }));
+        doubts.extend(volume.bad_data.as_ref().map(|(path, _)| Doubt::BadData(path.clone())));
+    }
+    for mapping in &survey.rbd.mappings {
+        doubts.extend((!mapping.is_used).then(|| Doubt::UnusedMapping(mapping.name.clone())));
+        doubts.extend(mapping.watch_lost.then(|| Doubt::LostWatch(mapping.name.clone())));
+    }
+    doubts.extend((survey.detached > 0).then_some(Doubt::Detached));
+    doubts
+}
+
+fn name_of(volume: &Volume) -> String {
+    let path = volume
+        .bad_data
+        .as_ref()
+        .and_then(|(path, _)| path.parent())
+        .map(|path| path.to_string_lossy().into_owned());
+    finding::name(
+        &volume
+            .name
+            .clone()
+            .or(volume.id.as_ref().map(|id| id.handle.clone()))
+            .or(path)
+            .unwrap_or_default(),
+    )
+}

@@ -1,0 +1,114 @@
+//! Hands probes to child processes, and keeps hung ones from piling up.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::process::Stdio;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use nix::errno::Errno;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{Child, Command};
+use tokio::time::{Instant, timeout};
+
+use super::probe::{Key, Target};
+
+/// A healthy filesystem answers in microseconds, and a busy MDS in well under a second.
+pub const HUNG_AFTER: Duration = Duration::from_secs(4);
+/// One process does a healthy round alone. Another is started when none has answered for this long.
+const PATIENCE: Duration = Duration::from_millis(15);
+const MAX_PROCESSES: usize = 128;
+/// No probe starts later in a round than this, so that the round ends.
+const LAST_START: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Fine,
+    Failed(Errno),
+    Hung,
+    /// Why there is no answer, through no fault of the volume's.
+    NotProbed(String),
+}
+
+#[derive(Default)]
+pub struct Prober {
+    /// Killed, but still in the kernel.
+    hung: BTreeMap<Key, Child>,
+}
+
+impl Prober {
+    pub async fn probe(&mut self, targets: Vec<Target>) -> BTreeMap<Key, Answer> {
+        self.hung.retain(|_, process| matches!(process.try_wait(), Ok(None)));
+        let (still_hung, mut waiting): (VecDeque<_>, VecDeque<_>) =
+            targets.into_iter().partition(|target| self.hung.contains_key(&target.key));
+        let mut answers: BTreeMap<_, _> =
+            still_hung.into_iter().map(|target| (target.key, Answer::Hung)).collect();
+        let last_start = Instant::now() + LAST_START;
+        let (mut running, mut idle) = (FuturesUnordered::new(), Vec::new());
+        loop {
+            let has_room = !idle.is_empty() || running.len() + self.hung.len() < MAX_PROCESSES;
+            if let Some(target) = waiting.pop_front_if(|_| has_room && Instant::now() < last_start)
+            {
+                running.push(ask(idle.pop(), target));
+            }
+            match timeout(if waiting.is_empty() { Duration::MAX } else { PATIENCE }, running.next())
+                .await
+            {
+                Ok(Some((key, answer, process))) => {
+                    match (process, &answer) {
+                        (Some(process), Answer::Hung) => {
+                            drop(self.hung.insert(key.clone(), process))
+                        }
+                        (process, _) => idle.extend(process),
+                    }
+                    answers.insert(key, answer);
+                }
+                Ok(None) => break,
+                Err(_) => {}
+            }
+        }
+        let skipped = Answer::NotProbed("too many other probes are hung".to_owned());
+        answers.extend(waiting.into_iter().map(|target| (target.key, skipped.clone())));
+        for mut process in idle {
+            // Waiting closes its input, which ends it.
+            let _ = timeout(HUNG_AFTER, process.wait()).await;
+        }
+        answers
+    }
+}
+
+async fn ask(process: Option<Child>, target: Target) -> (Key, Answer, Option<Child>) {
+    let not_probed =
+        |error: io::Error| Answer::NotProbed(format!("the probing process failed: {error}"));
+    let mut process = match process.map_or_else(spawn, Ok) {
+        Ok(process) => process,
+        Err(error) => return (target.key, not_probed(error), None),
+    };
+    let answer = match timeout(HUNG_AFTER, exchange(&mut process, &target)).await {
+        Ok(Ok(0)) => Answer::Fine,
+        Ok(Ok(errno)) => Answer::Failed(Errno::from_raw(errno)),
+        Ok(Err(error)) => return (target.key, not_probed(error), None),
+        Err(_) => {
+            // Where the wait can be killed, this frees the mount for the kubelet to unmount.
+            let _ = process.start_kill();
+            Answer::Hung
+        }
+    };
+    (target.key, answer, Some(process))
+}
+
+async fn exchange(process: &mut Child, target: &Target) -> io::Result<i32> {
+    let (Some(input), Some(output)) = (&mut process.stdin, &mut process.stdout) else {
+        return Err(io::ErrorKind::BrokenPipe.into());
+    };
+    input.write_all(&target.request()).await?;
+    output.read_i32_le().await
+}
+
+/// It shares no output with us, or whoever reads ours would wait for a hung probe too.
+fn spawn() -> io::Result<Child> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("picket-agent").arg("probe").current_dir("/").kill_on_drop(true);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
+}

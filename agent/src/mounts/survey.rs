@@ -1,0 +1,92 @@
+//! Gathers the passive signals: what the kernel says about a volume without anyone touching it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+
+use nix::sys::stat::{major, minor};
+
+use super::inventory::{self, Volume};
+use super::rbd::{self, Rbd};
+use crate::host::mountinfo::Mount;
+use crate::host::{Host, files, kernel, kubelet, processes};
+
+#[derive(Default)]
+pub struct Survey {
+    pub volumes: Vec<Volume>,
+    /// The block devices under them, by `major:minor`.
+    pub devices: BTreeMap<String, Device>,
+    pub rbd: Rbd,
+    /// Kernel CephFS filesystems that are open but mounted nowhere.
+    pub detached: usize,
+    pub malformed_lines: usize,
+    /// Of the pods that lack a mount, those that have a process.
+    pub running_pods: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Device {
+    pub in_flight: u64,
+    pub completed: u64,
+    pub ext4_errors: u64,
+}
+
+pub fn take(host: &Host) -> anyhow::Result<Survey> {
+    let kubelet = kubelet::read(&host.kubelet)?;
+    let (hosts, own) = host.mount_tables()?;
+    let mut volumes = inventory::volumes(&kubelet, &own.mounts);
+    for volume in volumes.iter_mut().filter(|volume| volume.is_block) {
+        volume.mounts.retain_mut(name_by_device_node);
+    }
+    let mut devices = BTreeMap::new();
+    for mount in volumes.iter().flat_map(|volume| &volume.mounts) {
+        if !devices.contains_key(&mount.device) {
+            devices.extend(
+                device(&host.sys, &mount.device).map(|found| (mount.device.clone(), found)),
+            );
+        }
+    }
+    let all_mounts = || hosts.mounts.iter().chain(&own.mounts);
+    let clients = kernel::clients(&host.sys)?;
+    let lacking: BTreeSet<_> =
+        volumes.iter().flat_map(|volume| &volume.unmounted_for).cloned().collect();
+    Ok(Survey {
+        rbd: rbd::survey(host, &clients.mappings, all_mounts(), &volumes),
+        detached: clients.detached(all_mounts()),
+        malformed_lines: hosts.malformed.max(own.malformed),
+        running_pods: processes::running_pods(&host.proc, &lacking)?,
+        devices,
+        volumes,
+    })
+}
+
+/// A raw block volume's mount is of `/dev`, so its device is the one that the node stands for.
+fn name_by_device_node(mount: &mut Mount) -> bool {
+    // Device nodes live on local filesystems. Any other could hang this call.
+    let is_local =
+        ["devtmpfs", "tmpfs", "ext4", "xfs", "btrfs", "overlay"].contains(&mount.fs_type.as_str());
+    let node = is_local.then(|| mount.mount_point.symlink_metadata().ok()).flatten();
+    let Some(node) = node.filter(|node| node.file_type().is_block_device()) else { return false };
+    mount.device = format!("{}:{}", major(node.rdev()), minor(node.rdev()));
+    true
+}
+
+/// `None` for a filesystem that has no block device, or a device that is gone.
+fn device(sys: &Path, number: &str) -> Option<Device> {
+    let directory = sys.join("dev/block").join(number);
+    let numbers = |path: &Path| -> Option<Vec<u64>> {
+        files::text(path).ok()??.split_whitespace().map(|number| number.parse().ok()).collect()
+    };
+    let stat = numbers(&directory.join("stat"))?;
+    let name = directory.read_link().ok()?;
+    let errors = numbers(&sys.join("fs/ext4").join(name.file_name()?).join("errors_count"));
+    Some(Device {
+        in_flight: numbers(&directory.join("inflight"))?.into_iter().fold(0, u64::saturating_add),
+        // Reads, writes, discards and flushes.
+        completed: [0, 4, 11, 15]
+            .iter()
+            .filter_map(|field| stat.get(*field).copied())
+            .fold(0, u64::wrapping_add),
+        ext4_errors: errors.and_then(|errors| errors.first().copied()).unwrap_or(0),
+    })
+}

@@ -1,0 +1,80 @@
+//! Which links lie under which.
+
+use super::link::Link;
+use super::netlink::Scan;
+
+/// Kinds whose parent carries their traffic. A veth's "parent" is only its other end.
+const STACKED: [&str; 6] = ["vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "macsec"];
+/// The kinds that pods and VMs are attached with.
+const VIRTUAL_PORTS: [&str; 3] = ["veth", "tun", "netkit"];
+/// How network plugins and libvirt start those links' names.
+const POD_PREFIXES: [&str; 9] = ["veth", "cali", "lxc", "tap", "vnet", "eni", "gke", "azv", "fwpr"];
+
+fn is_virtual_port(link: &Link) -> bool {
+    VIRTUAL_PORTS.contains(&link.kind.as_str())
+}
+
+fn has_pod_name(link: &Link) -> bool {
+    POD_PREFIXES.iter().any(|prefix| link.name.starts_with(prefix))
+}
+
+/// Those that are not virtual. A node that is itself a container has only virtual ones to show.
+fn uplinks<'a>(links: impl Iterator<Item = &'a Link>) -> Vec<&'a Link> {
+    let (virtual_ports, others): (Vec<_>, Vec<_>) = links.partition(|link| is_virtual_port(link));
+    if others.is_empty() {
+        virtual_ports.into_iter().filter(|link| !has_pod_name(link)).collect()
+    } else {
+        others
+    }
+}
+
+impl Scan {
+    pub fn ports_of(&self, controller: &Link) -> Vec<&Link> {
+        self.links.values().filter(|link| link.controller == Some(controller.index)).collect()
+    }
+
+    /// The link and all below it, from the top down.
+    pub fn stack(&self, top: u32) -> Vec<&Link> {
+        let mut stack: Vec<&Link> =
+            self.links.get(&top).into_iter().filter(|link| !link.is_loopback).collect();
+        let mut next = 0;
+        while let Some(link) = stack.get(next) {
+            let below = match link.kind.as_str() {
+                "bridge" => uplinks(self.ports_of(link).into_iter()),
+                _ if link.is_bond() => self.ports_of(link),
+                kind if STACKED.contains(&kind) => {
+                    link.parent.and_then(|parent| self.links.get(&parent)).into_iter().collect()
+                }
+                _ => Vec::new(),
+            };
+            let new: Vec<_> = below
+                .into_iter()
+                .filter(|link| stack.iter().all(|seen| seen.index != link.index))
+                .collect();
+            stack.extend(new);
+            next += 1;
+        }
+        stack
+    }
+
+    /// The links that a VLAN or a bond could be built on.
+    pub fn physical_links(&self) -> Vec<&Link> {
+        uplinks(
+            self.links.values().filter(|link| {
+                !link.is_loopback && (link.kind.is_empty() || is_virtual_port(link))
+            }),
+        )
+    }
+
+    pub fn is_bond_port(&self, link: &Link) -> bool {
+        link.controller
+            .and_then(|controller| self.links.get(&controller))
+            .is_some_and(Link::is_bond)
+    }
+}
+
+/// `a, b, c`, or `none`.
+pub fn names<'a>(links: impl IntoIterator<Item = &'a Link>) -> String {
+    let names: Vec<_> = links.into_iter().take(16).map(|link| link.name.as_str()).collect();
+    if names.is_empty() { "none".to_owned() } else { names.join(", ") }
+}
