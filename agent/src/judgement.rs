@@ -114,7 +114,7 @@ impl Judgement {
                 backend.monitors.insert(name, report);
             }
             Seen::Mtu { backend, monitor, passage } => {
-                drop(self.health.passages.insert((backend, monitor), passage))
+                self.health.passages.insert((backend, monitor), passage);
             }
             Seen::Network(outcome) => self.health.network = Some(outcome),
             Seen::Mounts(outcome) => self.health.mounts = Some(outcome),

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 /// The most problems that one report lists. The counts cover the rest.
 pub const MAX_PROBLEMS: usize = 64;
 
+/// Sets Picket's conditions on a Node apart from the others.
+pub const NODE_CONDITION_PREFIX: &str = "Picket";
+
 /// Each has a condition.
 #[derive(
     Clone,
@@ -41,7 +44,7 @@ impl Area {
 
     /// The same condition on the Node.
     pub fn node_condition(self) -> String {
-        format!("Picket{}", self.condition())
+        format!("{NODE_CONDITION_PREFIX}{}", self.condition())
     }
 }
 

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::schema;
 
+/// The key of the `NoSchedule` taint that `taintWhenCephUnreachable` sets.
+pub const CEPH_UNREACHABLE_TAINT: &str = "picket.dev/ceph-unreachable";
+
 /// Outlasts a link flap or a bond's switch-over, and spans one renewal of the kubelet's Lease.
 pub const DEFAULT_SILENCE: Duration = Duration::from_secs(10);
 /// With no witness the evidence is weaker, so three more Lease renewals have to be missed.
@@ -43,6 +46,9 @@ pub struct FailoverPolicySpec {
     pub triggers: Option<Triggers>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejoin: Option<Rejoin>,
+    /// Keeps new pods off a node that reaches no monitor while most others do. Only in `Enforce`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub taint_when_ceph_unreachable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -10,7 +10,7 @@ use kube::{Api, Client, Resource};
 use picket_api::daemon::client;
 use tokio::sync::mpsc;
 
-use crate::snapshot::{CSI_CONFIG_MAPS, Cached, Snapshot, Store};
+use crate::snapshot::{AGENT_LABELS, CSI_CONFIG_MAPS, Cached, NODE_FEATURE_CRD, Snapshot, Store};
 use crate::time::Clock;
 
 pub const LEASE_NAMESPACE: &str = "kube-node-lease";
@@ -27,19 +27,17 @@ struct Watches {
 
 pub async fn watch_all(client: Client, clock: Clock, changes: mpsc::Sender<Change>) {
     let watches = Watches { client, clock, changes };
-    let [config, old_config] =
-        CSI_CONFIG_MAPS.map(|(name, _)| Config::default().fields(&format!("metadata.name={name}")));
+    let client = || watches.client.clone();
+    let named = |name| Config::default().fields(&format!("metadata.name={name}"));
+    let [config, old_config] = CSI_CONFIG_MAPS.map(|(name, _)| named(name));
+    let (all, agents) = (Config::default(), Config::default().labels(AGENT_LABELS));
     join_all([
+        watches.follow(Api::namespaced(client(), LEASE_NAMESPACE), all, |s| &mut s.leases).boxed(),
+        watches.follow(Api::default_namespaced(client()), agents, |s| &mut s.agents).boxed(),
+        watches.follow(Api::all(client()), config, |s| &mut s.csi_configs[0]).boxed(),
+        watches.follow(Api::all(client()), old_config, |s| &mut s.csi_configs[1]).boxed(),
         watches
-            .follow(
-                Api::namespaced(watches.client.clone(), LEASE_NAMESPACE),
-                Config::default(),
-                |s| &mut s.leases,
-            )
-            .boxed(),
-        watches.follow(Api::all(watches.client.clone()), config, |s| &mut s.csi_configs[0]).boxed(),
-        watches
-            .follow(Api::all(watches.client.clone()), old_config, |s| &mut s.csi_configs[1])
+            .follow(Api::all(client()), named(NODE_FEATURE_CRD), |s| &mut s.node_feature_crd)
             .boxed(),
         watches.every(|s| &mut s.nodes),
         watches.every(|s| &mut s.volumes),

@@ -111,6 +111,7 @@ async fn pass(
     snapshot.failures = retries.failures(now.moment);
     let plan = plan::plan(snapshot, memory, now);
     executor.metrics.show(snapshot, started.elapsed());
+    plan.news.iter().for_each(|news| executor.announcer.announce(news));
 
     let allowed = plan.actions.iter().filter(|action| retries.allows(action, now.moment));
     let batch: Vec<_> = allowed.take(ACTIONS_PER_PASS).collect();

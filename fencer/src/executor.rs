@@ -80,7 +80,6 @@ impl Executor<'_> {
         match action {
             Action::ListPods { node } => self.list_pods(node).await,
             Action::ReadLease { node } => self.read_lease(node).await,
-            Action::Announce(_) => Ok(no_change()),
             Action::SetBackendStatus { backend, .. } => {
                 self.set_status(&**backend, |s| &mut s.backends).await
             }
@@ -96,6 +95,11 @@ impl Executor<'_> {
                 Ok(self.learn(health, |s| &mut s.healths))
             }
             Action::DeleteHealth(health) => self.delete(health, |s| &mut s.healths).await,
+            Action::SetNodeConditions { node, conditions, .. } => {
+                let patch = Patch::Strategic(json!({"status": {"conditions": conditions}}));
+                let node = call(self.all().patch_status(node, &patch_params(), &patch)).await?;
+                Ok(self.learn(node, |s| &mut s.nodes))
+            }
             Action::CreateFailover { failover, .. } => {
                 self.create(&**failover, |s| &mut s.failovers).await
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use picket_api::failover::Phase;
+use picket_api::failover::{FENCED_TAINT, Phase};
 use picket_lab::{Blocklist, Lab, Options, Writer};
 use serde_json::json;
 
@@ -30,7 +30,7 @@ pub fn nothing_fenced(lab: &Lab) -> Result<()> {
     assert_eq!(lab.blocklist()?, Blocklist::default());
     assert!(lab.list("networkfences")?.is_empty());
     for node in lab.nodes() {
-        assert!(!lab.has_fenced_taint(&node)?, "{node} is tainted");
+        assert!(!lab.has_taint(&node, FENCED_TAINT)?, "{node} is tainted");
     }
     Ok(())
 }

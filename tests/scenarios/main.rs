@@ -2,6 +2,7 @@
 
 mod addresses;
 mod by_hand;
+mod checks;
 mod control;
 mod expect;
 mod maintenance;

@@ -42,17 +42,7 @@ fn a_killed_agent_a_rollout_and_a_drained_reboot_fence_nobody() -> Result<()> {
         })?;
         no_failover(lab)?;
 
-        lab.helm(&[
-            "upgrade",
-            "picket",
-            &picket_lab::chart(),
-            "-n",
-            PICKET_NAMESPACE,
-            "--reuse-values",
-            "--set",
-            "agent.port=9743",
-        ])?;
-        lab.wait_for_rollout(PICKET_NAMESPACE)?;
+        lab.upgrade_picket("agent.port=9743")?;
         assert_ne!(lab.picket_pod("agent", "n2")?, agent);
         wait_until_witnesses_find(lab, PeerState::Alive)?;
         no_failover(lab)?;

@@ -26,6 +26,8 @@ fn bad_specs_are_refused_by_field(lab: &Lab) {
         (policy(json!({"triggers": {"unwitnessed": 30}})), "spec.triggers.unwitnessed"),
         (policy(json!({"rejoin": {"settleFor": "Never"}})), "spec.rejoin.settleFor"),
         (backend("drivers", json!(["ebs.csi.aws.com"])), "spec.drivers[0]"),
+        (backend("network", json!({"cidr": "10.0.0.0/33"})), "spec.network.cidr"),
+        (backend("network", json!({"vlanID": 4095})), "spec.network.vlanID"),
         (backend("monitors", json!([])), "spec.monitors"),
         (
             object("Failover", "bad", json!({"nodeName": "n3", "trigger": "Silence"})),
@@ -53,6 +55,7 @@ fn a_healthy_node_is_fenced_by_hand_and_a_dead_one_released_by_hand() -> Result<
         expect::moved_off("n2", &writers, 1)?;
         lab.wait_for_failover("n22", Phase::Aborted, "NodeNotFound", DEADLINE)?;
         bad_specs_are_refused_by_field(lab);
+        lab.unmount_cephfs("n2")?;
         expect::rejoined(lab, "n2")?;
 
         lab.power_off("n3")?;

@@ -1,7 +1,7 @@
 //! The main job: a node loses power, its volumes fail over, and it rejoins.
 
 use anyhow::Result;
-use picket_api::failover::{Phase, PodOutcome, Trigger};
+use picket_api::failover::{FENCED_TAINT, Phase, PodOutcome, Trigger};
 use picket_lab::{Lab, Options, PICKET_NAMESPACE, Storage, scenario, wait_until};
 use serde_json::json;
 
@@ -28,7 +28,7 @@ fn on_defaults_both_writers_resume_and_the_node_rejoins() -> Result<()> {
         lab.power_off("n2")?;
         expect::moved_off("n2", &writers, 1)?;
         expect::only_fenced(lab, "n2")?;
-        assert!(lab.has_fenced_taint("n2")?);
+        assert!(lab.has_taint("n2", FENCED_TAINT)?);
 
         let failover = lab.wait_for_failover("n2", Phase::Quarantined, "NodeAway", DEADLINE)?;
         assert_eq!(failover.spec.trigger, Trigger::Silence);

@@ -40,10 +40,7 @@ fn the_fence_stops_the_old_pods_first_and_stays_while_an_old_client_does() -> Re
 
         lab.heal("n2")?;
         lab.wait_for_failover("n2", Phase::Quarantined, "OldClient", DEADLINE)?;
-        wait_until("the kubelet to call its volumes unmounted", DEADLINE, || {
-            let mounts = lab.on("n2", &["findmnt", "-nlo", "TARGET"])?;
-            Ok(!mounts.contains("kubernetes.io/csi") && !mounts.contains("kubernetes.io~csi"))
-        })?;
+        lab.unmount_cephfs("n2")?;
         wait_until("the stray mount to be named", DEADLINE, || {
             let blockers = lab.latest_failover("n2")?.status.unwrap_or_default().blockers;
             Ok(blockers.iter().any(|blocker| blocker.message.contains(STRAY)))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use picket_api::failover::{FENCED_TAINT, Phase};
+use picket_api::failover::Phase;
 use picket_api::{Failover, NodeHealth};
 
 use crate::{Lab, wait_for};
@@ -44,13 +44,9 @@ impl Lab {
         self.get_as(&format!("nodehealth/{node}"))
     }
 
-    pub fn has_fenced_taint(&self, node: &str) -> Result<bool> {
+    pub fn has_taint(&self, node: &str, key: &str) -> Result<bool> {
         let node = self.get(&format!("node/{node}"))?;
-        Ok(node["spec"]["taints"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .any(|taint| taint["key"] == FENCED_TAINT))
+        Ok(node["spec"]["taints"].as_array().into_iter().flatten().any(|taint| taint["key"] == key))
     }
 
     /// The name of the pod of `agent` or `fencer` on a node.

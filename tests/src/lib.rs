@@ -32,7 +32,7 @@ pub use kubernetes::condition_is_true;
 pub use lifecycle::{Running, scenario, take_turn};
 pub use network::{MONITOR_ADDRESS, Network};
 pub use options::Options;
-pub use picket::{PICKET_NAMESPACE, chart};
+pub use picket::PICKET_NAMESPACE;
 pub use picket_ledger::{Ack, Audit, Moment};
 pub use stand_ins::Storage;
 pub use tool::Run;

@@ -12,7 +12,7 @@ pub const PICKET_NAMESPACE: &str = "picket-system";
 const READY_DEADLINE: Duration = Duration::from_secs(90);
 
 /// The path of Picket's Helm chart.
-pub fn chart() -> String {
+fn chart() -> String {
     picket_image::checkout().join("deploy/helm/picket").display().to_string()
 }
 
@@ -36,6 +36,21 @@ impl Lab {
             self.patch("failoverpolicy/default", &tuned)?;
         }
         Ok(())
+    }
+
+    /// Changes one Helm value, given as `KEY=VALUE`, and waits for the rollout.
+    pub fn upgrade_picket(&self, value: &str) -> Result<()> {
+        self.helm(&[
+            "upgrade",
+            "picket",
+            &chart(),
+            "-n",
+            PICKET_NAMESPACE,
+            "--reuse-values",
+            "--set",
+            value,
+        ])?;
+        self.wait_for_rollout(PICKET_NAMESPACE)
     }
 
     pub(crate) fn wait_for_picket(&self) -> Result<()> {

@@ -2,12 +2,14 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Lab, MONITOR_ADDRESS, Part, Run, images};
+use crate::diagnostics::children;
+use crate::{Lab, MONITOR_ADDRESS, Part, Run, images, wait_until};
 
 /// The namespace of the stand-ins, which Rook also makes the clusterID.
 pub(crate) const ROOK: &str = "rook-ceph";
@@ -54,13 +56,45 @@ impl Storage {
 impl Lab {
     /// Installs what needs neither a node nor Ceph.
     pub(crate) fn prepare_stand_ins(&self) -> Result<()> {
-        let manifests = picket_image::checkout().join("tests/manifests");
-        let crds = env::var_os("PICKET_LAB_CRDS").filter(|folder| !folder.is_empty());
-        let crds = crds.map_or(manifests.join("crds.yaml"), PathBuf::from);
+        self.install_crds("csiaddons")?;
+        let access = picket_image::checkout().join("tests/manifests/access.yaml");
+        self.admin_command("kubectl")?.args(["create", "-f"]).arg(access).run().map(drop)
+    }
+
+    /// Nothing acts on the objects: Node Feature Discovery itself is not in the lab.
+    pub fn install_node_feature_crd(&self) -> Result<()> {
+        self.install_crds("nfd")
+    }
+
+    /// Creates what is in the files whose names start with that of the project.
+    fn install_crds(&self, project: &str) -> Result<()> {
+        let folder = env::var_os("PICKET_LAB_CRDS").filter(|folder| !folder.is_empty());
+        let folder = folder.map_or(picket_image::checkout().join("tests/manifests"), PathBuf::from);
         let mut kubectl = self.admin_command("kubectl")?;
-        kubectl.args(["create", "-f"]).arg(crds);
-        kubectl.arg("-f").arg(manifests.join("access.yaml")).run()?;
-        Ok(())
+        kubectl.arg("create");
+        for file in children(&folder) {
+            if file.file_name().is_some_and(|name| name.to_string_lossy().starts_with(project)) {
+                kubectl.arg("-f").arg(file);
+            }
+        }
+        kubectl
+            .run()
+            .with_context(|| format!("cannot install {project}* from {}", folder.display()))
+            .map(drop)
+    }
+
+    /// Unmounts the kubelet's ceph-fuse mounts by hand. It leaves blocklisted ones behind.
+    pub fn unmount_cephfs(&self, node: &str) -> Result<()> {
+        wait_until("the CephFS mounts to go", Duration::from_secs(60), || {
+            let mounts = self.on(node, &["findmnt", "-nlo", "FSTYPE,TARGET"])?;
+            let ours =
+                mounts.lines().filter_map(|line| Some(line.strip_prefix("fuse.ceph-fuse")?.trim()));
+            let ours: Vec<_> = ours.filter(|path| path.starts_with("/var/lib/kubelet")).collect();
+            for path in &ours {
+                self.on(node, &["umount", "--no-canonicalize", path])?;
+            }
+            Ok(ours.is_empty())
+        })
     }
 
     pub(crate) fn start_stand_ins(&self) -> Result<()> {

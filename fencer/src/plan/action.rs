@@ -1,6 +1,6 @@
 //! What the planner can ask of the executor.
 
-use k8s_openapi::api::core::v1::{ObjectReference, Taint};
+use k8s_openapi::api::core::v1::{NodeCondition, ObjectReference, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{Resource, ResourceExt};
 use picket_api::failover::{Finding, Phase};
@@ -63,7 +63,6 @@ pub enum Action {
     ReadLease {
         node: String,
     },
-    Announce(Box<News>),
 
     SetBackendStatus {
         backend: Box<CephBackend>,
@@ -78,6 +77,12 @@ pub enum Action {
         news: Vec<News>,
     },
     DeleteHealth(Seen),
+    /// Leaves the Node's other conditions alone.
+    SetNodeConditions {
+        node: String,
+        conditions: Vec<NodeCondition>,
+        news: Vec<News>,
+    },
 
     /// `adopting` are the fences without a failover that it is created for.
     CreateFailover {
@@ -140,6 +145,7 @@ impl Action {
             Self::ListPods { node }
             | Self::ReadLease { node }
             | Self::SetHealthConditions { node, .. }
+            | Self::SetNodeConditions { node, .. }
             | Self::SetTaints { node, .. }
             | Self::RemovePods { node, .. }
             | Self::ReleaseVolumes { node, .. }
@@ -148,7 +154,6 @@ impl Action {
             | Self::DeleteFailover(seen)
             | Self::Unfence { fence: seen, .. }
             | Self::DeleteFence { fence: seen, .. } => seen.name.clone(),
-            Self::Announce(news) => news.about.name.clone().unwrap_or_default(),
             Self::SetBackendStatus { backend, .. } => backend.name_any(),
             Self::SetPolicyStatus(policy) => policy.name_any(),
             Self::GiveOrders(health) => health.name_any(),
@@ -165,9 +170,9 @@ impl Action {
 
     pub fn news(&self) -> &[News] {
         match self {
-            Self::Announce(news) => std::slice::from_ref(news),
             Self::SetBackendStatus { news, .. }
             | Self::SetHealthConditions { news, .. }
+            | Self::SetNodeConditions { news, .. }
             | Self::SetFailoverStatus { news, .. } => news,
             _ => &[],
         }

@@ -7,11 +7,14 @@ mod cluster;
 mod failover;
 mod fenceable;
 mod limits;
+mod mirror;
 mod orders;
 mod pass;
 mod policy;
 mod proof;
 mod reason;
+mod sick_volumes;
+mod taint;
 mod verdict;
 mod witness;
 mod workload;
@@ -23,9 +26,12 @@ use cluster::Cluster;
 pub use pass::Memory;
 use pass::Pass;
 
+#[derive(Default)]
 pub struct Plan {
     /// The most urgent come first. None depends on another, so any subset may be carried out.
     pub actions: Vec<Action>,
+    /// Events that tell of no write. Each is in one plan only.
+    pub news: Vec<News>,
     /// When the passing of time alone could change the plan.
     pub wake: Option<Moment>,
 }
@@ -37,6 +43,8 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory, now: Now) -> Plan {
     failover::open_new(&cluster, &mut pass);
     orders::give(&cluster, &mut pass);
     fenceable::publish(&cluster, &mut pass);
+    mirror::publish(&cluster, &mut pass);
+    sick_volumes::announce(&cluster, &mut pass);
     backend::publish(&cluster, &mut pass);
     policy::publish(&cluster, &mut pass);
     failover::prune(&cluster, &mut pass);

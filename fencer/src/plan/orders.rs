@@ -8,7 +8,7 @@ use picket_api::node_health::{BackendOrders, MAX_BACKENDS, NodeHealthSpec};
 
 use super::cluster::Cluster;
 use super::pass::{Pass, Topic};
-use super::{Action, Seen, witness};
+use super::{Action, Seen, sick_volumes, witness};
 use crate::network_fence::MANAGED_BY;
 use crate::snapshot::Node;
 
@@ -17,6 +17,10 @@ const KEEP_WITHOUT_NODE: Duration = Duration::from_secs(60);
 
 pub fn give(cluster: &Cluster, pass: &mut Pass) {
     let mut peers = witness::assign(cluster);
+    let definitions = &cluster.snapshot.node_feature_crd;
+    let has_nfd = definitions
+        .is_listed()
+        .then(|| definitions.values().any(|definition| definition.is_served));
     let mut nodes: Vec<_> = cluster.snapshot.nodes.values().collect();
     nodes.sort_by_key(|node| pass.summoned(&node.name).is_none());
     for node in nodes {
@@ -27,7 +31,10 @@ pub fn give(cluster: &Cluster, pass: &mut Pass) {
             roll_call: roll_call.unwrap_or_default(),
             backends: backends(cluster, node, stored.map_or(&[], |health| &health.spec.backends)),
             peers: peers.remove(node.name.as_str()).unwrap_or_default(),
-            ..Default::default()
+            node_feature: has_nfd
+                .or(stored.map(|health| health.spec.node_feature))
+                .unwrap_or(false),
+            names: stored.and_then(|health| sick_volumes::names(cluster, pass, &node.name, health)),
         };
         if stored.is_none_or(|health| health.spec != spec) {
             let mut health = NodeHealth::new(&node.name, spec);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Action, Plan};
+use super::{Action, News, Plan};
 use crate::snapshot::{Pod, Snapshot};
 use crate::time::{Moment, Now};
 
@@ -25,6 +25,9 @@ pub enum Topic {
     Proof,
     Orphaned,
     NodeGone,
+    AgentAway,
+    CutOffFromCeph,
+    Announced(String),
 }
 
 /// A node's name, and the topic.
@@ -51,14 +54,7 @@ pub struct Pass<'a> {
 impl<'a> Pass<'a> {
     pub fn new(snapshot: &'a Snapshot, before: Memory, now: Now) -> Self {
         let after = Memory { last_roll_call: before.last_roll_call, ..Default::default() };
-        Self {
-            now,
-            snapshot,
-            before,
-            after,
-            summoned: BTreeMap::new(),
-            plan: Plan { actions: Vec::new(), wake: None },
-        }
+        Self { now, snapshot, before, after, summoned: BTreeMap::new(), plan: Plan::default() }
     }
 
     pub fn finish(self) -> (Plan, Memory) {
@@ -69,6 +65,10 @@ impl<'a> Pass<'a> {
         if !(action.is_read() && self.plan.actions.contains(&action)) {
             self.plan.actions.push(action);
         }
+    }
+
+    pub fn announce(&mut self, news: News) {
+        self.plan.news.push(news);
     }
 
     /// Whether `deadline` has come. If not, there will be a pass when it does.
@@ -105,6 +105,16 @@ impl<'a> Pass<'a> {
     pub fn has_lasted(&mut self, node: &str, topic: Topic, duration: Duration) -> bool {
         let since = self.since(node, topic);
         self.reached(since + duration)
+    }
+
+    /// True when this topic first comes up, and then once in each `period`.
+    pub fn is_due(&mut self, node: &str, topic: Topic, period: Duration) -> bool {
+        let is_due =
+            self.recall(node, topic.clone()).is_none_or(|last| last + period <= self.now.moment);
+        if is_due {
+            self.remember(node, topic, self.now.moment);
+        }
+        is_due
     }
 
     /// The number of the roll call that `node` and `others` are to answer on this topic. Answers

@@ -6,7 +6,7 @@ use picket_api::failover::VolumeSource;
 use picket_api::node_health::VolumeId;
 
 use super::cluster::Cluster;
-use crate::snapshot::{Node, Pod, PodVolume, Snapshot, Volume};
+use crate::snapshot::{Claim, Node, Pod, PodVolume, Snapshot, Volume};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
 pub enum Stay {
@@ -37,7 +37,7 @@ impl<'a> Volumes<'a> {
     pub fn index(snapshot: &'a Snapshot) -> Self {
         let mut index = Self { by_claim: HashMap::new(), by_id: HashMap::new() };
         for volume in snapshot.volumes.values() {
-            if let Some((namespace, name)) = &volume.claim {
+            if let Some(Claim { namespace, name, .. }) = &volume.claim {
                 index.by_claim.entry((namespace, name)).or_default().push(volume);
             }
             if let Some(VolumeId { driver, handle }) = &volume.id {

@@ -1,5 +1,6 @@
 //! All that the planner knows about the cluster, as plain values. Any of it may be stale.
 
+mod installed;
 mod node;
 mod pod;
 mod storage;
@@ -11,9 +12,10 @@ use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 
 use crate::network_fence::NetworkFence;
 use crate::time::Moment;
+pub use installed::{AGENT_LABELS, AgentPod, Definition, NODE_FEATURE_CRD};
 pub use node::{Lease, Node};
 pub use pod::{FENCED_REASON, Pod, PodVolume};
-pub use storage::{CSI_CONFIG_MAPS, CsiCluster, CsiConfig, StorageClass, Volume};
+pub use storage::{CSI_CONFIG_MAPS, Claim, CsiCluster, CsiConfig, StorageClass, Volume};
 pub use store::{Cached, Store};
 
 #[derive(Default)]
@@ -30,6 +32,9 @@ pub struct Snapshot {
     pub failovers: Store<Failover>,
     /// Not listed while csi-addons is not installed.
     pub fences: Store<NetworkFence>,
+    /// No failover depends on these two, so a plan does not wait for them.
+    pub agents: Store<AgentPod>,
+    pub node_feature_crd: Store<Definition>,
     /// The pods of those nodes that the planner has asked about.
     pub pods: BTreeMap<String, PodList>,
     /// When the last uncached read of each node's Lease began.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use k8s_openapi::api::coordination::v1 as coordination;
-use k8s_openapi::api::core::v1::{self as core, Taint};
+use k8s_openapi::api::core::v1::{self as core, NodeCondition, Taint};
 use k8s_openapi::jiff::Timestamp;
+use picket_api::checks::NODE_CONDITION_PREFIX;
 
 use super::Cached;
 use crate::time::Moment;
@@ -21,6 +22,8 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// `None` while Ready is Unknown: the control plane has stopped hearing from the kubelet.
     pub ready: Option<bool>,
+    /// Those that Picket mirrors onto it.
+    pub own_conditions: Vec<NodeCondition>,
     pub internal_ip: Option<IpAddr>,
     pub addresses: Vec<IpAddr>,
     pub kubelet_port: u16,
@@ -65,6 +68,13 @@ impl Cached for Node {
                 Some("Unknown") => None,
                 status => Some(status == Some("True")),
             },
+            own_conditions: status
+                .conditions
+                .iter()
+                .flatten()
+                .filter(|condition| condition.type_.starts_with(NODE_CONDITION_PREFIX))
+                .cloned()
+                .collect(),
             internal_ip: addresses
                 .iter()
                 .filter(|address| address.type_ == "InternalIP")

@@ -18,14 +18,21 @@ pub const CSI_CONFIG_MAPS: [(&str, &str); 2] =
 
 #[derive(Clone, Debug)]
 pub struct Volume {
-    /// The namespace and name of the claim that it is bound to.
-    pub claim: Option<(String, String)>,
+    /// The one that it is bound to.
+    pub claim: Option<Claim>,
     /// For any CSI volume.
     pub id: Option<VolumeId>,
     /// For a volume of ceph-csi.
     pub source: Option<VolumeSource>,
     pub single_node: bool,
     pub read_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
 }
 
 impl Cached for Volume {
@@ -37,10 +44,13 @@ impl Cached for Volume {
         let csi = spec.csi.as_ref();
         let modes = spec.access_modes.unwrap_or_default();
         Self {
-            claim: spec
-                .claim_ref
-                .filter(|_| bound)
-                .and_then(|claim| claim.namespace.zip(claim.name)),
+            claim: spec.claim_ref.filter(|_| bound).and_then(|claim| {
+                Some(Claim {
+                    namespace: claim.namespace?,
+                    name: claim.name?,
+                    uid: claim.uid.unwrap_or_default(),
+                })
+            }),
             id: csi.map(|csi| VolumeId {
                 driver: csi.driver.clone(),
                 handle: csi.volume_handle.clone(),

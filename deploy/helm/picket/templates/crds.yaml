@@ -394,6 +394,11 @@ spec:
                         self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') && duration(self) >=
                         duration('1s') && duration(self) <= duration('24h')
                 type: object
+              taintWhenCephUnreachable:
+                description: >-
+                  Keeps new pods off a node that reaches no monitor while most others do. Only in
+                  `Enforce`.
+                type: boolean
               triggers:
                 description: When a node counts as lost.
                 nullable: true

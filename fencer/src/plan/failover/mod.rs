@@ -105,11 +105,10 @@ fn is_observed(cluster: &Cluster, node: &Node) -> bool {
 fn report_stranded(pass: &mut Pass, node: &Node, assessments: &[Assessment]) {
     if assessments.is_empty()
         || node.ready.is_some()
-        || pass.recall(&node.name, Topic::NothingMovable).is_some()
+        || !pass.is_due(&node.name, Topic::NothingMovable, Duration::MAX)
     {
         return;
     }
-    pass.since(&node.name, Topic::NothingMovable);
     let each = assessments.iter().filter_map(|Assessment { pod, stays, .. }| {
         Some(format!("{}/{} ({})", pod.namespace, pod.name, stays.as_ref()?))
     });
@@ -117,7 +116,7 @@ fn report_stranded(pass: &mut Pass, node: &Node, assessments: &[Assessment]) {
         "NothingMovable",
         format!("not fenced, because no pod with a Ceph volume could move: {}", names(each)),
     );
-    pass.act(Action::Announce(Box::new(News::about_node(node, true, why))));
+    pass.announce(News::about_node(node, true, why));
 }
 
 fn create(pass: &mut Pass, spec: FailoverSpec, adopting: Vec<Seen>) {

@@ -3,7 +3,6 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Taint;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use picket_api::Failover;
@@ -18,7 +17,7 @@ use crate::plan::pass::Pass;
 use crate::plan::proof::{self, Grounds};
 use crate::plan::reason::{Reason, finding, set_condition};
 use crate::plan::workload::{Assessment, Coverage};
-use crate::plan::{Action, News};
+use crate::plan::{Action, News, taint};
 use crate::snapshot::{Node, Pod};
 
 /// Several times what one failover writes. Beyond it, entries go from the middle.
@@ -160,22 +159,8 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
 
     /// Asks for the taint to be there, or not. Returns whether it is as asked already.
     pub fn set_tainted(&mut self, node: &Node, tainted: bool) -> bool {
-        if node.has_taint(FENCED_TAINT) == tainted {
-            return true;
-        }
-        let mut taints: Vec<_> =
-            node.taints.iter().filter(|taint| taint.key != FENCED_TAINT).cloned().collect();
-        taints.extend(tainted.then(|| Taint {
-            key: FENCED_TAINT.into(),
-            effect: "NoSchedule".into(),
-            ..Default::default()
-        }));
-        self.actions.push(Action::SetTaints {
-            node: node.name.clone(),
-            resource_version: node.resource_version.clone(),
-            taints,
-        });
-        false
+        self.actions.extend(taint::set(node, FENCED_TAINT, tainted));
+        node.has_taint(FENCED_TAINT) == tainted
     }
 
     /// The UID makes the name new for each attempt, even if a `Failover`'s name is used again.

@@ -1,5 +1,6 @@
 //! The planner, driven through whole failovers with plain values.
 
+mod checks;
 mod discovery;
 mod fencing;
 mod rejoining;

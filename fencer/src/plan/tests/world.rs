@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 
 use crate::cache::StoreIn;
 use crate::network_fence::{NetworkFence, NetworkFenceStatus, Wanted};
-use crate::plan::{Action, Memory, plan};
-use crate::snapshot::{Cached, Pod, PodList, Snapshot};
+use crate::plan::{Action, Memory, Plan, plan};
+use crate::snapshot::{Cached, Pod, PodList, Snapshot, Store};
 use crate::time::{Moment, Now};
 
 pub const RBD: &str = "rook-ceph.rbd.csi.ceph.com";
@@ -36,6 +36,7 @@ pub struct Machine {
     pub reaches_monitor: bool,
     pub clients: ClientsReport,
     pub taints: Value,
+    conditions: BTreeMap<String, Value>,
     pub volumes_in_use: Vec<String>,
     pub pods: Vec<Value>,
 }
@@ -86,6 +87,7 @@ impl World {
             reaches_monitor: true,
             clients: ClientsReport::default(),
             taints: json!([]),
+            conditions: BTreeMap::new(),
             volumes_in_use: Vec::new(),
             pods: Vec::new(),
         };
@@ -102,6 +104,7 @@ impl World {
             memory: Memory::default(),
             version: 0,
         };
+        world.snapshot.agents.replace(Store::default());
         world.configure_csi(json!([{"clusterID": "rook-ceph", "monitors": ["10.1.0.250:6789"]}]));
         world.add_class("block", RBD, "rook-ceph", "rbd-secret");
         world.add_class("a-files", CEPHFS, "rook-ceph", "cephfs-secret");
@@ -270,6 +273,8 @@ impl World {
         let renews = self.now.since(Moment::default()).as_millis() % 10_000 == TICK.as_millis();
         for (name, machine) in self.machines.clone() {
             self.publish_node(&name);
+            let conditions = json!([{"type": "Ready", "status": if machine.agent_runs { "True" } else { "False" }}]);
+            self.put(|s| &mut s.agents, json!({"metadata": {"name": name}, "spec": {"nodeName": name, "containers": []}, "status": {"conditions": conditions}}));
             if machine.kubelet_runs && renews {
                 self.put(|s| &mut s.leases, json!({"metadata": {"name": name}, "spec": {"renewTime": MicroTime(self.wall())}}));
             }
@@ -283,12 +288,14 @@ impl World {
 
     fn publish_node(&mut self, name: &str) {
         let machine = &self.machines[name];
+        let ready = json!({"type": "Ready", "status": machine.ready});
+        let conditions: Vec<_> = machine.conditions.values().chain([&ready]).collect();
         let node = json!({
             "metadata": {"name": name, "uid": machine.system_uuid, "labels": machine.labels},
             "spec": {"taints": machine.taints},
             "status": {
                 "addresses": [{"type": "InternalIP", "address": format!("10.0.0.{}", &name[1..])}],
-                "conditions": [{"type": "Ready", "status": machine.ready}],
+                "conditions": conditions,
                 "nodeInfo": {"bootID": machine.boot_id, "systemUUID": machine.system_uuid},
                 "volumesInUse": machine.volumes_in_use,
             },
@@ -342,7 +349,8 @@ impl World {
     /// Returns whether there was anything to do.
     fn run_fencer(&mut self) -> bool {
         let now = Now { moment: self.now, wall: self.wall() };
-        let actions = plan(&self.snapshot, &mut self.memory, now).actions;
+        let Plan { actions, news, .. } = plan(&self.snapshot, &mut self.memory, now);
+        self.events.extend(news.into_iter().map(|news| news.finding.reason));
         for action in &actions {
             self.events.extend(action.news().iter().map(|news| news.finding.reason.clone()));
             self.writes += usize::from(!action.is_read());
@@ -366,7 +374,12 @@ impl World {
                 self.snapshot.pods.insert(node, PodList { asked: self.now, pods });
             }
             Action::ReadLease { node } => drop(self.snapshot.lease_reads.insert(node, self.now)),
-            Action::Announce(_) => {}
+            Action::SetNodeConditions { node, conditions, .. } => {
+                self.machine(&node).conditions.extend(
+                    conditions.iter().map(|condition| (condition.type_.clone(), json!(condition))),
+                );
+                self.publish_node(&node);
+            }
             Action::SetBackendStatus { backend, .. } => {
                 self.put(|s| &mut s.backends, json!(backend))
             }

@@ -1,0 +1,46 @@
+//! What the fencer keeps of the agents' pods, and of Node Feature Discovery.
+
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+
+use super::Cached;
+use crate::time::Moment;
+
+/// Picks the agents among the pods of the fencer's own namespace.
+pub const AGENT_LABELS: &str = "app.kubernetes.io/name=picket,app.kubernetes.io/component=agent";
+pub const NODE_FEATURE_CRD: &str = "nodefeatures.nfd.k8s-sigs.io";
+
+pub struct AgentPod {
+    pub node: String,
+    pub is_ready: bool,
+}
+
+impl Cached for AgentPod {
+    type Object = Pod;
+
+    fn distil(pod: Pod, _: Moment) -> Self {
+        let conditions = pod.status.and_then(|status| status.conditions).unwrap_or_default();
+        Self {
+            node: pod.spec.and_then(|spec| spec.node_name).unwrap_or_default(),
+            is_ready: conditions
+                .iter()
+                .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
+        }
+    }
+}
+
+pub struct Definition {
+    pub is_served: bool,
+}
+
+impl Cached for Definition {
+    type Object = CustomResourceDefinition;
+
+    fn distil(definition: CustomResourceDefinition, _: Moment) -> Self {
+        let conditions = definition.status.and_then(|status| status.conditions).unwrap_or_default();
+        let is_established = conditions
+            .iter()
+            .any(|condition| condition.type_ == "Established" && condition.status == "True");
+        Self { is_served: is_established && definition.metadata.deletion_timestamp.is_none() }
+    }
+}
