@@ -107,6 +107,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_manual_lists_every_reason() {
+        for reason in <Reason as strum::VariantArray>::VARIANTS {
+            assert!(
+                include_str!("../../docs/checks.md").contains(&format!("`{reason:?}`")),
+                "{reason:?}"
+            );
+        }
+    }
+
+    #[test]
     fn names_stay_one_short_line_of_text() {
         assert_eq!(name("a\nb\x1b[2J é"), "a\\nb\\u{1b}[2J é");
         assert_eq!(name(&"é".repeat(1000)).len(), MAX_NAME);

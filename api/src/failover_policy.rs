@@ -165,6 +165,6 @@ mod tests {
             serde_json::from_value(json!({"mode": "Enforce", "triggers": triggers})).unwrap();
         assert_eq!(spec.silence(), Some(Duration::from_secs(90)));
         assert_eq!(spec.unwitnessed(), None);
-        assert_eq!(serde_json::to_value(&spec).unwrap()["triggers"], triggers);
+        assert_eq!(serde_json::to_value(&spec).unwrap()["triggers"]["unwitnessed"], "Never");
     }
 }

@@ -393,9 +393,11 @@ impl World {
                 self.put(|s| &mut s.healths, json!(NodeHealth { status, ..*health }));
             }
             Action::SetHealthConditions { node, conditions, .. } => {
-                let mut health = json!(self.snapshot.healths.get(&node));
-                health["status"]["conditions"] = json!(conditions);
-                self.put(|s| &mut s.healths, health);
+                let mut health = self.snapshot.healths.get(&node).unwrap().clone();
+                let stored = &mut health.status.get_or_insert_default().conditions;
+                stored.retain(|old| conditions.iter().all(|new| new.type_ != old.type_));
+                stored.extend(conditions);
+                self.put(|s| &mut s.healths, json!(health));
             }
             Action::DeleteHealth(seen) => self.remove(|s| &mut s.healths, &seen.name),
             Action::CreateFailover { failover, .. }

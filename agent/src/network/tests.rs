@@ -1,0 +1,149 @@
+//! The diagnosis, on scans that are plain values.
+
+use std::time::{Duration, Instant};
+
+use picket_api::ceph_backend::ExpectedNetwork;
+
+use super::diagnosis::{BackendPath, Diagnosis, Paths};
+use super::link::Link;
+use super::netlink::{Address, Route, Scan};
+use crate::finding::Reason::{self, *};
+
+const MONITOR: [u8; 4] = [10, 9, 0, 1];
+const STORAGE: u32 = 5;
+
+/// The node's address and default route are on `eno1`. Ceph is routed over a VLAN on a bond.
+struct Node {
+    scan: Scan,
+    paths: Paths,
+    diagnosis: Diagnosis,
+    now: Instant,
+}
+
+impl Node {
+    fn new(expected: ExpectedNetwork) -> Self {
+        let link = |index, name: &str, kind: &str| Link {
+            index,
+            name: name.into(),
+            kind: kind.into(),
+            is_enabled: true,
+            has_carrier: true,
+            mtu: 9000,
+            ..Link::default()
+        };
+        let links = [
+            link(1, "eno1", ""),
+            Link { controller: Some(4), ..link(2, "ens1", "") },
+            Link { controller: Some(4), ..link(3, "ens2", "") },
+            link(4, "bond0", "bond"),
+            Link { parent: Some(4), vlan_id: Some(250), ..link(STORAGE, "storage", "vlan") },
+            Link { has_carrier: false, ..link(6, "veth1234", "veth") },
+        ];
+        let address =
+            |link, net: &str| Address { link, net: net.parse().unwrap(), valid_for: u32::MAX };
+        let scan = Scan {
+            links: links.into_iter().map(|link| (link.index, link)).collect(),
+            addresses: vec![address(1, "10.0.0.7/24"), address(STORAGE, "10.1.0.7/24")],
+            routes: [(
+                MONITOR.into(),
+                Route { link: STORAGE, source: Some([10, 1, 0, 7].into()), is_default: false },
+            )]
+            .into(),
+        };
+        let backend = BackendPath {
+            name: "ceph".into(),
+            expected,
+            monitors: vec![("mon".into(), [MONITOR.into()].into())],
+        };
+        let paths = Paths { node_addresses: vec![[10, 0, 0, 7].into()], backends: vec![backend] };
+        let mut node = Self { scan, paths, diagnosis: Diagnosis::default(), now: Instant::now() };
+        assert_eq!(node.after(0), []);
+        node
+    }
+
+    fn link(&mut self, index: u32) -> &mut Link {
+        self.scan.links.get_mut(&index).unwrap()
+    }
+
+    fn fall_back_to_default_route(&mut self) {
+        self.scan.routes.insert(
+            MONITOR.into(),
+            Route { link: 1, source: Some([10, 0, 0, 7].into()), is_default: true },
+        );
+    }
+
+    fn after(&mut self, seconds: u64) -> Vec<(Reason, String)> {
+        self.now += Duration::from_secs(seconds);
+        self.diagnosis.judge(&self.scan, &self.paths, self.now);
+        let findings = self.diagnosis.judge(&self.scan, &self.paths, self.now).findings;
+        findings.into_iter().map(|finding| (finding.reason, finding.subject)).collect()
+    }
+}
+
+#[test]
+fn a_finding_needs_two_scans_in_a_row() {
+    let mut node = Node::new(ExpectedNetwork::default());
+    node.scan.addresses.remove(0);
+    let first = node.diagnosis.judge(&node.scan, &node.paths, node.now);
+    assert!(first.findings.is_empty() && first.is_unsettled);
+    assert_eq!(node.after(0), [(AddressLost, "10.0.0.7".into())]);
+}
+
+#[test]
+fn a_broken_link_is_named_after_traffic_has_left_it_but_not_for_ever() {
+    let mut node = Node::new(ExpectedNetwork::default());
+    node.link(STORAGE).is_enabled = false;
+    node.fall_back_to_default_route();
+    assert_eq!(node.after(1), [(LinkDown, "storage".into())]);
+    assert_eq!(node.after(600), []);
+}
+
+#[test]
+fn a_bond_speaks_for_its_members() {
+    let mut node = Node::new(ExpectedNetwork { bond_members: Some(2), ..Default::default() });
+    node.link(3).has_carrier = false;
+    assert_eq!(node.after(1), [(BondDegraded, "bond0".into())]);
+    node.link(3).controller = None;
+    assert_eq!(node.after(1), [(BondDegraded, "bond0".into())]);
+}
+
+#[test]
+fn flapping_and_errors_clear_when_their_window_has_passed() {
+    let mut node = Node::new(ExpectedNetwork::default());
+    (node.link(2).carrier_changes, node.link(1).errors) = (4, 4);
+    assert_eq!(node.after(1), []);
+    (node.link(2).carrier_changes, node.link(1).errors) = (6, 5);
+    assert_eq!(node.after(1), [(LinkErrors, "eno1".into()), (LinkFlapping, "ens1".into())]);
+    assert_eq!(node.after(31), [(LinkFlapping, "ens1".into())]);
+    assert_eq!(node.after(30), []);
+}
+
+#[test]
+fn the_default_route_is_not_the_expected_path() {
+    let expected = ExpectedNetwork {
+        cidr: "10.1.0.0/24".parse().ok(),
+        vlan_id: Some(250),
+        mtu: Some(9000),
+        bond_members: Some(2),
+    };
+    let mut node = Node::new(expected);
+    node.fall_back_to_default_route();
+    node.link(1).mtu = 1500;
+    let reasons = |found: Vec<(Reason, String)>| {
+        found.into_iter().map(|(reason, _)| reason).collect::<Vec<_>>()
+    };
+    assert_eq!(reasons(node.after(1)), [WrongVlan, WrongNetwork, BondMissing, MtuMismatch]);
+    node.scan.links.remove(&STORAGE);
+    assert_eq!(reasons(node.after(1))[0], VlanMissing);
+}
+
+#[test]
+fn an_open_vswitch_port_is_not_blamed_for_what_it_hides() {
+    let mut node = Node::new(ExpectedNetwork {
+        vlan_id: Some(250),
+        bond_members: Some(2),
+        ..Default::default()
+    });
+    (node.link(STORAGE).kind, node.link(STORAGE).vlan_id) = ("openvswitch".into(), None);
+    assert_eq!(node.after(1), []);
+}
