@@ -9,9 +9,14 @@ use std::path::Path;
 use std::process::{Child, Command};
 
 use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::DEADLINE;
+
+/// The one folder in the filesystem's root.
+pub const FOLDER: &str = "folder";
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Order {
@@ -22,6 +27,8 @@ pub enum Order {
     Serve,
     /// Answers with this errno.
     Fail(i32),
+    /// Likewise, but only when asked about [`FOLDER`].
+    FailFolder(i32),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -42,7 +49,7 @@ impl Fuse {
         Self::mount_as("fuse.stand-in", target, None)
     }
 
-    /// Any name in the filesystem's root is `image`.
+    /// Any other name than [`FOLDER`] is `image`.
     pub fn mount_as(kind: &str, target: &Path, image: Option<&Path>) -> Result<Self> {
         let (orders, theirs) = UnixStream::pair()?;
         orders.set_read_timeout(Some(DEADLINE))?;
@@ -64,6 +71,11 @@ impl Fuse {
         let mut answer = String::new();
         BufReader::new(&self.orders).read_line(&mut answer)?;
         serde_json::from_str(&answer).context("fuse-stand-in did not answer")
+    }
+
+    /// While it is stopped it reads no request, so callers can still be killed.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill(Pid::from_raw(self.daemon.id().try_into()?), signal)?)
     }
 
     pub fn kill(&mut self) -> Result<()> {

@@ -84,14 +84,19 @@ impl Volume {
         let published = pod.directory().join("volumes/kubernetes.io~csi").join(folder);
         let published = published.join("mount");
         let volume = Self { name, pod: pod.clone(), staged, published, driver: driver.to_owned() };
-        fs::create_dir_all(&volume.staged)?;
-        let data = json!({"driverName": driver, "volumeHandle": handle(&volume.name)});
-        fs::write(volume.staged.with_file_name("vol_data.json"), data.to_string())?;
+        volume.prepare_staging()?;
         Ok(volume)
+    }
+
+    fn prepare_staging(&self) -> Result<()> {
+        fs::create_dir_all(&self.staged)?;
+        let data = json!({"driverName": self.driver, "volumeHandle": handle(&self.name)});
+        Ok(fs::write(self.staged.with_file_name("vol_data.json"), data.to_string())?)
     }
 
     /// Stages what `mount` mounts, and publishes it.
     pub fn attach<T>(&self, mount: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+        self.prepare_staging()?;
         let filesystem = mount(&self.staged)?;
         self.publish()?;
         Ok(filesystem)
@@ -123,14 +128,13 @@ impl Volume {
     }
 
     pub fn unpublish(&self) -> Result<()> {
-        unmount(&self.published)?;
-        Ok(fs::remove_dir_all(self.published.parent().context("a mount has a folder")?)?)
+        remove(&self.published)
     }
 
     /// Undoes [`Self::attach`].
     pub fn detach(&self) -> Result<()> {
         self.unpublish()?;
-        unmount(&self.staged)
+        remove(&self.staged)
     }
 }
 
@@ -154,6 +158,11 @@ pub fn publish_block(name: &str, device: &Path, pod: &Pod) -> Result<[PathBuf; 3
     fs::create_dir_all(&links)?;
     symlink(&mounts[1], links.join(name))?;
     Ok(mounts)
+}
+
+fn remove(mount: &Path) -> Result<()> {
+    unmount(mount)?;
+    Ok(fs::remove_dir_all(mount.parent().context("a mount has a folder")?)?)
 }
 
 /// Tries again, as the kubelet does, because a probe makes a mount busy for a moment.

@@ -1,7 +1,7 @@
 //! A stand-in for a CSI driver's FUSE daemon: `fuse-stand-in MOUNT_POINT TYPE [IMAGE]`.
 //!
-//! It takes one [`Order`] a line, and answers each with its [`Requests`]. Any name in its root is
-//! the image.
+//! It takes one [`Order`] a line, and answers each with its [`Requests`]. Its root has one
+//! folder, and any other name is the image.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -19,12 +19,13 @@ use fuser::{
 };
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
-use picket_faults::fuse::{Order, Requests};
+use picket_faults::fuse::{self, Order, Requests};
 use picket_faults::sandbox;
 
 /// Daemons for object stores let the kernel cache for long, which must not hide their faults.
 const ATTRIBUTES_LAST: Duration = Duration::from_secs(3600);
 const IMAGE: INodeNo = INodeNo(2);
+const FOLDER: INodeNo = INodeNo(3);
 
 type Answer = Box<dyn FnOnce(Option<Errno>) + Send>;
 
@@ -32,6 +33,7 @@ type Answer = Box<dyn FnOnce(Option<Errno>) + Send>;
 struct State {
     hung: bool,
     error: Option<Errno>,
+    folder_error: Option<Errno>,
     held: Vec<Answer>,
     requests: Requests,
 }
@@ -79,7 +81,8 @@ impl StandIn {
         match order {
             Order::Report => {}
             Order::Hang => state.hung = true,
-            Order::Serve => (state.hung, state.error) = (false, None),
+            Order::Serve => (state.hung, state.error, state.folder_error) = (false, None, None),
+            Order::FailFolder(errno) => state.folder_error = Some(Errno::from_i32(errno)),
             Order::Fail(errno) => (state.hung, state.error) = (false, Some(Errno::from_i32(errno))),
         }
         if !state.hung {
@@ -119,7 +122,8 @@ impl StandIn {
 impl Filesystem for StandIn {
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         let attributes = self.attributes(ino);
-        self.take("getattr", move |error| match error {
+        let own_error = self.state().folder_error.filter(|_| ino == FOLDER);
+        self.take("getattr", move |error| match error.or(own_error) {
             Some(error) => reply.error(error),
             None => reply.attr(&ATTRIBUTES_LAST, &attributes),
         });
@@ -135,8 +139,8 @@ impl Filesystem for StandIn {
     }
 
     /// Never cached, so that no file can be read, made or removed unseen.
-    fn lookup(&self, _: &Request, _: INodeNo, _: &OsStr, reply: ReplyEntry) {
-        let attributes = self.attributes(IMAGE);
+    fn lookup(&self, _: &Request, _: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let attributes = self.attributes(if name == fuse::FOLDER { FOLDER } else { IMAGE });
         self.take("lookup", move |error| match error {
             Some(error) => reply.error(error),
             None => reply.entry(&Duration::ZERO, &attributes, Generation(0)),

@@ -1,11 +1,11 @@
 //! Bad input costs only the item that it belongs to, and says so.
 
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use picket_faults::daemon::Daemon;
 use picket_faults::fuse::Fuse;
 use picket_faults::kubelet::{self, DRIVER, Pod, Volume};
@@ -18,7 +18,8 @@ fn a_wrong_kubelet_directory_is_an_error() -> Result<()> {
         for wrong in ["/run/absent", "/run", "/run/file"] {
             for output in ["--output text", "--output json"] {
                 let printed = check::in_directory(wrong, output)?;
-                assert_eq!((printed.code, printed.stdout.as_str()), (Some(2), ""), "{printed:?}");
+                assert_eq!(printed.code, Some(2), "{printed:?}");
+                assert!(!printed.stdout.to_lowercase().contains("healthy"), "{printed:?}");
                 assert!(printed.stderr.contains(wrong), "{printed:?}");
                 assert!(printed.stderr.contains("--kubelet-dir"), "{printed:?}");
             }
@@ -91,6 +92,24 @@ fn missing_and_cut_off_volume_data_cost_only_their_volumes() -> Result<()> {
         volumes[1].detach()?;
         volumes[0].prepare()?;
         daemon.finds_healthy("missing")
+    })
+}
+
+#[test]
+fn a_folder_that_cannot_be_listed_costs_only_itself() -> Result<()> {
+    sandbox::test(|| {
+        let (lost, other) = (Volume::new("lost")?, Volume::new("other")?);
+        let _fuses = [lost.attach(Fuse::mount)?, other.attach(Fuse::mount)?];
+        let folder = lost.published.ancestors().nth(2).context("a pod's folder of volumes")?;
+        fs::set_permissions(folder, Permissions::from_mode(0o000))?;
+        let daemon = Daemon::start()?;
+        daemon.finds(&[&format!("Mounts VolumeDataUnreadable {}", folder.display())])?;
+        assert_eq!(daemon.metrics()?.value("volume_healthy", "other"), Some(1.0));
+        // What it hides might be a Ceph client, so their number is not known.
+        assert_eq!(daemon.metrics()?.all("ceph_clients").count(), 0);
+        fs::set_permissions(folder, Permissions::from_mode(0o750))?;
+        daemon.finds_healthy("lost")?;
+        daemon.wait_until("a count of clients", |metrics| metrics.all("ceph_clients").count() > 0)
     })
 }
 

@@ -5,10 +5,11 @@ use std::path::Path;
 use anyhow::Result;
 use nix::libc::{EIO, ENOENT, ESHUTDOWN, ESTALE};
 use nix::mount::MsFlags;
+use nix::sys::signal::Signal;
 use picket_faults::daemon::Daemon;
 use picket_faults::disk::{self, Disk, Format};
-use picket_faults::fuse::{Fuse, Order};
-use picket_faults::kubelet::{Pod, Volume};
+use picket_faults::fuse::{FOLDER, Fuse, Order};
+use picket_faults::kubelet::{self, Pod, Volume};
 use picket_faults::{check, sandbox};
 
 fn healthy<T>(mount: impl FnOnce(&Path) -> Result<T>) -> Result<(Volume, T, Daemon)> {
@@ -90,11 +91,11 @@ fn a_pod_keeps_a_dead_mount_of_a_volume_that_is_staged_again() -> Result<()> {
     sandbox::test(|| {
         let (volume, mut fuse, daemon) = healthy(Fuse::mount)?;
         fuse.kill()?;
-        picket_faults::kubelet::unmount(&volume.staged)?;
+        kubelet::unmount(&volume.staged)?;
         let _fuse = Fuse::mount(&volume.staged)?;
         is_reported(&daemon, "FuseDisconnected")?;
         // Mounting on top of the dead one, as ceph-csi advises, cures it.
-        picket_faults::kubelet::bind(&volume.staged, &volume.published)?;
+        kubelet::bind(&volume.staged, &volume.published)?;
         daemon.finds_healthy("pv")
     })
 }
@@ -106,6 +107,19 @@ fn a_fuse_daemon_hangs() -> Result<()> {
         fuse.order(Order::Hang)?;
         is_reported(&daemon, "MountHung")?;
         fuse.order(Order::Serve)?;
+        daemon.finds_healthy("pv")
+    })
+}
+
+/// Each probe can be killed here, so each round starts a new one.
+#[test]
+fn a_fuse_daemon_is_stopped() -> Result<()> {
+    sandbox::test(|| {
+        let (_, fuse, daemon) = healthy(Fuse::mount)?;
+        fuse.signal(Signal::SIGSTOP)?;
+        is_reported(&daemon, "MountHung")?;
+        daemon.keeps_finding(&["Mounts MountHung pv"])?;
+        fuse.signal(Signal::SIGCONT)?;
         daemon.finds_healthy("pv")
     })
 }
@@ -135,7 +149,12 @@ fn a_stand_in_that_fails_as_a_blocklisted_ceph_fuse_does() -> Result<()> {
             is_reported(&daemon, "ClientBlocklisted")?;
             fuse.order(Order::Serve)?;
         }
-        daemon.finds_healthy("pv")
+        daemon.finds_healthy("pv")?;
+
+        // A subpath that someone has deleted gives ENOENT too.
+        volume.publish_subpath(FOLDER.as_ref())?;
+        fuse.order(Order::FailFolder(ENOENT))?;
+        is_reported(&daemon, "StaleHandle").map(drop)
     })
 }
 
@@ -152,6 +171,21 @@ fn a_filesystem_turns_read_only() -> Result<()> {
 }
 
 #[test]
+fn the_only_mount_of_a_volume_is_remounted_read_only() -> Result<()> {
+    sandbox::test(|| {
+        let (disk, volume) = (Disk::new(Format::Xfs)?, Volume::new("pv")?);
+        volume.prepare()?;
+        disk.mount(&volume.published)?;
+        let daemon = Daemon::start()?;
+        daemon.finds_healthy("pv")?;
+        disk::remount(&volume.published, MsFlags::MS_RDONLY)?;
+        daemon.finds(&["Mounts UnexpectedReadOnly pv"])?;
+        disk::remount(&volume.published, MsFlags::empty())?;
+        daemon.finds_healthy("pv")
+    })
+}
+
+#[test]
 fn volumes_that_are_meant_to_be_read_only_are_healthy() -> Result<()> {
     sandbox::test(|| {
         let disk = Disk::new(Format::Ext4)?;
@@ -160,8 +194,9 @@ fn volumes_that_are_meant_to_be_read_only_are_healthy() -> Result<()> {
         disk::remount(&volume.published, MsFlags::MS_BIND | MsFlags::MS_RDONLY)?;
         daemon.keeps_finding(&[])?;
 
-        // For everyone, on the device that was writable a moment ago.
+        // For the next pod, with the device, place and mount id that were writable a moment ago.
         volume.detach()?;
+        let volume = Volume::new("pv")?;
         volume.attach(|at| disk.mount_with(at, MsFlags::MS_RDONLY, ""))?;
         daemon.keeps_finding(&[])?;
         daemon.finds_healthy("pv")?;

@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use nix::mount::MsFlags;
 use picket_faults::daemon::Daemon;
 use picket_faults::disk::{self, Disk, Format};
-use picket_faults::fuse::{Fuse, Order};
-use picket_faults::kubelet::{DRIVER, Pod, Volume};
+use picket_faults::fuse::{FOLDER, Fuse, Order};
+use picket_faults::kubelet::{self, DRIVER, Pod, Volume};
 use picket_faults::{DEADLINE, TWO_ROUNDS, check, sandbox};
 use picket_lab::{holds_for, wait_until};
 
@@ -54,9 +54,9 @@ fn a_hung_filesystem_gets_one_probe_however_many_volumes_share_it() -> Result<()
     sandbox::test(|| {
         let volume = Volume::new("pv")?;
         let fuse = volume.attach(Fuse::mount)?;
-        volume.publish_subpath("".as_ref())?;
+        volume.publish_subpath(FOLDER.as_ref())?;
         Volume::of(DRIVER, "pv".as_ref(), &Pod::new("second")?)?.publish()?;
-        Volume::new("twin")?.attach(|at| picket_faults::kubelet::bind(&volume.staged, at))?;
+        Volume::new("twin")?.attach(|at| kubelet::bind(&volume.staged, at))?;
         let daemon = Daemon::start()?;
         daemon.finds_healthy("pv")?;
 

@@ -223,7 +223,7 @@ fn a_fault_whose_event_is_lost_in_an_overrun() -> Result<()> {
 }
 
 #[test]
-fn churn_that_interrupts_dumps_makes_no_false_finding() -> Result<()> {
+fn churn_that_interrupts_dumps_neither_makes_nor_clears_a_finding() -> Result<()> {
     wired(|daemon| {
         // The node's link comes last in a dump, where an interrupted one would miss it.
         ip("link delete eth1\nlink add eth2 index 100000 up type veth peer name port2 netns far")?;
@@ -232,19 +232,21 @@ fn churn_that_interrupts_dumps_makes_no_false_finding() -> Result<()> {
         ip("address add 10.1.0.2/24 dev eth2\nlink delete eth0")?;
         daemon.wait_until("the new link", |metrics| metrics.mentions("eth2"))?;
         daemon.is_healthy(HEALTHY)?;
-        std::thread::scope(|scope| {
-            let churn = scope.spawn(|| {
-                (0..3).try_for_each(|_| {
-                    add_pod_links(0..200).and_then(|()| ip("link delete group 7"))
-                })
-            });
-            while !churn.is_finished() {
-                daemon.keeps_finding(&[])?;
-            }
-            churn.join().expect("the churn does not panic")
-        })?;
+        keeps_finding_in_churn(daemon, &[])?;
         far("link set port2 down")?;
-        daemon.finds(&["Network NoCarrier eth2"])
+        daemon.finds(&["Network NoCarrier eth2"])?;
+        keeps_finding_in_churn(daemon, &["Network NoCarrier eth2"])
+    })
+}
+
+fn keeps_finding_in_churn(daemon: &Daemon, expected: &[&str]) -> Result<()> {
+    std::thread::scope(|scope| {
+        let watch = scope.spawn(|| daemon.keeps_finding(expected));
+        while !watch.is_finished() {
+            add_pod_links(0..300)?;
+            ip("link delete group 7")?;
+        }
+        watch.join().expect("watching does not panic")
     })
 }
 

@@ -88,7 +88,7 @@ fn monitors_that_send_rubbish_or_trickle_cost_only_themselves() -> Result<()> {
         let report = check::finds(THREE, &expected)?;
         assert_eq!(report.addresses, [STORAGE_ADDRESS]);
         assert!(report.findings[0].message.contains("not a Ceph monitor"), "{report:#?}");
-        assert!(report.findings[1].message.contains("no handshake"), "{report:#?}");
+        assert!(report.findings[1].message.contains("not finished its handshake"), "{report:#?}");
         monitors.iter().for_each(|monitor| monitor.behave(Manner::Proper));
         daemon.is_healthy(HEALTHY)
     })
@@ -132,13 +132,19 @@ fn no_route_in_either_family() -> Result<()> {
         let daemon = daemon(&["10.2.0.1:7001", "[fd02::1]:7002"], Value::Null)?;
         daemon.is_healthy(HEALTHY)?;
         ip("route delete fd02::/64 dev eth1")?;
-        daemon.finds(&["StoragePath NoRoute [fd02::1]:7002"])?;
+        daemon.finds(&[
+            "StoragePath NoRoute [fd02::1]:7002",
+            "StoragePath MonitorUnreachable [fd02::1]:7002",
+        ])?;
         ip("route add fd02::/64 dev eth1")?;
         daemon.is_healthy(HEALTHY)?;
 
         for kind in ["unreachable", "blackhole", "prohibit"] {
             ip(&format!("route add {kind} 10.2.0.1/32"))?;
-            let expected = ["StoragePath NoRoute 10.2.0.1:7001"];
+            let expected = [
+                "StoragePath NoRoute 10.2.0.1:7001",
+                "StoragePath MonitorUnreachable 10.2.0.1:7001",
+            ];
             daemon.finds(&expected)?;
             check::finds(&format!("{ONE} --monitor [fd02::1]:7002"), &expected)?;
             ip("route delete 10.2.0.1/32")?;
@@ -154,7 +160,8 @@ fn ceph_reached_over_the_default_route() -> Result<()> {
         let daemon = healthy_daemon(monitors, json!({"cidr": STORAGE_CIDR}))?;
         ip("address delete 10.2.0.2/24 dev eth1")?;
         let expected = ["StoragePath WrongNetwork ceph"];
-        daemon.finds(&expected)?;
+        // The daemon has seen the address, and so can name the cause too.
+        daemon.finds(&[expected[0], "StoragePath AddressLost 10.2.0.2"])?;
         let report = check::finds(&format!("{ONE} --cidr {STORAGE_CIDR}"), &expected)?;
         assert_eq!(report.addresses, [NODE_ADDRESS]);
         for word in ["eth0", STORAGE_CIDR] {

@@ -4,11 +4,11 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use nix::libc::EIO;
+use nix::libc::{EIO, ESTALE};
 use picket_api::checks::{PodName, VolumeNames};
 use picket_faults::daemon::Daemon;
 use picket_faults::disk::{self, Disk, Format};
-use picket_faults::fuse::{Fuse, Order};
+use picket_faults::fuse::{FOLDER, Fuse, Order};
 use picket_faults::kubelet::{self, DRIVER, NAMESPACE, Pod, Volume};
 use picket_faults::{DEADLINE, check, sandbox};
 use picket_lab::wait_until;
@@ -84,6 +84,22 @@ fn a_subpath_that_outlives_its_daemon() -> Result<()> {
         let daemon = Daemon::start()?;
         is_reported(&daemon, "FuseDisconnected")?;
         kubelet::unmount(&subpath)?;
+        daemon.finds_healthy("pv")
+    })
+}
+
+/// As NFS volumes on one export do.
+#[test]
+fn volumes_that_share_a_filesystem_are_judged_apart() -> Result<()> {
+    sandbox::test(|| {
+        let (whole, part) = (Volume::new("whole")?, Volume::new("pv")?);
+        let fuse = whole.attach(Fuse::mount)?;
+        part.attach(|at| kubelet::bind(&whole.staged.join(FOLDER), at))?;
+        let daemon = Daemon::start()?;
+        daemon.finds_healthy("pv")?;
+        fuse.order(Order::FailFolder(ESTALE))?;
+        is_reported(&daemon, "StaleHandle")?;
+        fuse.order(Order::Serve)?;
         daemon.finds_healthy("pv")
     })
 }
