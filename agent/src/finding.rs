@@ -93,7 +93,8 @@ pub fn name(raw: &str) -> String {
 pub fn printable(raw: &str, max: usize) -> String {
     let mut text = String::new();
     for character in clip(raw, max).chars() {
-        if character.is_control() {
+        // Debug output also escapes the invisible, such as what reverses the direction of text.
+        if character.escape_debug().len() > 1 && !character.is_ascii_graphic() {
             text.extend(character.escape_default());
         } else {
             text.push(character);
@@ -119,6 +120,7 @@ mod tests {
     #[test]
     fn names_stay_one_short_line_of_text() {
         assert_eq!(name("a\nb\x1b[2J é"), "a\\nb\\u{1b}[2J é");
+        assert_eq!(name("\"a\\\u{202e}\u{2028}"), "\"a\\\\u{202e}\\u{2028}");
         assert_eq!(name(&"é".repeat(1000)).len(), MAX_NAME);
     }
 }
