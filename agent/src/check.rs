@@ -120,9 +120,11 @@ async fn examine(settings: &Settings) -> Result<Verdict, String> {
     judgement.follow(&NodeHealth::new("", orders.clone()));
 
     let searched = host.clone();
-    let census = Reader::default().read(move || clients::search(&searched)).await?;
-    let kernel_addresses = census.kernel_addresses.clone();
-    judgement.observe(Observation::now(Seen::Clients(Ok(census))));
+    // It only adds addresses. Whatever keeps it from that, the check of the mounts reports.
+    let census = Reader::default().read(move || clients::search(&searched)).await;
+    let kernel_addresses: Vec<_> =
+        census.iter().flat_map(|census| &census.kernel_addresses).copied().collect();
+    judgement.observe(Observation::now(Seen::Clients(census)));
     let (mounts, network) =
         tokio::join!(examine_mounts(host), examine_network(&mut judgement, &orders));
     network?;

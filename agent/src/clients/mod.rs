@@ -15,6 +15,9 @@ const SEARCH_EVERY: Duration = Duration::from_secs(10);
 
 pub fn search(host: &Host) -> anyhow::Result<Census> {
     let kubelet = kubelet::read(&host.kubelet)?;
+    if let Some((folder, why)) = kubelet.unlisted.first() {
+        anyhow::bail!("cannot read {}: {why}", folder.display());
+    }
     let (mut table, own) = host.mount_tables()?;
     table.mounts.extend(own.mounts);
     table.malformed += own.malformed;

@@ -16,6 +16,8 @@ pub struct Kubelet {
     /// With no symbolic link in it, as mountinfo spells it.
     pub root: PathBuf,
     pub directories: Vec<VolumeDirectory>,
+    /// The folders that could not be listed, and why. Each may hide volumes.
+    pub unlisted: Vec<(PathBuf, String)>,
 }
 
 pub struct VolumeDirectory {
@@ -79,9 +81,15 @@ pub(crate) fn read(root: &Path) -> anyhow::Result<Kubelet> {
         hint()
     );
     let block_data = |volume: &str| root.join(CSI_PLUGINS).join(DEVICES).join(volume).join("data");
-    let mut found = Vec::new();
+    let (mut found, mut unlisted) = (Vec::new(), Vec::new());
+    let mut list = |folder: PathBuf| {
+        files::entries(&folder).unwrap_or_else(|error| {
+            unlisted.push((folder, error.root_cause().to_string()));
+            Vec::new()
+        })
+    };
     for (driver, directory) in files::entries(&root.join(CSI_PLUGINS))? {
-        for (name, path) in files::entries(&directory)? {
+        for (name, path) in list(directory) {
             match driver.as_str() {
                 DEVICES if ["staging", "publish"].contains(&name.as_str()) => {}
                 DEVICES => {
@@ -92,10 +100,10 @@ pub(crate) fn read(root: &Path) -> anyhow::Result<Kubelet> {
         }
     }
     for (pod_uid, pod) in files::entries(&root.join("pods"))? {
-        for (volume, path) in files::entries(&pod.join("volumes/kubernetes.io~csi"))? {
+        for (volume, path) in list(pod.join("volumes/kubernetes.io~csi")) {
             found.push((Role::Published { pod_uid: pod_uid.clone(), volume }, path));
         }
-        for (volume, _) in files::entries(&pod.join("volumeDevices/kubernetes.io~csi"))? {
+        for (volume, _) in list(pod.join("volumeDevices/kubernetes.io~csi")) {
             let path = block_data(&volume);
             found.push((Role::Block { pod_uid: Some(pod_uid.clone()), volume }, path));
         }
@@ -104,7 +112,7 @@ pub(crate) fn read(root: &Path) -> anyhow::Result<Kubelet> {
         .into_iter()
         .map(|(role, path)| VolumeDirectory { id: id_in(&path), role, path })
         .collect();
-    Ok(Kubelet { root, directories })
+    Ok(Kubelet { root, directories, unlisted })
 }
 
 fn id_in(directory: &Path) -> Result<VolumeId, BadData> {

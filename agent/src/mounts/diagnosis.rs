@@ -261,6 +261,13 @@ impl Diagnosis {
             );
             findings.push(found(Reason::DetachedMount, "cephfs", message));
         }
+        for (folder, why) in &self.survey.unlisted {
+            let folder = folder.to_string_lossy();
+            let message = format!(
+                "{folder} cannot be listed ({why}), so its volumes are not checked; restore its owner and mode"
+            );
+            findings.push(found(Reason::VolumeDataUnreadable, &folder, message));
+        }
         if self.survey.malformed_lines > 0 {
             let message = format!(
                 "{} lines of mountinfo cannot be parsed, so those mounts are not checked; please report them as a bug",

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::sys::stat::{major, minor};
 
@@ -20,6 +20,8 @@ pub struct Survey {
     /// Kernel CephFS filesystems that are open but mounted nowhere.
     pub detached: usize,
     pub malformed_lines: usize,
+    /// The kubelet's folders that could not be listed, and why.
+    pub unlisted: Vec<(PathBuf, String)>,
     /// Of the pods that lack a mount, those that have a process.
     pub running_pods: BTreeSet<String>,
 }
@@ -55,6 +57,7 @@ pub fn take(host: &Host) -> anyhow::Result<Survey> {
         detached: clients.detached(all_mounts()),
         malformed_lines: hosts.malformed.max(own.malformed),
         running_pods: processes::running_pods(&host.proc, &lacking)?,
+        unlisted: kubelet.unlisted,
         devices,
         volumes,
     })
