@@ -64,10 +64,14 @@ fn identity(mount: &Mount) -> (u32, String, std::path::PathBuf) {
 }
 
 fn key_of(mount: &Mount) -> Key {
-    (
-        mount.device.clone(),
-        if mount.fs_type == "ext4" { Method::StatAndXattr } else { Method::Stat },
-    )
+    let method = if mount.fs_type == "ext4" { Method::StatAndXattr } else { Method::Stat };
+    // A filesystem with no device has a server, on which one volume's folder can go stale alone.
+    let root = mount.device.starts_with("0:").then(|| mount.root.clone());
+    Key { lane: (mount.device.clone(), method), root }
+}
+
+fn key_of_device(mapping: &rbd::State) -> Key {
+    Key { lane: (mapping.device.clone(), Method::ReadDevice), root: None }
 }
 
 impl Diagnosis {
@@ -83,37 +87,35 @@ impl Diagnosis {
         self.survey = survey;
     }
 
-    /// One for each filesystem and each readable RBD device. Those that answered last time come first.
+    /// Every place through which something could be probed, the best of each key first.
+    fn candidates(&self) -> impl Iterator<Item = Target> {
+        let filesystems = self.survey.volumes.iter().filter(|volume| !volume.is_block);
+        let mounts = filesystems.flat_map(|volume| &volume.mounts).filter(|mount| !mount.shut_down);
+        let mappings = self.survey.rbd.mappings.iter().filter(|mapping| mapping.is_used);
+        mounts.map(|mount| Target { key: key_of(mount), path: mount.mount_point.clone() }).chain(
+            mappings.filter_map(|mapping| {
+                Some(Target { key: key_of_device(mapping), path: mapping.readable_at.clone()? })
+            }),
+        )
+    }
+
+    /// One for each key. Those that answered last time come first.
     pub fn targets(&self) -> Vec<Target> {
-        let mut targets = BTreeMap::new();
-        for volume in self.survey.volumes.iter().filter(|volume| !volume.is_block) {
-            for mount in volume.mounts.iter().filter(|mount| !mount.shut_down) {
-                targets.entry(key_of(mount)).or_insert_with(|| mount.mount_point.clone());
-            }
-        }
-        for mapping in &self.survey.rbd.mappings {
-            targets.extend(
-                mapping
-                    .readable_at
-                    .clone()
-                    .filter(|_| mapping.is_used)
-                    .map(|path| ((mapping.device.clone(), Method::ReadDevice), path)),
-            );
-        }
+        let mut keys = BTreeSet::new();
         // A probe of a stalled device would only hang, and block its unmount.
-        let live = targets.into_iter().filter(|((device, _), _)| !self.is_stalled(device));
-        let mut targets: Vec<_> = live.map(|(key, path)| Target { key, path }).collect();
+        let live = self.candidates().filter(|target| !self.is_stalled(&target.key.lane.0));
+        let mut targets: Vec<_> = live.filter(|target| keys.insert(target.key.clone())).collect();
         targets.sort_by_key(|target| self.answer(&target.key) == Some(&Answer::Hung));
         targets
     }
 
     /// Returns whether a probe has newly failed.
-    pub fn hear(&mut self, answers: BTreeMap<Key, Answer>) -> bool {
-        let is_new_failure = |(key, answer): (&Key, &Answer)| {
-            matches!(answer, Answer::Failed(_)) && self.answer(key) != Some(answer)
-        };
-        let any = answers.iter().any(is_new_failure);
-        self.answers = Some(answers);
+    pub fn hear(&mut self, answers: Vec<(Target, Answer)>) -> bool {
+        let any = answers.iter().any(|(target, answer)| {
+            matches!(answer, Answer::Failed(_)) && self.answer(&target.key) != Some(answer)
+        });
+        let by_key = answers.into_iter().map(|(target, answer)| (target.key, answer));
+        self.answers = Some(by_key.collect());
         any
     }
 
@@ -217,7 +219,7 @@ impl Diagnosis {
     }
 
     fn mapping_fault(&self, mapping: &rbd::State) -> Option<Fault> {
-        let read = self.answer(&(mapping.device.clone(), Method::ReadDevice));
+        let read = self.answer(&key_of_device(mapping));
         // The watch is also away while the kernel renews it, which a read that works shows.
         let watch_lost =
             self.has_lasted(Doubt::LostWatch(mapping.name.clone())) && read != Some(&Answer::Fine);

@@ -85,7 +85,11 @@ pub fn of_filesystem(mount: &Mount, answer: &Answer) -> Option<Fault> {
         Answer::NotProbed(why) => return Some(not_probed(why)),
         Answer::Failed(errno) => *errno,
     };
+    let stale =
+        || (Reason::StaleHandle, format!("is gone from its server; if it should exist, {REMOUNT}"));
     Some(match (mount.fs_type.as_str(), errno) {
+        // Unlike a root, a folder can be deleted under its mount.
+        (_, Errno::ENOENT) if mount.root.parent().is_some() => stale(),
         (KERNEL_CEPHFS, Errno::EACCES | Errno::ESHUTDOWN)
         | (FUSE_CEPHFS, Errno::ESHUTDOWN | Errno::ENOENT) => blocklisted(),
         ("ext4" | "xfs", Errno::EIO) => shut_down(),
@@ -93,9 +97,7 @@ pub fn of_filesystem(mount: &Mount, answer: &Answer) -> Option<Fault> {
             Reason::FuseDisconnected,
             format!("has lost its FUSE daemon, as when the CSI plugin restarts; {REMOUNT}"),
         ),
-        (_, Errno::ESTALE) => {
-            (Reason::StaleHandle, format!("is gone from its server; if it should exist, {REMOUNT}"))
-        }
+        (_, Errno::ESTALE) => stale(),
         (_, Errno::EACCES | Errno::EPERM | Errno::ENOSYS) => not_probed(errno),
         _ => io_error(errno),
     })

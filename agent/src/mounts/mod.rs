@@ -1,5 +1,5 @@
 //! Checks the CSI mounts of every driver. Passive signals come first; then each filesystem gets
-//! one probe, which only asks for the attributes of its root.
+//! one probe at a time, which only asks for the attributes of what is mounted.
 
 mod diagnosis;
 mod fault;

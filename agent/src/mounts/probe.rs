@@ -23,18 +23,26 @@ pub enum Method {
     ReadDevice = b'r',
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Target {
     pub key: Key,
     pub path: PathBuf,
 }
 
+/// What one answer speaks for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub lane: Lane,
+    /// The part of a filesystem, where parts can fail alone.
+    pub root: Option<PathBuf>,
+}
+
 /// A device number and how it is probed. Each has at most one probe in flight.
-pub type Key = (String, Method);
+pub type Lane = (String, Method);
 
 impl Target {
     pub fn request(&self) -> Vec<u8> {
-        [&[self.key.1 as u8], self.path.as_os_str().as_bytes(), &[0]].concat()
+        [&[self.key.lane.1 as u8], self.path.as_os_str().as_bytes(), &[0]].concat()
     }
 }
 

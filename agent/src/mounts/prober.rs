@@ -1,6 +1,6 @@
 //! Hands probes to child processes, and keeps hung ones from piling up.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::process::Stdio;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, timeout};
 
-use super::probe::{Key, Target};
+use super::probe::{Lane, Target};
 
 /// A healthy filesystem answers in microseconds, and a busy MDS in well under a second.
 pub const HUNG_AFTER: Duration = Duration::from_secs(4);
@@ -34,42 +34,54 @@ pub enum Answer {
 #[derive(Default)]
 pub struct Prober {
     /// Killed, but still in the kernel.
-    hung: BTreeMap<Key, Child>,
+    hung: BTreeMap<Lane, Child>,
 }
 
 impl Prober {
-    pub async fn probe(&mut self, targets: Vec<Target>) -> BTreeMap<Key, Answer> {
+    pub async fn probe(&mut self, mut waiting: Vec<Target>) -> Vec<(Target, Answer)> {
         self.hung.retain(|_, process| matches!(process.try_wait(), Ok(None)));
-        let (still_hung, mut waiting): (VecDeque<_>, VecDeque<_>) =
-            targets.into_iter().partition(|target| self.hung.contains_key(&target.key));
-        let mut answers: BTreeMap<_, _> =
-            still_hung.into_iter().map(|target| (target.key, Answer::Hung)).collect();
         let last_start = Instant::now() + LAST_START;
-        let (mut running, mut idle) = (FuturesUnordered::new(), Vec::new());
+        let (mut running, mut idle, mut answers) =
+            (FuturesUnordered::new(), Vec::new(), Vec::new());
+        let mut busy: BTreeSet<Lane> = self.hung.keys().cloned().collect();
         loop {
-            let has_room = !idle.is_empty() || running.len() + self.hung.len() < MAX_PROCESSES;
-            if let Some(target) = waiting.pop_front_if(|_| has_room && Instant::now() < last_start)
+            let has_room = !idle.is_empty() || busy.len() < MAX_PROCESSES;
+            if has_room
+                && Instant::now() < last_start
+                && let Some(next) =
+                    waiting.iter().position(|target| !busy.contains(&target.key.lane))
             {
+                let target = waiting.remove(next);
+                busy.insert(target.key.lane.clone());
                 running.push(ask(idle.pop(), target));
             }
             match timeout(if waiting.is_empty() { Duration::MAX } else { PATIENCE }, running.next())
                 .await
             {
-                Ok(Some((key, answer, process))) => {
-                    match (process, &answer) {
-                        (Some(process), Answer::Hung) => {
-                            drop(self.hung.insert(key.clone(), process))
+                Ok(Some((target, answer, process))) => {
+                    match process {
+                        Some(process) if answer == Answer::Hung => {
+                            self.hung.insert(target.key.lane.clone(), process);
                         }
-                        (process, _) => idle.extend(process),
+                        process => {
+                            busy.remove(&target.key.lane);
+                            idle.extend(process);
+                        }
                     }
-                    answers.insert(key, answer);
+                    answers.push((target, answer));
                 }
                 Ok(None) => break,
                 Err(_) => {}
             }
         }
-        let skipped = Answer::NotProbed("too many other probes are hung".to_owned());
-        answers.extend(waiting.into_iter().map(|target| (target.key, skipped.clone())));
+        answers.extend(waiting.into_iter().map(|target| {
+            let answer = if self.hung.contains_key(&target.key.lane) {
+                Answer::Hung
+            } else {
+                Answer::NotProbed("too many other probes are hung or slow".to_owned())
+            };
+            (target, answer)
+        }));
         for mut process in idle {
             // Waiting closes its input, which ends it.
             let _ = timeout(HUNG_AFTER, process.wait()).await;
@@ -78,24 +90,24 @@ impl Prober {
     }
 }
 
-async fn ask(process: Option<Child>, target: Target) -> (Key, Answer, Option<Child>) {
+async fn ask(process: Option<Child>, target: Target) -> (Target, Answer, Option<Child>) {
     let not_probed =
         |error: io::Error| Answer::NotProbed(format!("the probing process failed: {error}"));
     let mut process = match process.map_or_else(spawn, Ok) {
         Ok(process) => process,
-        Err(error) => return (target.key, not_probed(error), None),
+        Err(error) => return (target, not_probed(error), None),
     };
     let answer = match timeout(HUNG_AFTER, exchange(&mut process, &target)).await {
         Ok(Ok(0)) => Answer::Fine,
         Ok(Ok(errno)) => Answer::Failed(Errno::from_raw(errno)),
-        Ok(Err(error)) => return (target.key, not_probed(error), None),
+        Ok(Err(error)) => return (target, not_probed(error), None),
         Err(_) => {
             // Where the wait can be killed, this frees the mount for the kubelet to unmount.
             let _ = process.start_kill();
             Answer::Hung
         }
     };
-    (target.key, answer, Some(process))
+    (target, answer, Some(process))
 }
 
 async fn exchange(process: &mut Child, target: &Target) -> io::Result<i32> {
