@@ -56,7 +56,7 @@ pub struct Diagnosis {
     doubts: BTreeMap<Doubt, (Instant, bool)>,
     /// The mounts that were writable at some time, by id, device and place.
     once_writable: BTreeSet<(u32, String, std::path::PathBuf)>,
-    answers: Option<BTreeMap<Key, Answer>>,
+    answers: Option<BTreeMap<Key, (Target, Answer)>>,
 }
 
 fn identity(mount: &Mount) -> (u32, String, std::path::PathBuf) {
@@ -85,6 +85,11 @@ impl Diagnosis {
             |mount: &&Mount| !mount.read_only || self.once_writable.contains(&identity(mount));
         self.once_writable = mounts.filter(writable).map(identity).collect();
         self.survey = survey;
+        // A probe of a place that is no longer mounted proves nothing, and device numbers are reused.
+        let present: BTreeSet<_> = self.candidates().collect();
+        if let Some(answers) = &mut self.answers {
+            answers.retain(|_, (target, _)| present.contains(target));
+        }
     }
 
     /// Every place through which something could be probed, the best of each key first.
@@ -114,7 +119,8 @@ impl Diagnosis {
         let any = answers.iter().any(|(target, answer)| {
             matches!(answer, Answer::Failed(_)) && self.answer(&target.key) != Some(answer)
         });
-        let by_key = answers.into_iter().map(|(target, answer)| (target.key, answer));
+        let by_key =
+            answers.into_iter().map(|(target, answer)| (target.key.clone(), (target, answer)));
         self.answers = Some(by_key.collect());
         any
     }
@@ -155,7 +161,7 @@ impl Diagnosis {
     }
 
     fn answer(&self, key: &Key) -> Option<&Answer> {
-        self.answers.as_ref()?.get(key)
+        self.answers.as_ref()?.get(key).map(|(_, answer)| answer)
     }
 
     fn has_lasted(&self, doubt: Doubt) -> bool {
@@ -316,4 +322,38 @@ fn name_of(volume: &Volume) -> String {
             .or(path)
             .unwrap_or_default(),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::errno::Errno;
+
+    use super::*;
+    use crate::host::mountinfo;
+
+    /// A volume that is mounted at these places, always with the same device number.
+    fn survey(name: &str, places: &[&str]) -> Survey {
+        let line = |place| format!("1 1 0:50 / {place} rw - fuse.ceph-fuse ceph-fuse rw\n");
+        let mounts =
+            mountinfo::parse(places.iter().map(line).collect::<String>().as_bytes()).mounts;
+        let volume = Volume { name: Some(name.to_owned()), mounts, ..Default::default() };
+        Survey { volumes: vec![volume], ..Default::default() }
+    }
+
+    fn findings_after_a_failed_probe(probed: Survey, next: Survey) -> usize {
+        let (mut diagnosis, now) = (Diagnosis::default(), Instant::now());
+        diagnosis.take_in(probed, now);
+        let failed = |target| (target, Answer::Failed(Errno::ENOENT));
+        diagnosis.hear(diagnosis.targets().into_iter().map(failed).collect());
+        diagnosis.take_in(next, now);
+        diagnosis.outcome().findings.len()
+    }
+
+    #[test]
+    fn an_answer_lasts_only_as_long_as_the_mount_that_gave_it() {
+        let probed = || survey("a", &["/first", "/second"]);
+        assert_eq!(findings_after_a_failed_probe(probed(), survey("a", &["/first"])), 1);
+        assert_eq!(findings_after_a_failed_probe(probed(), survey("a", &["/second"])), 0);
+        assert_eq!(findings_after_a_failed_probe(probed(), survey("b", &["/third"])), 0);
+    }
 }
