@@ -1,7 +1,8 @@
 //! Judges volumes from surveys and the answers to probes. No I/O, and no clock.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
 
 use picket_api::checks::{Area, CheckOff, PodName, VolumeNames};
 
@@ -43,7 +44,7 @@ pub struct VolumeHealth {
 enum Doubt {
     Stall { device: String, completed: u64 },
     Unmounted { pod_uid: String, volume: Option<String> },
-    BadData(std::path::PathBuf),
+    BadData(PathBuf),
     UnusedMapping(String),
     LostWatch(String),
     Detached,
@@ -54,13 +55,17 @@ pub struct Diagnosis {
     survey: Survey,
     /// When each doubt was first seen, and whether it has lasted.
     doubts: BTreeMap<Doubt, (Instant, bool)>,
-    /// The mounts that were writable at some time, by id, device and place.
-    once_writable: BTreeSet<(u32, String, std::path::PathBuf)>,
+    /// The mounts that were writable at some time.
+    once_writable: BTreeSet<Identity>,
     answers: Option<BTreeMap<Key, (Target, Answer)>>,
 }
 
-fn identity(mount: &Mount) -> (u32, String, std::path::PathBuf) {
-    (mount.id, mount.device.clone(), mount.mount_point.clone())
+/// A mount's id, device and place can all recur when its volume is staged again.
+type Identity = (u32, String, PathBuf, Option<SystemTime>);
+
+fn identity(survey: &Survey, mount: &Mount) -> Identity {
+    let staged_at = mount.mount_point.ancestors().find_map(|folder| survey.staged_at.get(folder));
+    (mount.id, mount.device.clone(), mount.mount_point.clone(), staged_at.copied())
 }
 
 fn key_of(mount: &Mount) -> Key {
@@ -81,6 +86,7 @@ impl Diagnosis {
         self.doubts =
             doubts.map(|(since, doubt)| (doubt, (since, now - since >= CONFIRM_AFTER))).collect();
         let mounts = survey.volumes.iter().flat_map(|volume| &volume.mounts);
+        let identity = |mount: &Mount| identity(&survey, mount);
         let writable =
             |mount: &&Mount| !mount.read_only || self.once_writable.contains(&identity(mount));
         self.once_writable = mounts.filter(writable).map(identity).collect();
@@ -214,7 +220,7 @@ impl Diagnosis {
                     .map(|_| fault::errors()),
             );
             faults.extend(
-                (mount.fs_read_only && self.once_writable.contains(&identity(mount)))
+                (mount.fs_read_only && self.once_writable.contains(&identity(&self.survey, mount)))
                     .then(fault::read_only),
             );
             faults.extend(

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use nix::sys::stat::{major, minor};
 
@@ -16,6 +17,8 @@ pub struct Survey {
     pub volumes: Vec<Volume>,
     /// The block devices under them, by `major:minor`.
     pub devices: BTreeMap<String, Device>,
+    /// When each staging directory was made, where its filesystem records that.
+    pub staged_at: BTreeMap<PathBuf, SystemTime>,
     pub rbd: Rbd,
     /// Kernel CephFS filesystems that are open but mounted nowhere.
     pub detached: usize,
@@ -52,7 +55,14 @@ pub fn take(host: &Host) -> anyhow::Result<Survey> {
     let clients = kernel::clients(&host.sys)?;
     let lacking: BTreeSet<_> =
         volumes.iter().flat_map(|volume| &volume.unmounted_for).cloned().collect();
+    let staged_at = (kubelet.directories.into_iter())
+        .filter(|directory| matches!(directory.role, kubelet::Role::Staged { .. }))
+        .filter_map(|directory| {
+            let made = directory.path.symlink_metadata().ok()?.created().ok()?;
+            Some((directory.path, made))
+        });
     Ok(Survey {
+        staged_at: staged_at.collect(),
         rbd: rbd::survey(host, &clients.mappings, all_mounts(), &volumes),
         detached: clients.detached(all_mounts()),
         malformed_lines: hosts.malformed.max(own.malformed),
