@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use ipnet::IpNet;
 use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use netlink_packet_route::link::LinkMessage;
@@ -25,7 +25,7 @@ use rtnetlink::sys::{AsyncSocket, AsyncSocketExt, Socket, SocketAddr, TokioSocke
 use super::link::Link;
 
 /// A dump is interrupted when links change during it, as they do while pods start.
-const DUMP_TRIES: usize = 20;
+const DUMP_TRIES: usize = 8;
 /// The sizes of `ifaddrmsg` and `rtmsg`.
 const ADDRESS_HEADER: usize = 8;
 const ROUTE_HEADER: usize = 12;
@@ -62,24 +62,27 @@ pub(crate) fn scan(destinations: &[IpAddr]) -> anyhow::Result<Scan> {
     scan.addresses =
         dump(&socket, RouteNetlinkMessage::GetAddress(AddressMessage::default()), decode_address)?;
     let links = dump(&socket, RouteNetlinkMessage::GetLink(LinkMessage::default()), Link::decode)?;
-    scan.links = links.into_iter().map(|link| (link.index, link)).collect();
+    scan.links = links.into_iter().rev().map(|link| (link.index, link)).collect();
     Ok(scan)
 }
 
+/// If every try is interrupted, only what all of them lack counts as absent. The latest comes first.
 fn dump<T>(
     socket: &Socket,
     request: RouteNetlinkMessage,
     decode: fn(&[u8]) -> Option<T>,
 ) -> anyhow::Result<Vec<T>> {
+    let mut items = Vec::new();
     for _ in 0..DUMP_TRIES {
-        let mut items = Vec::new();
+        let mut latest = Vec::new();
         let whole =
-            ask(socket, request.clone(), NLM_F_DUMP, |payload| items.extend(decode(payload)));
+            ask(socket, request.clone(), NLM_F_DUMP, |payload| latest.extend(decode(payload)));
         if whole.context("cannot list the node's links and addresses")? {
-            return Ok(items);
+            return Ok(latest);
         }
+        items.splice(..0, latest);
     }
-    bail!("the node's links keep changing while they are listed")
+    Ok(items)
 }
 
 fn route(socket: &Socket, destination: IpAddr) -> anyhow::Result<Option<Route>> {
