@@ -15,9 +15,13 @@ use crate::host::Reader;
 use crate::observation::{Observation, Observations, Seen};
 use diagnosis::Diagnosis;
 pub(crate) use diagnosis::{BackendPath, Outcome, Paths};
+use link::Link;
 
-/// Counters and lifetimes change with no event.
+/// Lifetimes run out with no event.
 const SCAN_EVERY: Duration = Duration::from_secs(5);
+/// Errors raise no event, and the kernel can hold one for a lost carrier back for a second. With
+/// `LEAST_GAP`, this still has either reported within that second.
+const GLANCE_EVERY: Duration = Duration::from_millis(500);
 /// Bounds the cost of a burst of events, and is the time after which a new finding is confirmed.
 pub(crate) const LEAST_GAP: Duration = Duration::from_millis(150);
 
@@ -32,6 +36,17 @@ impl Examiner {
         let destinations = paths.destinations();
         let scan = self.reader.read(move || netlink::scan(&destinations)).await?;
         Ok(self.diagnosis.judge(&scan, paths, Instant::now()))
+    }
+
+    /// Ends when one of these links has changed, or cannot be read.
+    async fn until_changed(&mut self, links: Vec<Link>) {
+        loop {
+            sleep(GLANCE_EVERY).await;
+            let links = links.clone();
+            if self.reader.read(move || netlink::have_changed(&links)).await != Ok(false) {
+                return;
+            }
+        }
     }
 }
 
@@ -56,6 +71,8 @@ pub(crate) async fn observe(
             last_state = state;
             path_changed.notify_one();
         }
+        let judged = outcome.iter().flat_map(|outcome| &outcome.links);
+        let links: Vec<_> = judged.map(|(_, link)| link.clone()).collect();
         if observations.send(Observation::now(Seen::Network(outcome))).await.is_err() {
             return;
         }
@@ -63,6 +80,7 @@ pub(crate) async fn observe(
         if !is_unsettled {
             tokio::select! {
                 _ = timeout(SCAN_EVERY, hints.next()) => {}
+                () = examiner.until_changed(links.clone()), if !links.is_empty() => {}
                 Ok(()) = paths.changed() => {}
             }
         }

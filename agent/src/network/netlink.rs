@@ -66,6 +66,22 @@ pub(crate) fn scan(destinations: &[IpAddr]) -> anyhow::Result<Scan> {
     Ok(scan)
 }
 
+/// Whether any of these links is no longer as it was. Unlike a scan, it costs nothing per pod.
+pub(crate) fn have_changed(links: &[Link]) -> anyhow::Result<bool> {
+    let socket = Socket::new(NETLINK_ROUTE)?;
+    for known in links {
+        let (mut request, mut now) = (LinkMessage::default(), None);
+        request.header.index = known.index;
+        ask(&socket, RouteNetlinkMessage::GetLink(request), 0, |payload| {
+            now = Link::decode(payload)
+        })?;
+        if now.as_ref() != Some(known) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// If every try is interrupted, only what all of them lack counts as absent. The latest comes first.
 fn dump<T>(
     socket: &Socket,
