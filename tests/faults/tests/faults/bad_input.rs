@@ -104,7 +104,9 @@ fn a_folder_that_cannot_be_listed_costs_only_itself() -> Result<()> {
         fs::set_permissions(folder, Permissions::from_mode(0o000))?;
         let daemon = Daemon::start()?;
         daemon.finds(&[&format!("Mounts VolumeDataUnreadable {}", folder.display())])?;
-        assert_eq!(daemon.metrics()?.value("volume_healthy", "other"), Some(1.0));
+        daemon.wait_until("the other to be judged", |metrics| {
+            metrics.value("volume_healthy", "other") == Some(1.0)
+        })?;
         // What it hides might be a Ceph client, so their number is not known.
         assert_eq!(daemon.metrics()?.all("ceph_clients").count(), 0);
         fs::set_permissions(folder, Permissions::from_mode(0o750))?;

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use picket_faults::api_server::{self, StandInApiServer};
 use picket_faults::daemon::Daemon;
+use picket_faults::metrics::Metrics;
 use picket_faults::network::{self, NODE_ADDRESS, far, ip};
 use picket_faults::{DEADLINE, check, sandbox};
 use picket_lab::wait_until;
@@ -69,11 +70,11 @@ fn a_pulled_cable() -> Result<()> {
 #[test]
 fn a_flapping_link() -> Result<()> {
     wired(|daemon| {
-        let changes = || anyhow::Ok(daemon.metrics()?.value("link_carrier_changes_total", "eth0"));
-        let before = changes()?;
+        let changes = |metrics: &Metrics| metrics.value("link_carrier_changes_total", "eth0");
+        let before = changes(&daemon.metrics()?).context("no count of changes")?;
         far(&"link set port0 down\nlink set port0 up\n".repeat(3))?;
         daemon.finds(&["Network LinkFlapping eth0"])?;
-        assert_eq!(changes()?, before.map(|before| before + 6.0));
+        daemon.wait_until("six more changes", |metrics| changes(metrics) == Some(before + 6.0))?;
         daemon.finds_within(MEMORY + DEADLINE, &[])
     })
 }
@@ -85,7 +86,9 @@ fn rising_error_counters() -> Result<()> {
         let daemon = healthy_node(NODE_ADDRESS)?;
         network::lose_packets()?;
         daemon.finds(&["Network LinkErrors tunnel"])?;
-        assert!(daemon.metrics()?.value("link_errors_total", "tunnel") >= Some(10.0));
+        daemon.wait_until("ten errors", |metrics| {
+            metrics.value("link_errors_total", "tunnel") >= Some(10.0)
+        })?;
         // Errors of the past are no finding.
         check::finds(AT_NODE, &[])?;
         daemon.finds_within(MEMORY + DEADLINE, &[])
