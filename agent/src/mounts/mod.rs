@@ -19,6 +19,7 @@ use diagnosis::Diagnosis;
 pub(crate) use diagnosis::{CONFIRM_AFTER, Outcome, VolumeHealth};
 pub use probe::serve as serve_probes;
 use prober::Prober;
+pub use survey::Device;
 
 /// Two rounds confirm a fault, which is then still reported within 15 s.
 const ROUND_EVERY: Duration = Duration::from_secs(5);

@@ -87,19 +87,28 @@ fn name_by_device_node(mount: &mut Mount) -> bool {
 /// `None` for a filesystem that has no block device, or a device that is gone.
 fn device(sys: &Path, number: &str) -> Option<Device> {
     let directory = sys.join("dev/block").join(number);
-    let numbers = |path: &Path| -> Option<Vec<u64>> {
-        files::text(path).ok()??.split_whitespace().map(|number| number.parse().ok()).collect()
-    };
-    let stat = numbers(&directory.join("stat"))?;
+    let text = |path: PathBuf| files::text(&path).ok().flatten();
     let name = directory.read_link().ok()?;
-    let errors = numbers(&sys.join("fs/ext4").join(name.file_name()?).join("errors_count"));
-    Some(Device {
-        in_flight: numbers(&directory.join("inflight"))?.into_iter().fold(0, u64::saturating_add),
-        // Reads, writes, discards and flushes.
-        completed: [0, 4, 11, 15]
-            .iter()
-            .filter_map(|field| stat.get(*field).copied())
-            .fold(0, u64::wrapping_add),
-        ext4_errors: errors.and_then(|errors| errors.first().copied()).unwrap_or(0),
-    })
+    let errors = text(sys.join("fs/ext4").join(name.file_name()?).join("errors_count"));
+    let (stat, inflight) = (text(directory.join("stat"))?, text(directory.join("inflight"))?);
+    Device::parse(&stat, &inflight, &errors.unwrap_or_default())
+}
+
+impl Device {
+    /// From the files of these names in sysfs.
+    pub fn parse(stat: &str, inflight: &str, errors_count: &str) -> Option<Self> {
+        let numbers = |text: &str| -> Option<Vec<u64>> {
+            text.split_whitespace().map(|number| number.parse().ok()).collect()
+        };
+        let stat = numbers(stat)?;
+        Some(Self {
+            in_flight: numbers(inflight)?.into_iter().fold(0, u64::saturating_add),
+            // Reads, writes, discards and flushes.
+            completed: [0, 4, 11, 15]
+                .iter()
+                .filter_map(|field| stat.get(*field).copied())
+                .fold(0, u64::wrapping_add),
+            ext4_errors: errors_count.trim().parse().unwrap_or(0),
+        })
+    }
 }
