@@ -1,11 +1,11 @@
-.PHONY: demo test image crds setup check scenarios
+.PHONY: demo test image crds setup check faults scenarios bench fuzz
 .NOTPARALLEL:
 
 # Cuts a node's power in the lab, and shows its volumes fail over.
 demo: setup
 	cargo lab demo
 
-test: check scenarios
+test: check faults scenarios
 
 # Writes target/image/picket.tar. IMAGE=registry.example/picket:TAG names it.
 image:
@@ -23,10 +23,23 @@ setup:
 check: setup
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	cargo clippy --workspace --test scenarios --locked -- -D warnings
+	cargo clippy --workspace --test scenarios --test faults --locked -- -D warnings
 	shellcheck .ci/run $$(find . -name '*.sh' -not -path './target/*' -not -path './.lab/*')
 	cargo test --workspace --locked
+
+# Real faults against the agent alone. They mostly wait, and so run side by side. Takes ONLY too.
+faults: setup
+	cargo test --workspace --locked --test faults -- --test-threads 32 $(ONLY)
 
 # ONLY=WORD plays those whose name contains the word.
 scenarios: setup
 	cargo test --workspace --locked --test scenarios -- --test-threads 1 $(ONLY)
+
+# Times how long the agent takes to report each fault. The profile is only the harness's.
+bench: setup
+	cargo bench --workspace --locked --profile test --bench detection
+
+# Runs each fuzz target for FOR seconds. Takes ONLY too.
+FOR = 20
+fuzz: setup
+	fuzz/run.sh $(FOR) $(ONLY)

@@ -1,0 +1,28 @@
+//! The kubelet's `vol_data.json`.
+
+use fastrand::Rng;
+use picket_agent::host::kubelet::parse_vol_data;
+use serde_json::json;
+
+use crate::random;
+
+/// What is accepted names a volume, and is refused when it is cut off.
+pub fn check(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let text = text.trim();
+    if let Ok(id) = parse_vol_data(text) {
+        assert!(!id.driver.is_empty() && !id.handle.is_empty(), "{text}");
+        assert!(parse_vol_data(&text[..text.floor_char_boundary(text.len() - 1)]).is_err());
+    }
+}
+
+pub fn sample(rng: &mut Rng) -> Vec<u8> {
+    let (driver, handle) = (random::text(rng), random::text(rng));
+    let text =
+        json!({"driverName": driver, "specVolID": random::text(rng), "volumeHandle": handle});
+    let text = text.to_string();
+    let id = parse_vol_data(&text).expect("it is well-formed");
+    assert_eq!((id.driver, id.handle), (driver, handle));
+    assert!(parse_vol_data(&text[..text.floor_char_boundary(rng.usize(..text.len()))]).is_err());
+    text.into_bytes()
+}
