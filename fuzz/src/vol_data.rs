@@ -21,6 +21,9 @@ pub fn sample(rng: &mut Rng) -> Vec<u8> {
     let text =
         json!({"driverName": driver, "specVolID": random::text(rng), "volumeHandle": handle});
     let text = text.to_string();
+    for name in [&driver, &handle] {
+        assert!(parse_vol_data(&text.replace(&format!(":{}", json!(name)), ":\"\"")).is_err());
+    }
     let id = parse_vol_data(&text).expect("it is well-formed");
     assert_eq!((id.driver, id.handle), (driver, handle));
     assert!(parse_vol_data(&text[..text.floor_char_boundary(rng.usize(..text.len()))]).is_err());

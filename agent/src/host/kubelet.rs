@@ -61,6 +61,10 @@ pub fn parse_vol_data(text: &str) -> Result<VolumeId, BadData> {
     }
     let data: VolData =
         serde_json::from_str(text).map_err(|error| BadData::Unreadable(error.to_string()))?;
+    // Volumes are told apart by these two.
+    if data.driver_name.is_empty() || data.volume_handle.is_empty() {
+        return Err(BadData::Unreadable("its driver or its handle is empty".to_owned()));
+    }
     Ok(VolumeId { driver: data.driver_name, handle: data.volume_handle })
 }
 
