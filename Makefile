@@ -28,7 +28,7 @@ check: setup
 	cargo test --workspace --locked
 
 # Real faults against the agent alone. They mostly wait, and so run side by side. Takes ONLY too.
-faults: setup
+faults: setup image
 	cargo test --workspace --locked --test faults -- --test-threads 32 $(ONLY)
 
 # ONLY=WORD plays those whose name contains the word.
@@ -36,7 +36,7 @@ scenarios: setup
 	cargo test --workspace --locked --test scenarios -- --test-threads 1 $(ONLY)
 
 # Times how long the agent takes to report each fault. The profile is only the harness's.
-bench: setup
+bench: setup image
 	cargo bench --workspace --locked --profile test --bench detection
 
 # Runs each fuzz target for FOR seconds. Takes ONLY too.

@@ -161,7 +161,7 @@ fn link_trial(fault: &LinkFault, trial: u32) -> Result<()> {
     Ok(())
 }
 
-/// One agent, with a volume for each trial of each fault.
+/// One agent, with a volume for each trial of each fault. Hung probes thus delay the others' news.
 fn mount_trials() -> Result<()> {
     let mut trials = Vec::new();
     for _ in 0..TRIALS {
