@@ -169,6 +169,7 @@ fn orders(settings: &Settings) -> Result<NodeHealthSpec, String> {
         name: BACKEND.to_owned(),
         monitors,
         network: Some(network),
+        last_addresses: Vec::new(),
     });
     Ok(NodeHealthSpec {
         backends: backend.into_iter().collect(),

@@ -33,7 +33,7 @@ pub async fn publish(client: Client, node: &str, mut wanted: watch::Receiver<Wan
         let object = wanted
             .borrow_and_update()
             .as_ref()
-            .map(|(uid, features)| Patch::Apply(object(node, uid, features)));
+            .map(|(uid, features)| Patch::Apply(object(&name, node, uid, features)));
         let outcome = match object {
             Some(object) => {
                 client::call(api.patch(&name, &PatchParams::apply("picket-agent").force(), &object))
@@ -54,7 +54,7 @@ pub async fn publish(client: Client, node: &str, mut wanted: watch::Receiver<Wan
 }
 
 /// The Node owns it. If the agent's pod did, each restart would drop the labels.
-fn object(node: &str, node_uid: &str, features: &Features) -> Value {
+fn object(name: &str, node: &str, node_uid: &str, features: &Features) -> Value {
     let health =
         features.attributes.get(HEALTH_FEATURE).into_iter().flat_map(|health| &health.elements);
     let labels: BTreeMap<_, _> =
@@ -63,6 +63,7 @@ fn object(node: &str, node_uid: &str, features: &Features) -> Value {
         "apiVersion": "nfd.k8s-sigs.io/v1alpha1",
         "kind": "NodeFeature",
         "metadata": {
+            "name": name,
             "labels": {"nfd.node.kubernetes.io/node-name": node},
             "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node, "uid": node_uid}],
         },

@@ -225,6 +225,9 @@ pub struct PodRecord {
     pub name: String,
     pub uid: String,
     pub outcome: PodOutcome,
+    /// For a pod that came to the node in spite of the taint: the UID of its controller.
+    #[serde(rename = "boundLateBy", skip_serializing_if = "Option::is_none")]
+    pub bound_late_by: Option<String>,
     /// Why it is left.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why: Option<Finding>,

@@ -106,6 +106,11 @@ pub struct BackendOrders {
     pub monitors: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<ExpectedNetwork>,
+    /// The last addresses that the node reported. They count as its own while it knows none, as
+    /// after a reboot, so that another node behind the same NAT does not look safe to fence.
+    #[serde(rename = "lastAddresses", default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_ADDRESSES))]
+    pub last_addresses: Vec<IpAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

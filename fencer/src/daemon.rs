@@ -89,7 +89,7 @@ async fn plan_and_execute(
             LONGEST_PAUSE
         };
         let oldest = clock.moment() - KEEP_READS;
-        snapshot.pods.retain(|_, list| list.asked > oldest);
+        snapshot.pods.retain(|_, list| list.received > oldest);
         snapshot.lease_reads.retain(|_, asked| *asked > oldest);
         match tokio::time::timeout(pause, changes.recv()).await {
             Ok(Some(change)) => change(&mut snapshot),

@@ -1,5 +1,7 @@
 //! Carries actions out, and makes no choices. Each write has a precondition where the API has one.
 
+use std::time::Duration;
+
 use futures::{StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
@@ -25,6 +27,8 @@ use crate::time::Clock;
 const FIELD_MANAGER: &str = "picket-fencer";
 /// Removes a full node's pods in a few round trips, and stays inside the API server's fair share.
 const PODS_AT_ONCE: usize = 16;
+/// No plan is made meanwhile, so a slow admission webhook must not hold the loop for each pod in turn.
+const PODS_DEADLINE: Duration = Duration::from_secs(12);
 
 pub struct Executor<'a> {
     pub client: Client,
@@ -203,10 +207,13 @@ impl Executor<'_> {
     }
 
     async fn list_pods(&self, node: &str) -> Result<Change, Outcome> {
-        let (node, asked) = (node.to_owned(), self.clock.moment());
+        let node = node.to_owned();
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
         let pods = call(self.all::<core::Pod>().list(&on_node)).await?;
-        let list = PodList { asked, pods: pods.into_iter().filter_map(Pod::distil).collect() };
+        let list = PodList {
+            received: self.clock.moment(),
+            pods: pods.into_iter().filter_map(Pod::distil).collect(),
+        };
         Ok(Box::new(move |snapshot| drop(snapshot.pods.insert(node, list))))
     }
 
@@ -229,18 +236,21 @@ impl Executor<'_> {
         pods: &[Pod],
         act: impl AsyncFn(&Pod) -> Result<(), Outcome>,
     ) -> Result<Change, Outcome> {
-        let results: Vec<_> =
-            stream::iter(pods).map(|pod| act(pod)).buffered(PODS_AT_ONCE).collect().await;
+        let results = stream::iter(pods)
+            .map(|pod| act(pod))
+            .buffer_unordered(PODS_AT_ONCE)
+            .collect::<Vec<_>>();
+        let results = tokio::time::timeout(PODS_DEADLINE, results).await;
+        let results = results.unwrap_or_else(|_| {
+            vec![Err(Outcome::Error(format!("not done within {PODS_DEADLINE:?}")))]
+        });
         // A conflict means that the pod is gone, or that its name is another pod's by now.
-        if let Some(error) = results
+        let error = results
             .into_iter()
             .filter_map(Result::err)
-            .find(|outcome| *outcome != Outcome::Conflict)
-        {
-            return Err(error);
-        }
+            .find(|outcome| *outcome != Outcome::Conflict);
         let node = node.to_owned();
-        Ok(Box::new(move |snapshot| drop(snapshot.pods.remove(&node))))
+        error.map_or(Ok(Box::new(move |snapshot| drop(snapshot.pods.remove(&node)))), Err)
     }
 
     /// A pod with a finalizer outlives its deletion, and keeps its volumes unless it has Failed.

@@ -1,6 +1,6 @@
 //! What the agents find, as an operator sees it in the cluster.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use picket_api::checks::Problem;
@@ -137,7 +137,7 @@ fn a_blocklisted_volume_is_named_to_its_users_and_leaves_the_node_healthy() -> R
                 && has_metric(r#"persistent_volume="bystander"} 1"#)?
         );
 
-        lab.kubectl(&["delete", "statefulset", "victim", "--cascade=foreground"])?;
+        lab.kubectl(&["delete", "statefulset", "victim"])?;
         lab.unmount_cephfs("n2")?;
         all_healthy(lab, "n2")?;
         assert!(!has_metric("victim")?);
@@ -196,5 +196,42 @@ fn an_idle_agent_is_quiet_finds_nfd_late_and_is_missed_when_it_is_gone() -> Resu
         ["Network", "StoragePath", "Mounts"]
             .iter()
             .try_for_each(|area| condition(lab, "n2", area, "Unknown", "AgentGone").map(drop))
+    })
+}
+
+/// Stages 50 FUSE mounts whose daemon, `sleep`, never answers.
+const HANG_MOUNTS: &str = r#"
+for n in $(seq 50); do
+    staged=/var/lib/kubelet/plugins/kubernetes.io/csi/hung.example/$n
+    mkdir -p "$staged/globalmount"
+    echo '{"driverName": "hung.example", "volumeHandle": "hung-'"$n"'"}' >"$staged/vol_data.json"
+    exec {fd}<>/dev/fuse
+    mount -i -c -t fuse -o "fd=$fd,rootmode=40000,user_id=0,group_id=0,allow_other" hung "$staged/globalmount"
+done
+setsid -f sleep infinity </dev/null >/dev/null 2>&1"#;
+
+#[test]
+fn with_fifty_hung_mounts_the_agent_still_answers_roll_calls() -> Result<()> {
+    scenario(expect::tuned(), |lab| {
+        lab.on("n2", &["bash", "-ec", HANG_MOUNTS])?;
+        assert!(
+            condition(lab, "n2", "Mounts", "False", "MostVolumesSick")?
+                .contains("has not answered")
+        );
+        wait_until("all 50 to be found", DEADLINE, || Ok(findings(lab, "n2")?.len() == 50))?;
+        for _ in 0..3 {
+            let number = lab.health("n2")?.spec.roll_call + 1;
+            lab.patch("nodehealth/n2", &json!({"spec": {"rollCall": number}}))?;
+            let asked = Instant::now();
+            wait_until("a whole answer", DEADLINE, || {
+                let health = lab.health("n2")?;
+                let report = health.report().context("no report")?;
+                let clients = report.clients.as_ref().filter(|it| it.incomplete.is_none());
+                Ok(clients.is_some_and(|it| it.roll_call == number)
+                    && report.peers.iter().all(|it| it.roll_call == number))
+            })?;
+            println!("answered within {:?}", asked.elapsed());
+        }
+        Ok(())
     })
 }

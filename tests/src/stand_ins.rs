@@ -92,6 +92,10 @@ impl Lab {
             let ours: Vec<_> = ours.filter(|path| path.starts_with("/var/lib/kubelet")).collect();
             for path in &ours {
                 self.on(node, &["umount", "--no-canonicalize", path])?;
+                // The kubelet has given up on the folder as well.
+                if let Some(folder) = path.strip_suffix("/mount") {
+                    self.on(node, &["rm", "-rf", "--one-file-system", folder])?;
+                }
             }
             Ok(ours.is_empty())
         })

@@ -51,8 +51,8 @@ impl<'a> Cluster<'a> {
             for peer in &health.spec.peers {
                 cluster.witnesses.entry(&peer.name).or_default().push(name);
             }
-            for backend in health.report().iter().flat_map(|report| &report.backends) {
-                for address in &backend.addresses {
+            for backend in &health.spec.backends {
+                for address in cluster.last_addresses(name, &backend.name) {
                     cluster.users.entry(*address).or_default().push((name, Some(&backend.name)));
                 }
             }
@@ -63,6 +63,17 @@ impl<'a> Cluster<'a> {
     /// The node's last report, however old.
     pub fn report(&self, node: &str) -> Option<&'a Report> {
         self.snapshot.healths.get(node).and_then(NodeHealth::report)
+    }
+
+    /// The node's addresses towards a backend or, while it knows none, those that it had before.
+    pub fn last_addresses(&self, node: &str, backend: &str) -> &'a [IpAddr] {
+        let reported = self.report(node).map(|report| report.addresses(backend));
+        let mut ordered =
+            self.snapshot.healths.get(node).into_iter().flat_map(|health| &health.spec.backends);
+        let earlier = ordered
+            .find(|ordered| ordered.name == backend)
+            .map(|ordered| &ordered.last_addresses[..]);
+        reported.filter(|addresses| !addresses.is_empty()).or(earlier).unwrap_or_default()
     }
 
     /// Of the node's unfinished failovers, the one that any others yield to.

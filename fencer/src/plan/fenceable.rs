@@ -142,9 +142,11 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
         set_condition(&mut conditions, WITNESSED, witnessed, by, None, pass.now.wall);
 
         if conditions != stored {
-            // Every node starts with no report, which is no news.
-            let news =
-                (changed && !stored.is_empty()).then(|| News::about(health, !fenceable, why));
+            // A new node passes through several reasons on its way up, which is no news.
+            let was_fenceable =
+                stored.iter().any(|old| old.type_ == FENCEABLE && old.status == "True");
+            let news = (changed && (fenceable || was_fenceable))
+                .then(|| News::about(health, !fenceable, why));
             pass.act(Action::SetHealthConditions {
                 node: node.name.clone(),
                 conditions,

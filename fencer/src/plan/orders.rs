@@ -61,14 +61,22 @@ fn backends(cluster: &Cluster, node: &Node, stored: &[BackendOrders]) -> Vec<Bac
             name: backend.name.clone(),
             monitors: backend.monitors.clone(),
             network: backend.object.spec.network.clone(),
+            last_addresses: cluster.last_addresses(&node.name, &backend.name).to_vec(),
         })
         .collect();
     // A broken ConfigMap must not wipe the node's addresses, and a fenced node's proof needs a
     // monitor even after the CephBackend is deleted.
-    let fences = cluster.failover_of(&node.name).map_or(&[][..], |failover| failover.fences());
+    let is_fenced_on = |backend: &String| {
+        let mut planned =
+            cluster.failover_of(&node.name).into_iter().flat_map(|failover| failover.fences());
+        let mut standing = cluster.snapshot.fences.values().filter_map(|object| object.record());
+        planned.any(|fence| fence.backend == *backend)
+            || standing
+                .any(|record| record.node_name == node.name && record.fence.backend == *backend)
+    };
     for old in stored {
         let needed = cluster.backends_of(node).any(|backend| backend.name == old.name)
-            || fences.iter().any(|fence| fence.backend == old.name);
+            || is_fenced_on(&old.name);
         if needed && orders.iter().all(|new| new.name != old.name) {
             orders.push(old.clone());
         }

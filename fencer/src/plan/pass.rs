@@ -23,6 +23,7 @@ pub enum Topic {
     Return,
     Clean,
     Proof,
+    Restarting,
     Orphaned,
     NodeGone,
     AgentAway,
@@ -156,9 +157,10 @@ impl<'a> Pass<'a> {
     /// The node's pods, from a list no older than `max_age`. A new one is fetched in good time.
     pub fn pods(&mut self, node: &str, max_age: Duration) -> Option<&'a [Pod]> {
         let list = self.snapshot.pods.get(node);
-        if list.is_none_or(|list| self.reached(list.asked + max_age / 2)) {
+        if list.is_none_or(|list| self.reached(list.received + max_age / 2)) {
             self.act(Action::ListPods { node: node.to_owned() });
         }
-        list.filter(|list| self.now.moment <= list.asked + max_age).map(|list| list.pods.as_slice())
+        list.filter(|list| self.now.moment <= list.received + max_age)
+            .map(|list| list.pods.as_slice())
     }
 }

@@ -45,7 +45,7 @@ pub enum Blocker {
     #[error("an old Ceph client is still on the node, and could write again: {name}; {}, or reboot the node", remedy(*kind))]
     OldClient { kind: ClientKind, name: String },
     #[error(
-        "the kubelet has not cleaned up volume {volume} of the removed pod {pod_uid}; if that lasts, see its log"
+        "the kubelet has not cleaned up volume {volume} of a removed pod; if that lasts and nothing is mounted there, delete pods/{pod_uid}/volumes/kubernetes.io~csi/{volume} in its directory, or reboot the node"
     )]
     VolumeDirectory { pod_uid: String, volume: String },
     #[error("the node reaches no monitor of {0}")]
@@ -252,7 +252,8 @@ fn leftovers(
         })
     };
     let old_clients = clients.found.iter().filter(|client| !is_harmless(client));
-    let directories = clients.pod_volumes.iter().filter(|directory| {
+    // In a later boot the kubelet has never run those pods, and it often fails to remove what they left.
+    let directories = clients.pod_volumes.iter().filter(|_| !rebooted).filter(|directory| {
         let volume = cluster.snapshot.volumes.get(&directory.persistent_volume);
         volume.is_some_and(|volume| coverage.covers(volume))
             && pods.iter().all(|pod| pod.uid != directory.pod_uid)

@@ -16,6 +16,9 @@ use crate::time::Moment;
 
 /// Kubelets renew their Leases every 10 s, so one that is alive has done so within this time.
 pub const LEASE_WINDOW: Duration = Duration::from_secs(20);
+const RENEWAL_PERIOD: Duration = Duration::from_secs(10);
+/// Kubelets add up to 4% of jitter to that, and the write takes a moment.
+const RENEWAL_OVERDUE: Duration = Duration::from_secs(11);
 /// The suspect's time to answer. It is the last second of the silence, so it costs nothing.
 const FAIR_TIME: Duration = PROBE_WINDOW;
 /// With no witness to agree, a slow answer is the only thing that could save the node.
@@ -135,10 +138,15 @@ fn roll_call<'a>(
     // The fair time starts once the number is in the API, however long writing it took.
     cluster.snapshot.healths.get(name).filter(|health| health.spec.roll_call >= number)?;
     let fair_time_over = pass.since(name, Topic::Summoned(number)) + fair_time;
-    if !pass.reached(fair_time_over) {
+    // A delay that is meant to span a renewal must not end just before one.
+    let lease = cluster.snapshot.leases.get(name).filter(|_| delay >= RENEWAL_PERIOD);
+    let time_is_up = lease.map_or(fair_time_over, |lease| {
+        fair_time_over.max(lease.unchanged_since + RENEWAL_OVERDUE)
+    });
+    if !pass.reached(time_is_up) {
         return None;
     }
-    if cluster.snapshot.lease_reads.get(name).is_none_or(|read| *read < fair_time_over) {
+    if cluster.snapshot.lease_reads.get(name).is_none_or(|read| *read < time_is_up) {
         pass.act(Action::ReadLease { node: name.to_owned() });
         return None;
     }

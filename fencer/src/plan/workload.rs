@@ -14,6 +14,8 @@ pub enum Stay {
     NoController,
     #[error("it belongs to a DaemonSet")]
     DaemonSet,
+    #[error("its controller keeps putting pods on this node, as with spec.nodeName")]
+    ComesBack,
     #[error("claim {0} is not bound to one known volume")]
     UnknownVolume(String),
     #[error("it can write to {0}, which is not a ceph-csi volume")]

@@ -16,6 +16,7 @@ pub struct Pod {
     pub uid: String,
     /// The kind of its controller.
     pub controller: Option<String>,
+    pub controller_uid: Option<String>,
     pub terminating: bool,
     pub volumes: Vec<PodVolume>,
 }
@@ -60,6 +61,7 @@ impl Pod {
             namespace: metadata.namespace.unwrap_or_default(),
             name,
             uid: metadata.uid.unwrap_or_default(),
+            controller_uid: controller.as_ref().map(|owner| owner.uid.clone()),
             // A static pod is owned by its Node, which would not start it anywhere else.
             controller: controller.map(|owner| owner.kind).filter(|kind| kind != "Node"),
             terminating: metadata.deletion_timestamp.is_some(),

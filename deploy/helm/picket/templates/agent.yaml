@@ -23,6 +23,8 @@ spec:
       # The kubelet's directories are root's. By default the agent has no capabilities.
       securityContext:
         runAsUser: 0
+        # Under SELinux, an ordinary container may read neither those nor the host's processes.
+        seLinuxOptions: {type: spc_t}
       containers:
         - {{- include "picket.container" $agent | nindent 10 }}
           args:

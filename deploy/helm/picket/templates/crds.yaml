@@ -561,6 +561,18 @@ spec:
                 description: The Ceph clusters whose monitors the agent asks.
                 items:
                   properties:
+                    lastAddresses:
+                      description: |-
+                        The last addresses that the node reported. They count as its own while it knows none, as
+                        after a reboot, so that another node behind the same NAT does not look safe to fence.
+                      items:
+                        maxLength: 45
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be an IP address
+                          rule: isIP(self)
+                      maxItems: 128
+                      type: array
                     monitors:
                       items:
                         type: string
@@ -1358,6 +1370,10 @@ spec:
                 description: The node's pods with Ceph volumes, and what became of each.
                 items:
                   properties:
+                    boundLateBy:
+                      description: "For a pod that came to the node in spite of the taint: the UID of its controller."
+                      nullable: true
+                      type: string
                     name:
                       type: string
                     namespace:

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use picket_api::failover::{Phase, PodOutcome};
+use picket_api::failover::{Phase, PodOutcome, PodRecord};
 
 use super::step::Step;
 use super::{PODS_TO_ACT, PODS_TO_WAIT, fencing};
@@ -10,7 +10,7 @@ use crate::plan::Action;
 use crate::plan::blocklist::ConfirmedFence;
 use crate::plan::fenceable::{self, Target, Unfenceable};
 use crate::plan::reason::{Reason, count, finding, names};
-use crate::plan::workload;
+use crate::plan::workload::{self, Stay};
 use crate::snapshot::{Node, Pod};
 
 pub fn advance(step: &mut Step) {
@@ -32,7 +32,10 @@ pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Opti
     }
     let pods = step.pods(PODS_TO_WAIT)?;
     let coverage = step.coverage();
-    let assessments = workload::assess(step.cluster, pods, &coverage);
+    let mut assessments = workload::assess(step.cluster, pods, &coverage);
+    for assessment in assessments.iter_mut().filter(|it| comes_back(&step.status.pods, it.pod)) {
+        assessment.stays.get_or_insert(Stay::ComesBack);
+    }
     step.record_pods(&assessments);
     for record in step.status.pods.iter_mut().filter(|record| record.outcome == PodOutcome::Movable)
     {
@@ -71,6 +74,19 @@ pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Opti
         step.actions.push(Action::RemovePods { behind, node, pods: movable });
     }
     None
+}
+
+/// One pod can be bound just before the taint lands. A controller that sends another after that
+/// one is removed ignores the taint, and removing its pods would go on for ever.
+fn comes_back(records: &[PodRecord], pod: &Pod) -> bool {
+    let is_under_way =
+        |record: &PodRecord| record.uid == pod.uid && record.outcome == PodOutcome::Movable;
+    let came_before = |record: &PodRecord| {
+        record.outcome == PodOutcome::Moved
+            && record.bound_late_by.is_some()
+            && record.bound_late_by == pod.controller_uid
+    };
+    records.iter().any(came_before) && !records.iter().any(is_under_way)
 }
 
 /// A node that has rebooted or changed its address may be writing past the fence. Whatever this

@@ -32,6 +32,7 @@ pub fn advance(step: &mut Step) {
 
 /// Keeps the taint and the fences standing, in this phase and the two after it.
 pub fn hold(step: &mut Step) -> Option<ConfirmedFence> {
+    step.correct_secrets();
     // Without the taint, a removed pod's replacement could be scheduled straight back.
     let tainted = step.node().is_none_or(|node| step.set_tainted(node, true));
     match blocklist::raise(step.cluster.snapshot, step.failover, &mut step.actions) {

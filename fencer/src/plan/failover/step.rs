@@ -11,6 +11,7 @@ use picket_api::failover::{
     PodRecord, TimelineEntry, WAITING,
 };
 
+use crate::network_fence::Progress;
 use crate::plan::cluster::Cluster;
 use crate::plan::fenceable::Target;
 use crate::plan::pass::Pass;
@@ -181,11 +182,32 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
         });
     }
 
+    /// Takes up a corrected secret for a fence that csi-addons has failed with the recorded one.
+    pub fn correct_secrets(&mut self) {
+        for fence in &mut self.status.fences {
+            let object = self.cluster.snapshot.fences.get(&fence.name);
+            let has_failed =
+                object.is_some_and(|object| matches!(object.progress(), Progress::Failed(_)));
+            let backend =
+                self.cluster.backends.iter().find(|backend| backend.name == fence.backend);
+            let route = backend.and_then(|backend| backend.route.as_ref().ok());
+            if let Some(route) =
+                route.filter(|route| has_failed && route.cluster_id == fence.via.cluster_id)
+            {
+                fence.via.secret = route.secret.clone();
+            }
+        }
+    }
+
     /// Adds pods that are new to the record, and brings the others up to date.
     pub fn record_pods(&mut self, assessments: &[Assessment]) {
         let records = &mut self.status.pods;
         for Assessment { pod, stays, .. } in assessments {
-            let record = PodRecord {
+            let mut record = PodRecord {
+                bound_late_by: pod
+                    .controller_uid
+                    .clone()
+                    .filter(|_| self.status.phase > Phase::Fencing),
                 namespace: pod.namespace.clone(),
                 name: pod.name.clone(),
                 uid: pod.uid.clone(),
@@ -193,7 +215,10 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
                 why: stays.as_ref().map(Reason::finding),
             };
             match records.iter_mut().find(|old| old.uid == pod.uid) {
-                Some(old) => *old = record,
+                Some(old) => {
+                    record.bound_late_by = old.bound_late_by.take();
+                    *old = record;
+                }
                 // Such a pod comes back whenever it is stopped, and is not from before the fence.
                 None if stays.is_some() && self.status.node_returned => {}
                 None => records.push(record),

@@ -1,13 +1,20 @@
 //! `Unfencing`: each fence is lifted and its object deleted, and then the taint goes.
 
+use std::time::Duration;
+
 use kube::ResourceExt;
 use picket_api::failover::{FenceState, Phase};
 
 use super::step::Step;
 use super::{PODS_TO_ACT, quarantined};
 use crate::plan::blocklist::{self, LeaveToUnfence, Unconfirmed};
+use crate::plan::pass::Topic;
 use crate::plan::reason::{Reason, finding};
 use crate::plan::{Action, Seen};
+use crate::snapshot::Pod;
+
+/// Twice the default grace period. A pod that takes longer must not keep the node tainted.
+const LONGEST_RESTART: Duration = Duration::from_secs(60);
 
 pub fn advance(step: &mut Step) {
     let Some(leave) = LeaveToUnfence::of(step.failover) else { return };
@@ -19,6 +26,18 @@ pub fn advance(step: &mut Step) {
         let Some(pods) = step.pods(PODS_TO_ACT) else { return };
         if quarantined::stop_cut_off_pods(step, pods, |pod| pod.controller.is_some()) {
             return;
+        }
+        // A replacement that came to this node now would inherit a staged mount that is dead.
+        let is_stopping = |pod: &Pod| {
+            pod.terminating && step.status.pods.iter().any(|record| record.uid == pod.uid)
+        };
+        if pods.iter().any(is_stopping)
+            && !step.pass.has_lasted(step.node_name(), Topic::Restarting, LONGEST_RESTART)
+        {
+            return step.wait(
+                finding("PodsStopping", "waiting for the pods with Ceph volumes to stop"),
+                false,
+            );
         }
     }
     let mut others = step
@@ -48,6 +67,7 @@ pub fn advance(step: &mut Step) {
 /// Returns what is still in the way. `Lifted` is committed before an object is deleted, because
 /// afterwards nothing else would tell a lifted fence from one whose object someone has removed.
 fn lift_all(step: &mut Step, leave: &LeaveToUnfence) -> Option<Unconfirmed> {
+    step.correct_secrets();
     let snapshot = step.cluster.snapshot;
     let mut in_the_way = Vec::new();
     for fence in &mut step.status.fences {

@@ -168,3 +168,26 @@ fn a_manual_failover_fences_a_healthy_node_and_a_second_one_joins_it() {
     assert_eq!(reasons, ["Settling", "Joined", "NodeNotFound"]);
     assert_eq!((world.fenced(), world.deleted.len()), (vec!["10.1.0.2/32"], 1));
 }
+
+#[test]
+fn an_address_stays_shared_while_the_other_node_reboots() {
+    let mut world = World::new(3);
+    world.machine("n3").address = "10.1.0.2".into();
+    world.lose_n2();
+    (world.machine("n3").boot_id, world.machine("n3").address) = ("second".into(), String::new());
+    world.run(30);
+    assert_eq!((world.state(), world.fenced().len()), ((Phase::Pending, "AddressShared"), 0));
+}
+
+#[test]
+fn a_failing_fence_takes_up_a_corrected_secret() {
+    let mut world = World::new(3);
+    world.csi_addons = CsiAddons::Fails;
+    world.lose_n2();
+    let secret = json!({"name": "better", "namespace": "rook-ceph"});
+    world.set_backend(
+        json!({"namespace": "rook-ceph", "clusterID": "rook-ceph", "fenceSecret": secret}),
+    );
+    world.run(1);
+    assert_eq!(json!(world.snapshot.fences.values().next().unwrap().spec.secret), secret);
+}

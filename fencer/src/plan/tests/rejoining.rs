@@ -163,7 +163,6 @@ fn deleting_the_failover_the_policy_and_the_backend_lifts_no_fence() {
     let name = world.failover().name_any();
     world.remove(|s| &mut s.failovers, &name);
     world.remove(|s| &mut s.policies, "default");
-    world.run(5);
     world.remove(|s| &mut s.backends, "ceph");
     world.machine("n2").clients.found = vec![client(RBD, Some("data"))];
     world.heal("n2");
@@ -189,5 +188,16 @@ fn a_fence_whose_object_is_deleted_is_still_lifted() {
     world.remove(|s| &mut s.fences, &name);
     world.csi_addons = CsiAddons::Works;
     world.run(1);
+    assert_rejoined(&world);
+}
+
+#[test]
+fn a_directory_from_before_a_reboot_is_no_client() {
+    let mut world = quarantined();
+    world.heal("n2");
+    world.machine("n2").boot_id = "second".into();
+    world.machine("n2").clients.pod_volumes =
+        vec![PodVolume { pod_uid: "db".into(), persistent_volume: "data".into() }];
+    world.run(45);
     assert_rejoined(&world);
 }

@@ -104,3 +104,15 @@ fn volumes_that_a_live_kubelet_writes_back_are_released_again() {
     world.run(6);
     assert!(world.machine("n2").volumes_in_use.is_empty());
 }
+
+#[test]
+fn a_controller_that_ignores_the_taint_is_not_fought_for_ever() {
+    let mut world = World::new(3);
+    world.lose_n2();
+    for replacement in ["db.1", "db.2"] {
+        world.add_pod("n2", replacement, Some("ReplicaSet"), json!([claim("data")]));
+        world.run(10);
+    }
+    assert_eq!(world.deleted.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["db", "db.1"]);
+    assert_eq!(world.status().pods[2].why.as_ref().unwrap().reason, "ComesBack");
+}

@@ -171,9 +171,9 @@ impl World {
         );
     }
 
-    /// Its name is its UID too. Its volumes are in use on the node.
+    /// Its name is its UID too, and up to a dot its controller's. Its volumes are in use on the node.
     pub fn add_pod(&mut self, node: &str, name: &str, controller: Option<&str>, volumes: Value) {
-        let owners = controller.map(|kind| json!([{"apiVersion": "v1", "kind": kind, "name": "o", "uid": "o", "controller": true}]));
+        let owners = controller.map(|kind| json!([{"apiVersion": "v1", "kind": kind, "name": "o", "uid": name.split('.').next(), "controller": true}]));
         let claims = volumes
             .as_array()
             .unwrap()
@@ -270,7 +270,8 @@ impl World {
     }
 
     fn run_machines(&mut self) {
-        let renews = self.now.since(Moment::default()).as_millis() % 10_000 == TICK.as_millis();
+        // Every 10 s, plus jitter.
+        let renews = self.now.since(Moment::default()).as_millis() % 10_250 == TICK.as_millis();
         for (name, machine) in self.machines.clone() {
             self.publish_node(&name);
             let conditions = json!([{"type": "Ready", "status": if machine.agent_runs { "True" } else { "False" }}]);
@@ -371,7 +372,7 @@ impl World {
                 let pods = pods
                     .filter_map(|pod| Pod::distil(serde_json::from_value(pod).unwrap()))
                     .collect();
-                self.snapshot.pods.insert(node, PodList { asked: self.now, pods });
+                self.snapshot.pods.insert(node, PodList { received: self.now, pods });
             }
             Action::ReadLease { node } => drop(self.snapshot.lease_reads.insert(node, self.now)),
             Action::SetNodeConditions { node, conditions, .. } => {
