@@ -207,10 +207,11 @@ impl Executor<'_> {
     }
 
     async fn list_pods(&self, node: &str) -> Result<Change, Outcome> {
-        let node = node.to_owned();
+        let (node, asked) = (node.to_owned(), self.clock.moment());
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
         let pods = call(self.all::<core::Pod>().list(&on_node)).await?;
         let list = PodList {
+            asked,
             received: self.clock.moment(),
             pods: pods.into_iter().filter_map(Pod::distil).collect(),
         };

@@ -23,6 +23,7 @@ pub enum Topic {
     Return,
     Clean,
     Proof,
+    CalledOff,
     Restarting,
     Orphaned,
     NodeGone,
@@ -152,6 +153,16 @@ impl<'a> Pass<'a> {
     /// The highest roll call that `node` has to answer.
     pub fn summoned(&self, node: &str) -> Option<i64> {
         self.summoned.get(node).copied()
+    }
+
+    /// Whether the node's pod list was asked for after this topic came up. If not, one will be.
+    pub fn has_listed_since(&mut self, node: &str, topic: Topic) -> bool {
+        let since = self.since(node, topic);
+        let is_fresh = self.snapshot.pods.get(node).is_some_and(|list| list.asked >= since);
+        if !is_fresh {
+            self.act(Action::ListPods { node: node.to_owned() });
+        }
+        is_fresh
     }
 
     /// The node's pods, from a list no older than `max_age`. A new one is fetched in good time.

@@ -44,6 +44,7 @@ pub struct Snapshot {
 }
 
 pub struct PodList {
+    pub asked: Moment,
     pub received: Moment,
     pub pods: Vec<Pod>,
 }

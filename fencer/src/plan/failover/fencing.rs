@@ -5,6 +5,7 @@ use picket_api::failover::{FenceState, Phase};
 use super::PODS_TO_ACT;
 use super::step::Step;
 use crate::plan::blocklist::{self, ConfirmedFence};
+use crate::plan::pass::Topic;
 use crate::plan::reason::{Reason, finding, names};
 use crate::plan::{proof, verdict, workload};
 
@@ -13,7 +14,9 @@ pub fn advance(step: &mut Step) {
     let life = evidence
         .and_then(|evidence| verdict::sign_of_life(step.cluster, step.node_name(), evidence));
     if let Some((life, node)) = life.zip(step.node()) {
-        let Some(pods) = step.pods(PODS_TO_ACT) else { return };
+        // A list from before the sign of life may lack a deletion, and so a new owner elsewhere.
+        let is_fresh = step.pass.has_listed_since(&node.name, Topic::CalledOff);
+        let Some(pods) = step.pods(PODS_TO_ACT).filter(|_| is_fresh) else { return };
         if let Some(grounds) = proof::nothing_moved(&life, &step.status, node, pods) {
             // A pod that was bound just before the taint may have lost its mounts too.
             step.record_pods(&workload::assess(step.cluster, pods, &step.coverage()));

@@ -372,7 +372,9 @@ impl World {
                 let pods = pods
                     .filter_map(|pod| Pod::distil(serde_json::from_value(pod).unwrap()))
                     .collect();
-                self.snapshot.pods.insert(node, PodList { received: self.now, pods });
+                self.snapshot
+                    .pods
+                    .insert(node, PodList { asked: self.now, received: self.now, pods });
             }
             Action::ReadLease { node } => drop(self.snapshot.lease_reads.insert(node, self.now)),
             Action::SetNodeConditions { node, conditions, .. } => {
