@@ -4,6 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 conda_prefix=$PWD/target/lab-tools
+guest_files=$PWD/target/lab-guest
 PATH=$PATH:/usr/sbin:/sbin:$conda_prefix/bin
 
 fail() {
@@ -57,6 +58,33 @@ install_from_debian() (
     apt-get install -qq --no-install-recommends --no-upgrade --no-remove "$@" >/dev/null
 )
 
+dependencies_of() {
+    apt-cache depends "$1" | sed -n 's/^ *Depends: //p'
+}
+
+# Installed, the kernel would be the host's next one, busybox-static would displace busybox, and
+# QEMU would displace a qemu-utils from backports.
+unpack_for_guest() (
+    apt-get update -qq
+    kernel=$(dependencies_of linux-image-amd64)
+    [[ $kernel ]] || fail "The lab's guest needs Debian's linux-image-amd64, which apt does not know."
+    mapfile -t libraries < <(dependencies_of qemu-system-x86 | grep ^lib)
+    install_from_debian "${libraries[@]}"
+
+    scratch=$guest_files.partial
+    rm -rf "$scratch"
+    mkdir -p "$scratch"
+    trap 'rm -rf "$scratch"' EXIT
+    cd "$scratch"
+    apt-get download -qq -o APT::Sandbox::User=root \
+        "$kernel" busybox-static qemu-system-{x86,common,data} seabios
+    for package in *.deb; do
+        dpkg-deb --extract "$package" root
+    done
+    depmod --basedir root "${kernel#linux-image-}"
+    mv root "$guest_files"
+)
+
 command -v cargo >/dev/null ||
     fail "cargo is not on the PATH. Install Rust 1.95 or later, with rustup for instance." \
         "sudo resets the PATH; this keeps it: sudo -E env \"PATH=\$PATH\" make ..."
@@ -77,6 +105,12 @@ if ((${#debian[@]})); then
     command -v apt-get >/dev/null || fail "Install what Debian calls: ${debian[*]}"
     echo "Installing with apt, as root, with no service started or enabled: ${debian[*]}"
     install_from_debian "${debian[@]}"
+fi
+
+if [[ ! -d $guest_files ]]; then
+    command -v apt-get >/dev/null || fail "The lab's guest is made of Debian's packages, and needs apt."
+    echo "Unpacking Debian's kernel, busybox and QEMU into target/lab-guest; installing QEMU's libraries"
+    unpack_for_guest
 fi
 
 if ((${#conda[@]})); then

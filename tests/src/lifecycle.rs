@@ -9,12 +9,12 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use nix::unistd::geteuid;
-use picket_image::Image;
+use picket_image::{Image, build_static};
 
 use crate::diagnostics::children;
 use crate::machine::{CEPH, CONTROL, Machine, SWITCH};
 use crate::wait::{catch_interrupts, check_interrupt};
-use crate::{Lab, Options, credentials, folder, images, tool};
+use crate::{Guest, Lab, Options, credentials, folder, images, tool};
 
 const OPTIONS: &str = "options.json";
 const ALREADY_UP: &str = "a lab is already up; `cargo lab down` takes it down";
@@ -71,10 +71,33 @@ pub fn scenario(options: Options, story: impl FnOnce(&Lab) -> Result<()>) -> Res
     lab.down()
 }
 
+/// Plays a story in a lab that has only Ceph and the guest.
+pub fn guest_scenario(story: impl FnOnce(&Lab, &Guest) -> Result<()>) -> Result<()> {
+    let _turn = take_turn();
+    check_can_start()?;
+    // With the fencer, as for the image: alone, it would be compiled again with other features.
+    let agent = &build_static(&["picket-agent", "picket-fencer"])?[0];
+    let lab = Lab::claim(Options { nodes: 0, picket: false, csi: false, ..Options::default() })?;
+    let play = || {
+        lab.start_switch()?;
+        lab.start_ceph()?;
+        story(&lab, &lab.start_guest(agent)?)
+    };
+    lab.explain(play())?;
+    lab.down()
+}
+
 /// There is one lab at a time. A test that does without [`scenario`] holds this while it has one.
 pub fn take_turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn check_can_start() -> Result<()> {
+    require_root()?;
+    tool::check_installed()?;
+    ensure!(!folder().exists(), ALREADY_UP);
+    Ok(())
 }
 
 fn require_root() -> Result<()> {
@@ -89,19 +112,22 @@ impl Lab {
     /// that the caller returns and the guard is dropped.
     pub fn up(options: Options) -> Result<Running> {
         options.validate()?;
-        require_root()?;
-        tool::check_installed()?;
-        let folder = folder();
-        ensure!(!folder.exists(), ALREADY_UP);
+        check_can_start()?;
         let images = images::build(&options)?;
+        let lab = Self::claim(options)?;
+        lab.explain(lab.bring_up(&images))?;
+        Ok(lab)
+    }
 
+    fn claim(options: Options) -> Result<Running> {
+        let folder = folder();
         catch_interrupts()?;
         check_interrupt()?;
         // Making the folder is the claim on the lab, should two callers get this far.
         (DirBuilder::new().mode(0o700).create(&folder))
             .with_context(|| format!("cannot make {}", folder.display()))?;
         let lab = Running(Some(Self { folder, options }));
-        lab.explain(lab.bring_up(&images))?;
+        fs::write(lab.folder.join(OPTIONS), serde_json::to_vec(&lab.options)?)?;
         Ok(lab)
     }
 
@@ -139,19 +165,22 @@ impl Lab {
         fs::remove_dir_all(&folder).with_context(|| format!("cannot remove {}", folder.display()))
     }
 
+    fn start_switch(&self) -> Result<()> {
+        self.machine(SWITCH).start(SWITCH, &[])?.boot()?;
+        self.machine(SWITCH).wait_until_booted()
+    }
+
     fn bring_up(&self, images: &[Image]) -> Result<()> {
         let start = Instant::now();
         let progress =
             |what: &str| eprintln!("lab {:4.1} s  {what}", start.elapsed().as_secs_f32());
         let nodes = self.nodes();
 
-        fs::write(self.folder.join(OPTIONS), serde_json::to_vec(&self.options)?)?;
         credentials::issue(&self.folder.join("credentials"), &nodes)?;
         for (index, image) in images.iter().enumerate() {
             image.save(&self.folder.join(format!("images/{index}.tar")))?;
         }
-        self.machine(SWITCH).start(SWITCH, &[])?.boot()?;
-        self.machine(SWITCH).wait_until_booted()?;
+        self.start_switch()?;
         self.start_control_plane()?;
         self.start_ceph()?;
         nodes.iter().try_for_each(|node| self.start_node(node))?;
