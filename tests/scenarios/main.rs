@@ -5,6 +5,7 @@ mod by_hand;
 mod checks;
 mod control;
 mod expect;
+mod guest;
 mod maintenance;
 mod manual;
 mod power_cut;
