@@ -263,7 +263,7 @@ impl Diagnosis {
         for rbd::State { name, .. } in &self.survey.rbd.mappings {
             if self.has_lasted(Doubt::UnusedMapping(name.clone())) {
                 let message = format!(
-                    "{name} is mapped but not mounted, and can keep other nodes from using the image; unless it is being formatted or checked, run `rbd unmap`"
+                    "{name} is mapped but not mounted, and can keep other nodes from using the image; unless it is being formatted or checked, end any pod that still holds it and run `rbd unmap`"
                 );
                 findings.push(found(Reason::OrphanedMapping, name, message));
             }

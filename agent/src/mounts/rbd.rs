@@ -44,7 +44,7 @@ pub(crate) fn survey<'a>(
         checks_off.push(check_off("DeviceRead", "RBD devices are not read, which finds a blocklisted one without debugfs; it needs agent.privileged"));
     }
     if debugfs.read_dir().map_or(true, |mut entries| entries.next().is_none()) {
-        checks_off.push(check_off("CephDebugfs", "debugfs cannot be read, so an RBD mapping's lost watch goes unseen; mount it on the host, or set agent.privileged"));
+        checks_off.push(check_off("CephDebugfs", "debugfs cannot be read, so an RBD mapping's lost watch goes unseen; mount it on the host"));
     }
     if mappings.is_empty() {
         return Rbd { mappings: Vec::new(), checks_off };
