@@ -114,7 +114,7 @@ impl<'a> Story<'a> {
         let settling = status.blockers.into_iter().filter(|blocker| blocker.reason == "Settling");
         let settling = settling.map(|blocker| (SystemTime::now(), blocker.reason, blocker.message));
         let mut lines: Vec<_> = entries.chain(writes).chain(settling).collect();
-        lines.sort();
+        lines.sort_by_key(|(time, ..)| *time);
         for (time, reason, message) in lines {
             if self.told.insert(message.clone()) {
                 self.say(time, &reason, &message);
