@@ -70,6 +70,9 @@ enum Output {
 #[derive(Serialize)]
 struct Verdict {
     healthy: bool,
+    /// Why the mounts could not be checked, when the network could.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
     conditions: Vec<State>,
     #[serde(flatten)]
     checks: Checks,
@@ -89,22 +92,21 @@ pub fn run(settings: &Settings) -> ExitCode {
             runtime.shutdown_background();
             outcome.unwrap_or_else(|_| Err(format!("the checks did not end within {DEADLINE:?}")))
         });
-    let (text, code) = match (&outcome, settings.output) {
-        (Ok(verdict), Output::Text) => (as_text(verdict), u8::from(!verdict.healthy)),
-        (Ok(verdict), Output::Json) => {
-            (format!("{:#}\n", serde_json::json!(verdict)), u8::from(!verdict.healthy))
-        }
-        (Err(_), Output::Text) => (String::new(), COULD_NOT_CHECK),
-        (Err(error), Output::Json) => {
-            (format!("{:#}\n", serde_json::json!({"error": error})), COULD_NOT_CHECK)
-        }
+    let text = match (&outcome, settings.output) {
+        (Ok(verdict), Output::Text) => as_text(verdict),
+        (Ok(verdict), Output::Json) => format!("{:#}\n", serde_json::json!(verdict)),
+        (Err(_), Output::Text) => String::new(),
+        (Err(error), Output::Json) => format!("{:#}\n", serde_json::json!({"error": error})),
     };
     // A reader that has gone away, such as `head`, changes nothing about the verdict.
     let _ = std::io::stdout().write_all(text.as_bytes());
-    if let Err(error) = outcome {
-        let _ = writeln!(std::io::stderr(), "error: could not check: {error}");
+    match outcome {
+        Ok(Verdict { error: None, healthy, .. }) => ExitCode::from(u8::from(!healthy)),
+        Ok(Verdict { error: Some(error), .. }) | Err(error) => {
+            let _ = writeln!(std::io::stderr(), "error: could not check: {error}");
+            ExitCode::from(COULD_NOT_CHECK)
+        }
     }
-    ExitCode::from(code)
 }
 
 async fn examine(settings: &Settings) -> Result<Verdict, String> {
@@ -128,12 +130,17 @@ async fn examine(settings: &Settings) -> Result<Verdict, String> {
     let (mounts, network) =
         tokio::join!(examine_mounts(host), examine_network(&mut judgement, &orders));
     network?;
-    judgement.observe(Observation::now(Seen::Mounts(Ok(mounts?))));
+    // A host with no kubelet still has a path to Ceph to report on.
+    let has_network = !settings.monitors.is_empty() || !settings.node_addresses.is_empty();
+    let mounts = if has_network { mounts } else { Ok(mounts?) };
+    let error = mounts.as_ref().err().cloned();
+    judgement.observe(Observation::now(Seen::Mounts(mounts)));
 
     let (assessment, report) = (judgement.assess(), judgement.report(Time(Timestamp::now())));
     let findings: Vec<_> = judgement.findings().into_iter().map(Into::into).collect();
     Ok(Verdict {
-        healthy: findings.is_empty(),
+        healthy: findings.is_empty() && error.is_none(),
+        error,
         conditions: assessment.conditions,
         checks: Checks { findings, ..assessment.checks },
         addresses: report.addresses(BACKEND).iter().copied().chain(kernel_addresses).collect(),
@@ -250,7 +257,8 @@ fn as_text(verdict: &Verdict) -> String {
     );
     lines.push(String::new());
     lines.extend(findings.iter().map(|finding| format!("{}: {}", finding.reason, finding.message)));
-    lines.push(if verdict.healthy { "Healthy" } else { "Not healthy" }.to_owned());
+    let summary = if verdict.healthy { "Healthy" } else { "Not healthy" };
+    lines.extend(verdict.error.is_none().then(|| summary.to_owned()));
     lines.iter().fold(String::new(), |mut text, line| {
         let _ = writeln!(text, "{line}");
         text

@@ -24,6 +24,9 @@ fn a_wrong_kubelet_directory_is_an_error() -> Result<()> {
                 assert!(printed.stderr.contains("--kubelet-dir"), "{printed:?}");
             }
         }
+        let printed = check::in_directory("/run/absent", "--monitor 127.0.0.1:3300")?;
+        assert_eq!(printed.code, Some(2), "{printed:?}");
+        assert!(printed.stdout.contains("AllMonitorsUnreachable"), "{printed:?}");
         assert_eq!(check::text("")?.code, Some(0));
         Ok(())
     })
