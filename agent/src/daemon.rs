@@ -180,9 +180,9 @@ async fn judge(
             }
             Some(observation) = observations.recv() => {
                 // Peers are heard from a dozen times a second, and have no part in the checks.
-                let is_peer = matches!(observation.seen, Seen::Peer { .. });
+                let is_check = !matches!(observation.seen, Seen::Peer { .. } | Seen::Interfaces(_));
                 judgement.observe(observation);
-                !is_peer
+                is_check
             }
             else => return,
         };

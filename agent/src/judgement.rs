@@ -25,6 +25,7 @@ pub struct Judgement {
     peers: BTreeMap<Peer, Testimony>,
     backends: BTreeMap<String, Backend>,
     kernel_addresses: BTreeSet<IpAddr>,
+    interfaces: BTreeSet<IpAddr>,
     clients: Option<ClientsReport>,
     search: Readiness,
     node_addresses: Vec<IpAddr>,
@@ -49,6 +50,7 @@ impl Judgement {
             peers: BTreeMap::new(),
             backends: BTreeMap::new(),
             kernel_addresses: BTreeSet::new(),
+            interfaces: BTreeSet::new(),
             clients: None,
             search: Err("the node has not been searched for Ceph clients yet".to_owned()),
         }
@@ -116,6 +118,7 @@ impl Judgement {
             Seen::Mtu { backend, monitor, passage } => {
                 self.health.passages.insert((backend, monitor), passage);
             }
+            Seen::Interfaces(addresses) => self.interfaces = addresses,
             Seen::Network(outcome) => self.health.network = Some(outcome),
             Seen::Mounts(outcome) => self.health.mounts = Some(outcome),
             Seen::ApiServer(error) => self.health.api_server_error = error,

@@ -29,7 +29,7 @@ const CHECKS_GAP: Duration = Duration::from_millis(500);
 
 /// All that the agent has to say.
 #[derive(Clone)]
-pub struct Statement {
+pub(crate) struct Statement {
     /// Of the orders that it follows.
     pub generation: Option<i64>,
     pub report: Report,
@@ -37,13 +37,18 @@ pub struct Statement {
 }
 
 #[derive(Clone)]
-pub enum Stored {
+pub(crate) enum Stored {
     NotListed,
     Absent,
     Present(Box<NodeHealth>),
 }
 
-pub async fn follow(client: Client, node: &str, stored: watch::Sender<Stored>, trouble: &Notify) {
+pub(crate) async fn follow(
+    client: Client,
+    node: &str,
+    stored: watch::Sender<Stored>,
+    trouble: &Notify,
+) {
     let only_ours = watcher::Config::default().fields(&format!("metadata.name={node}"));
     let mut events = pin!(client::watch::<NodeHealth>(Api::all(client), only_ours));
     let mut listed = Stored::Absent;
@@ -103,7 +108,7 @@ pub fn is_news(old: &Report, new: &Report) -> bool {
 }
 
 /// Keeps the stored status equal to the latest statement.
-pub async fn report(
+pub(crate) async fn report(
     client: Client,
     mut stored: watch::Receiver<Stored>,
     mut statements: watch::Receiver<Option<Statement>>,

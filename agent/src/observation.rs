@@ -1,5 +1,7 @@
 //! What the observers tell the judgement.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::time::Instant;
 
 use picket_api::node_health::{NodeHealthSpec, Peer};
@@ -37,6 +39,8 @@ pub enum Seen {
         monitor: String,
         passage: Passage,
     },
+    /// The addresses on the node's own interfaces. None, while they cannot be listed.
+    Interfaces(BTreeSet<IpAddr>),
     Clients(Result<Census, String>),
     Network(Result<network::Outcome, String>),
     Mounts(Result<mounts::Outcome, String>),

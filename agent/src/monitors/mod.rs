@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::observation::{Observation, Observations, Orders, Seen};
-pub(crate) use mtu::Passage;
+pub use mtu::Passage;
 
 /// A NAT can change with no event on this node, and goes unnoticed for at most this long.
 const ROUND_EVERY: Duration = Duration::from_secs(5);
@@ -36,7 +36,7 @@ pub(crate) enum Question {
     Mtu,
 }
 
-pub(crate) struct Reply {
+pub struct Reply {
     /// The monitor's addresses. Empty if its name does not resolve.
     pub resolved: BTreeSet<IpAddr>,
     pub seen_as: Result<BTreeSet<IpAddr>, String>,

@@ -57,6 +57,8 @@ pub struct Outcome {
     pub findings: Vec<Finding>,
     /// The addresses that the monitors are reached from.
     pub sources: BTreeSet<IpAddr>,
+    /// Those of all the node's links.
+    pub addresses: BTreeSet<IpAddr>,
     /// Whether a finding is held back until the next scan shows it too.
     pub is_unsettled: bool,
     /// False for the first scan, whose findings are all held back.
@@ -161,6 +163,7 @@ impl Diagnosis {
         findings
             .retain(|finding| before.as_ref().is_some_and(|before| before.contains(&key(finding))));
         Outcome {
+            addresses: scan.addresses.iter().map(|address| address.net.addr()).collect(),
             links: judged.into_iter().map(|(area, link, _)| (area, link.clone())).collect(),
             sources: scan.routes.values().filter_map(|route| route.source).collect(),
             is_unsettled: before.is_none() || findings.len() < found,

@@ -73,8 +73,11 @@ pub(crate) async fn observe(
         }
         let judged = outcome.iter().flat_map(|outcome| &outcome.links);
         let links: Vec<_> = judged.map(|(_, link)| link.clone()).collect();
-        if observations.send(Observation::now(Seen::Network(outcome))).await.is_err() {
-            return;
+        let addresses = outcome.iter().flat_map(|outcome| &outcome.addresses).copied().collect();
+        for seen in [Seen::Interfaces(addresses), Seen::Network(outcome)] {
+            if observations.send(Observation::now(seen)).await.is_err() {
+                return;
+            }
         }
         sleep(LEAST_GAP).await;
         if !is_unsettled {
