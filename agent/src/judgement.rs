@@ -205,6 +205,7 @@ impl Judgement {
                 .map(|(peer, testimony)| testimony.report(&peer.name))
                 .collect(),
             clients: self.clients.clone(),
+            cleanup_error: None,
         }
     }
 
@@ -222,6 +223,7 @@ impl Judgement {
         Some(BackendReport {
             name: ordered.name.clone(),
             addresses: addresses.into_iter().collect(),
+            local_addresses: Vec::new(),
             monitors: ordered
                 .monitors
                 .iter()

@@ -1,10 +1,20 @@
 //! `CephBackend`: one Ceph cluster that nodes can be fenced from.
 
+use std::time::Duration;
+
 use ipnet::IpNet;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::failover_policy::Delay;
+
+/// The condition that says whether the last drill fenced and unfenced.
+pub const DRILLED: &str = "Drilled";
+/// The condition that is false when ceph-csi could lift one of Picket's fences.
+pub const EXCLUSIVE: &str = "Exclusive";
+pub const DEFAULT_DRILL_EVERY: Duration = Duration::from_secs(24 * 3600);
 
 /// The most monitors that a backend can have.
 pub const MAX_MONITORS: usize = 32;
@@ -24,6 +34,11 @@ pub const MAX_MONITORS: usize = 32;
         name = "Reason",
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(
+        name = "Drill",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Drilled\")].reason"
     ),
     printcolumn(name = "Driver", type_ = "string", json_path = ".status.fenceVia.driver"),
     printcolumn(name = "Monitors", type_ = "string", json_path = ".status.monitors"),
@@ -62,6 +77,22 @@ pub struct CephBackendSpec {
     /// What each node's path to the monitors should be. The agents report one that is not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<ExpectedNetwork>,
+    /// How often to fence and unfence an unused address, besides after each change of this object.
+    /// Never turns all drills off. Default: 24h.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "drill_every_schema")]
+    pub drill_every: Option<Delay>,
+}
+
+fn drill_every_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    crate::schema::duration("1m", Some("Never"))
+}
+
+impl CephBackendSpec {
+    /// `None` when drills are off.
+    pub fn drill_every(&self) -> Option<Duration> {
+        self.drill_every.map_or(Some(DEFAULT_DRILL_EVERY), Delay::duration)
+    }
 }
 
 /// Only what is set is checked.
@@ -122,4 +153,21 @@ pub struct CephBackendStatus {
     pub drivers: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fence_via: Option<FenceRoute>,
+    /// The last drill that passed. The condition `Drilled` tells of the latest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drill: Option<Drill>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Drill {
+    pub passed_at: Time,
+    /// The generation of the CephBackend that it tried.
+    pub generation: i64,
+    pub via: FenceRoute,
+    /// The range that it fenced and unfenced.
+    pub cidr: String,
+    /// Of its NetworkFence.
+    #[serde(rename = "fenceUID")]
+    pub fence_uid: String,
 }

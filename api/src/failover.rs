@@ -7,9 +7,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ceph_backend::FenceRoute;
+use crate::node_health::CleanupAction;
 
 /// The key of the `NoSchedule` taint on a node that is fenced, or about to be.
 pub const FENCED_TAINT: &str = "picket.dev/fenced";
+/// The key of the `NoSchedule` taint on a node that uses an address which is fenced for another.
+pub const FENCED_ADDRESS_TAINT: &str = "picket.dev/fenced-address";
+/// The condition that is true when Kubernetes may have moved volumes ahead of the fence.
+pub const BEST_EFFORT: &str = "BestEffort";
 /// The condition whose reason says what a failover is waiting for.
 pub const WAITING: &str = "Waiting";
 
@@ -37,7 +42,7 @@ pub const WAITING: &str = "Waiting";
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {
-        "rule": "has(self.evidence) == (self.trigger in ['Silence', 'Unwitnessed'])",
+        "rule": "has(self.evidence) != (self.trigger in ['Manual', 'Adopted'])",
         "message": "trigger and evidence are the fencer's to set; a manual Failover needs nodeName alone",
     },
 ]))]
@@ -82,6 +87,17 @@ pub enum Trigger {
     Silence,
     Unwitnessed,
     Adopted,
+    KubeletSilence,
+    StorageLoss,
+    NodeDeleted,
+    OutOfService,
+}
+
+impl Trigger {
+    /// Whether a person asked for it, so that neither the limits nor a pause hold it.
+    pub fn skips_limits(self) -> bool {
+        matches!(self, Self::Manual | Self::OutOfService)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -92,7 +108,7 @@ pub enum Override {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Evidence {
-    /// The roll call that the node did not answer.
+    /// The roll call that confirmed it, or 0 if the trigger needs none.
     pub roll_call: i64,
     /// The kubelet's last renewal of its Lease, by the node's clock.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -100,7 +116,7 @@ pub struct Evidence {
     /// The witnesses that confirmed the silence.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub confirmed_by: Vec<String>,
-    /// How long the node had given no sign of life.
+    /// How long the node had given no sign of life, or had been as the trigger says.
     pub silent_for_ms: u64,
 }
 
@@ -119,6 +135,21 @@ pub struct FailoverStatus {
     pub machine: Option<Machine>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fences: Vec<Fence>,
+    /// Addresses that another node has taken over. They are unfenced without this node's proof.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ceded: Vec<Fence>,
+    /// NetworkFences that have been succeeded by others, and are to be deleted without an unfence.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retired: Vec<String>,
+    /// How often the standing fences have been sent to Ceph again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reassertions: Option<u32>,
+    /// It no longer counts towards `maxFenced`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub slot_freed: bool,
+    /// What the node's agent was told to do about old Ceph clients.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cleanup: Option<OrderedCleanup>,
     /// The node's pods with Ceph volumes, and what became of each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<PodRecord>,
@@ -198,6 +229,17 @@ pub struct Fence {
     /// The volumes that it cuts the node off from.
     pub covers: Vec<VolumeSource>,
     pub state: FenceState,
+    /// A request to raise it got no answer, and may yet reach Ceph.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unanswered: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OrderedCleanup {
+    pub action: CleanupAction,
+    /// The boot that it is for. A node is rebooted once at most.
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
 }
 
 fn cidrs(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
@@ -217,6 +259,7 @@ pub enum FenceState {
     Planned,
     Confirmed,
     Lifted,
+    Repeating,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

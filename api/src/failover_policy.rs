@@ -2,20 +2,33 @@
 
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, Time};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use crate::node_health::CleanupAction;
 use crate::schema;
 
 /// The key of the `NoSchedule` taint that `taintWhenCephUnreachable` sets.
 pub const CEPH_UNREACHABLE_TAINT: &str = "picket.dev/ceph-unreachable";
+/// As a Node's label, it turns automatic failovers off. As a pod's annotation, it keeps the pod
+/// from being moved. Any value but `false` counts.
+pub const EXCLUDE: &str = "picket.dev/exclude";
+/// The Node label with which medik8s is told the same.
+pub const MEDIK8S_EXCLUDE: &str = "remediation.medik8s.io/exclude-from-remediation";
+/// The Node annotation that pauses it until an RFC 3339 time.
+pub const PAUSED_UNTIL: &str = "picket.dev/paused-until";
 
 /// Outlasts a link flap or a bond's switch-over, and spans one renewal of the kubelet's Lease.
 pub const DEFAULT_SILENCE: Duration = Duration::from_secs(10);
 /// With no witness the evidence is weaker, so three more Lease renewals have to be missed.
 pub const DEFAULT_UNWITNESSED: Duration = Duration::from_secs(30);
+/// Comes a minute before Kubernetes evicts the pods with no fence.
+pub const DEFAULT_KUBELET_SILENCE: Duration = Duration::from_secs(240);
+/// Time for a switch to restart, and still ahead of Kubernetes' eviction.
+pub const DEFAULT_STORM_WAIT: Duration = Duration::from_secs(240);
 /// Gives a kubelet that has just returned the time to show what it still holds.
 pub const DEFAULT_SETTLE_FOR: Duration = Duration::from_secs(30);
 
@@ -45,6 +58,13 @@ pub struct FailoverPolicySpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub triggers: Option<Triggers>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Limits>,
+    /// No automatic failover starts before this time. Fenced nodes still rejoin.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused_until: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workloads: Option<Workloads>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub rejoin: Option<Rejoin>,
     /// Keeps new pods off a node that reaches no monitor while most others do. Only in `Enforce`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -67,8 +87,52 @@ pub struct Triggers {
     pub silence: Option<Delay>,
     /// How long Ready must be Unknown when the witnesses cannot tell, or Never. Default: 30s.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "unwitnessed_schema")]
+    #[schemars(schema_with = "slow_trigger_schema")]
     pub unwitnessed: Option<Delay>,
+    /// How long Ready must be Unknown while the host is alive, or Never. Default: 4m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "slow_trigger_schema")]
+    pub kubelet_silence: Option<Delay>,
+    /// How long a live node must reach no monitor while most others do, or Never. Default: Never.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "slow_trigger_schema")]
+    pub storage_loss: Option<Delay>,
+    /// Whether to fence a node whose Node is deleted while it has movable pods. Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_deleted: Option<bool>,
+    /// Whether to fence a node that someone taints out-of-service. Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub out_of_service: Option<bool>,
+}
+
+/// What holds automatic failovers back.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    /// How many of its nodes may be fenced at once: a number, or a percentage, which is rounded up.
+    /// Default: a third.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "max_fenced_schema")]
+    pub max_fenced: Option<IntOrString>,
+    /// How long to wait first when more than two nodes are lost together. Default: 4m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "storm_wait_schema")]
+    pub storm_wait: Option<kube::core::Duration>,
+}
+
+/// Pods that are never moved. A fence of their node still cuts them off from Ceph.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Workloads {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(max = 1024),
+        inner(length(max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))
+    )]
+    pub exclude_namespaces: Vec<String>,
+    /// An empty selector matches every pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exclude_pods: Option<LabelSelector>,
 }
 
 /// How a fenced node is let back in.
@@ -79,6 +143,17 @@ pub struct Rejoin {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "settle_for_schema")]
     pub settle_for: Option<kube::core::Duration>,
+    /// What to do about old Ceph clients on a node that has returned. Unmount and Reboot need a
+    /// privileged agent. Default: Wait.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cleanup: Option<Cleanup>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Cleanup {
+    Wait,
+    Unmount,
+    Reboot,
 }
 
 /// A duration, or `Never`. The word is not `Off`, which YAML reads as a boolean.
@@ -89,12 +164,35 @@ pub enum Delay {
     After(kube::core::Duration),
 }
 
+impl Delay {
+    pub fn duration(self) -> Option<Duration> {
+        match self {
+            Self::Never => None,
+            Self::After(duration) => Some(duration.into()),
+        }
+    }
+}
+
 fn silence_schema(_: &mut SchemaGenerator) -> Schema {
     schema::duration("2s", Some("Never"))
 }
 
-fn unwitnessed_schema(_: &mut SchemaGenerator) -> Schema {
+fn slow_trigger_schema(_: &mut SchemaGenerator) -> Schema {
     schema::duration("10s", Some("Never"))
+}
+
+fn storm_wait_schema(_: &mut SchemaGenerator) -> Schema {
+    schema::duration("0s", None)
+}
+
+fn max_fenced_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "x-kubernetes-int-or-string": true,
+        "x-kubernetes-validations": [{
+            "rule": "type(self) == int ? self >= 1 && self <= 100000 : self.matches('^([1-9][0-9]?|100)%$')",
+            "message": "must be a number from 1, or a percentage from 1% to 100%",
+        }],
+    })
 }
 
 fn settle_for_schema(_: &mut SchemaGenerator) -> Schema {
@@ -104,12 +202,55 @@ fn settle_for_schema(_: &mut SchemaGenerator) -> Schema {
 impl FailoverPolicySpec {
     /// `None` when the trigger is off.
     pub fn silence(&self) -> Option<Duration> {
-        self.delay(|triggers| triggers.silence, DEFAULT_SILENCE)
+        self.delay(|triggers| triggers.silence, Some(DEFAULT_SILENCE))
     }
 
     /// `None` when the trigger is off.
     pub fn unwitnessed(&self) -> Option<Duration> {
-        self.delay(|triggers| triggers.unwitnessed, DEFAULT_UNWITNESSED)
+        self.delay(|triggers| triggers.unwitnessed, Some(DEFAULT_UNWITNESSED))
+    }
+
+    /// `None` when the trigger is off.
+    pub fn kubelet_silence(&self) -> Option<Duration> {
+        self.delay(|triggers| triggers.kubelet_silence, Some(DEFAULT_KUBELET_SILENCE))
+    }
+
+    /// `None` when the trigger is off.
+    pub fn storage_loss(&self) -> Option<Duration> {
+        self.delay(|triggers| triggers.storage_loss, None)
+    }
+
+    pub fn on_node_deleted(&self) -> bool {
+        self.triggers.as_ref().and_then(|triggers| triggers.node_deleted).unwrap_or(true)
+    }
+
+    pub fn on_out_of_service(&self) -> bool {
+        self.triggers.as_ref().and_then(|triggers| triggers.out_of_service).unwrap_or(true)
+    }
+
+    /// For a policy with this many nodes. A value that the schema would refuse allows none.
+    pub fn max_fenced(&self, nodes: usize) -> usize {
+        match self.limits.as_ref().and_then(|limits| limits.max_fenced.as_ref()) {
+            None => nodes.div_ceil(3),
+            Some(IntOrString::Int(count)) => usize::try_from(*count).unwrap_or(0),
+            Some(IntOrString::String(text)) => {
+                let percent = text.strip_suffix('%').and_then(|number| number.parse::<u8>().ok());
+                (nodes * usize::from(percent.unwrap_or(0))).div_ceil(100)
+            }
+        }
+    }
+
+    pub fn storm_wait(&self) -> Duration {
+        let set = self.limits.as_ref().and_then(|limits| limits.storm_wait);
+        set.map_or(DEFAULT_STORM_WAIT, Duration::from)
+    }
+
+    pub fn cleanup(&self) -> Option<CleanupAction> {
+        match self.rejoin.as_ref()?.cleanup? {
+            Cleanup::Wait => None,
+            Cleanup::Unmount => Some(CleanupAction::Unmount),
+            Cleanup::Reboot => Some(CleanupAction::Reboot),
+        }
     }
 
     pub fn settle_for(&self) -> Duration {
@@ -117,12 +258,12 @@ impl FailoverPolicySpec {
         set.map_or(DEFAULT_SETTLE_FOR, Duration::from)
     }
 
-    fn delay(&self, field: fn(&Triggers) -> Option<Delay>, default: Duration) -> Option<Duration> {
-        match self.triggers.as_ref().and_then(field) {
-            None => Some(default),
-            Some(Delay::Never) => None,
-            Some(Delay::After(duration)) => Some(duration.into()),
-        }
+    fn delay(
+        &self,
+        field: fn(&Triggers) -> Option<Delay>,
+        default: Option<Duration>,
+    ) -> Option<Duration> {
+        self.triggers.as_ref().and_then(field).map_or(default, Delay::duration)
     }
 }
 
@@ -143,6 +284,15 @@ pub struct FailoverPolicyStatus {
     /// How many of them could be fenced now.
     #[serde(default)]
     pub fenceable_nodes: usize,
+    /// The part of `maxFenced` that is in use. A failover claims its slot here before it fences.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slots: Vec<Slot>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Slot {
+    pub node: String,
+    pub failover: String,
 }
 
 #[cfg(test)]
@@ -156,6 +306,21 @@ mod tests {
         assert_eq!(spec.silence(), Some(Duration::from_secs(10)));
         assert_eq!(spec.unwitnessed(), Some(Duration::from_secs(30)));
         assert_eq!(spec.settle_for(), Duration::from_secs(30));
+        assert_eq!(spec.kubelet_silence(), Some(Duration::from_secs(240)));
+        assert_eq!((spec.storage_loss(), spec.cleanup()), (None, None));
+        assert!(spec.on_node_deleted() && spec.on_out_of_service());
+        assert_eq!([1, 3, 4, 9].map(|nodes| spec.max_fenced(nodes)), [1, 1, 2, 3]);
+    }
+
+    #[test]
+    fn the_budget_is_a_count_or_a_share_rounded_up() {
+        for (limit, of_seven) in
+            [(json!(2), 2), (json!("50%"), 4), (json!("1%"), 1), (json!("x"), 0)]
+        {
+            let spec = json!({"mode": "Enforce", "limits": {"maxFenced": limit}});
+            let spec: FailoverPolicySpec = serde_json::from_value(spec).unwrap();
+            assert_eq!(spec.max_fenced(7), of_seven, "{limit}");
+        }
     }
 
     #[test]

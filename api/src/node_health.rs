@@ -96,6 +96,49 @@ pub struct NodeHealthSpec {
     pub node_feature: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub names: Option<KnownNames>,
+    /// What the fencer needs in order to fence the node after its Node is deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<NodeRecord>,
+    /// Set while a policy's `rejoin.cleanup` is to rid the node of old Ceph clients.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cleanup: Option<CleanupOrder>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeRecord {
+    #[serde(rename = "systemUUID")]
+    pub system_uuid: String,
+    /// As the kubelet last gave it.
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    /// The FailoverPolicy that applies to the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CleanupOrder {
+    pub action: CleanupAction,
+    /// An agent in any other boot ignores the order.
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    /// The name of the Failover that it is for.
+    pub failover: String,
+    /// Those of the report that keep the node from rejoining.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_LISTED))]
+    pub clients: Vec<CephClient>,
+    /// Those of the report that keep the node from rejoining.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_LISTED))]
+    pub pod_volumes: Vec<PodVolume>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CleanupAction {
+    Unmount,
+    Reboot,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -165,6 +208,9 @@ pub struct Report {
     /// Absent until the node has been searched once.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clients: Option<ClientsReport>,
+    /// Why the cleanup in the orders could not be carried out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cleanup_error: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -174,6 +220,10 @@ pub struct BackendReport {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_ADDRESSES))]
     pub addresses: Vec<IpAddr>,
+    /// Those of them that are on one of the node's own interfaces.
+    #[serde(rename = "localAddresses", default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_ADDRESSES))]
+    pub local_addresses: Vec<IpAddr>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub monitors: Vec<MonitorReport>,
 }

@@ -47,6 +47,7 @@ pub async fn watch_all(client: Client, clock: Clock, changes: mpsc::Sender<Chang
         watches.every(|s| &mut s.healths),
         watches.every(|s| &mut s.failovers),
         watches.every(|s| &mut s.fences),
+        watches.every(|s| &mut s.fence_classes),
     ])
     .await;
 }

@@ -14,6 +14,7 @@ use tracing::level_filters::LevelFilter;
 use crate::cache::{self, Change};
 use crate::events;
 use crate::executor::Executor;
+use crate::leader::{self, Term};
 use crate::metrics::Metrics;
 use crate::plan::{self, Memory};
 use crate::retry::Retries;
@@ -28,8 +29,6 @@ const ACTIONS_PER_PASS: usize = 32;
 const LEAST_PAUSE: Duration = Duration::from_millis(5);
 /// A pass with no news is cheap, and picks up whatever waited for a retry.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// Older than any pod list or Lease read that the planner would still use.
-const KEEP_READS: Duration = Duration::from_secs(60);
 
 /// Notices a lost node, fences it from Ceph, moves its pods, and lets it back in on proof.
 #[derive(Parser)]
@@ -38,7 +37,7 @@ pub struct Settings {
     /// Serves /metrics, /healthz and /readyz.
     #[arg(long, default_value_t = 9742)]
     port: u16,
-    /// Names this process in events.
+    /// Names this process in events and in the leader's Lease.
     #[arg(long, env = "POD_NAME")]
     instance: Option<String>,
     /// One of error, warn, info, debug and trace.
@@ -58,11 +57,15 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let (announcer, announcements) = events::queue();
     let (ready, readiness) = watch::channel(Err("starting".to_owned()));
     let executor = Executor { client: client.clone(), clock, announcer, metrics: &metrics };
+    let (elected, term) = watch::channel(None);
+    let identity = (settings.instance.clone())
+        .unwrap_or_else(|| format!("fencer-{}", clock.now().wall.as_microsecond()));
     tokio::select! {
+        () = leader::campaign(client.clone(), clock, &identity, readiness.clone(), elected) => {}
         () = endpoint::serve(listener, registry, readiness) => {}
         () = cache::watch_all(client.clone(), clock, change) => {}
         () = events::publish(client, settings.instance, announcements) => {}
-        () = plan_and_execute(&executor, changes, ready) => {}
+        () = plan_and_execute(&executor, changes, ready, term) => {}
     }
     bail!("a part of the fencer has stopped")
 }
@@ -71,6 +74,7 @@ async fn plan_and_execute(
     executor: &Executor<'_>,
     mut changes: mpsc::Receiver<Change>,
     ready: watch::Sender<Readiness>,
+    mut term: watch::Receiver<Term>,
 ) {
     let clock = executor.clock;
     let mut snapshot = Snapshot::default();
@@ -83,37 +87,42 @@ async fn plan_and_execute(
         let unlisted = snapshot.unlisted();
         let pause = if unlisted.is_empty() {
             let _ = ready.send_replace(Ok(()));
-            pass(executor, &mut snapshot, &mut memory, &mut retries).await
+            let leads = term.borrow_and_update().is_some_and(|end| clock.moment() < end);
+            pass(executor, &mut snapshot, &mut memory, &mut retries, leads).await
         } else {
             let _ = ready.send_replace(Err(format!("cannot list {} yet", unlisted.join(", "))));
             LONGEST_PAUSE
         };
-        let oldest = clock.moment() - KEEP_READS;
-        snapshot.pods.retain(|_, list| list.received > oldest);
-        snapshot.lease_reads.retain(|_, asked| *asked > oldest);
-        match tokio::time::timeout(pause, changes.recv()).await {
-            Ok(Some(change)) => change(&mut snapshot),
-            Ok(None) => return,
-            Err(_) => {}
+        snapshot.forget_old_reads(clock.moment());
+        tokio::select! {
+            change = changes.recv() => match change {
+                Some(change) => change(&mut snapshot),
+                None => return,
+            },
+            Ok(()) = term.changed() => {}
+            () = tokio::time::sleep(pause) => {}
         }
         tokio::time::sleep(LEAST_PAUSE).await;
     }
 }
 
-/// Returns how long the next pass can wait if nothing changes.
+/// Returns how long the next pass can wait if nothing changes. A standby plans and reads too, so
+/// that its stopwatches are running when it takes over.
 async fn pass(
     executor: &Executor<'_>,
     snapshot: &mut Snapshot,
     memory: &mut Memory,
     retries: &mut Retries,
+    leads: bool,
 ) -> Duration {
     let (now, started) = (executor.clock.now(), Instant::now());
     snapshot.failures = retries.failures(now.moment);
     let plan = plan::plan(snapshot, memory, now);
-    executor.metrics.show(snapshot, started.elapsed());
-    plan.news.iter().for_each(|news| executor.announcer.announce(news));
+    executor.metrics.show(snapshot, leads, started.elapsed());
+    plan.news.iter().filter(|_| leads).for_each(|news| executor.announcer.announce(news));
 
-    let allowed = plan.actions.iter().filter(|action| retries.allows(action, now.moment));
+    let own = plan.actions.iter().filter(|action| leads || action.is_read());
+    let allowed = own.filter(|action| retries.allows(action, now.moment));
     let batch: Vec<_> = allowed.take(ACTIONS_PER_PASS).collect();
     if batch.is_empty() {
         return plan

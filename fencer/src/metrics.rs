@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use picket_api::Failover;
+use picket_api::ceph_backend::{DRILLED, EXCLUSIVE};
 use picket_api::daemon::endpoint::register;
 use picket_api::failover::Phase;
 use picket_api::node_health::{FENCEABLE, WITNESSED};
-use prometheus::{Histogram, IntCounterVec, IntGaugeVec, Registry, histogram_opts, opts};
+use prometheus::{Histogram, IntCounterVec, IntGauge, IntGaugeVec, Registry, histogram_opts, opts};
 use strum::VariantArray;
 
 use crate::plan::Action;
@@ -14,7 +16,10 @@ use crate::retry::Outcome;
 use crate::snapshot::Snapshot;
 
 pub struct Metrics {
+    leader: IntGauge,
     backend_ready: IntGaugeVec,
+    drilled: IntGaugeVec,
+    exclusive: IntGaugeVec,
     fenceable: IntGaugeVec,
     witnessed: IntGaugeVec,
     failovers: IntGaugeVec,
@@ -37,6 +42,20 @@ impl Metrics {
             register(registry, Histogram::with_opts(histogram_opts!(name, help, buckets.to_vec())))
         };
         Ok(Self {
+            leader: register(
+                registry,
+                IntGauge::new("picket_fencer_leader", "Whether this replica is the one that acts."),
+            )?,
+            drilled: gauge(
+                "picket_backend_drilled",
+                "Whether the latest drill on a CephBackend passed.",
+                &["backend", "reason"],
+            )?,
+            exclusive: gauge(
+                "picket_backend_exclusive",
+                "0 if ceph-csi could lift a fence on a CephBackend.",
+                &["backend", "reason"],
+            )?,
             backend_ready: gauge(
                 "picket_backend_ready",
                 "Whether a CephBackend can be fenced on.",
@@ -82,26 +101,26 @@ impl Metrics {
     }
 
     /// Replaces every gauge, so that each series vanishes with its subject.
-    pub fn show(&self, snapshot: &Snapshot, plan_time: Duration) {
+    pub fn show(&self, snapshot: &Snapshot, leads: bool, plan_time: Duration) {
+        self.leader.set(leads.into());
         self.plan_time.observe(plan_time.as_secs_f64());
-        [&self.backend_ready, &self.fenceable, &self.witnessed, &self.waiting]
-            .iter()
-            .for_each(|gauge| gauge.reset());
+        [
+            &self.backend_ready,
+            &self.drilled,
+            &self.exclusive,
+            &self.fenceable,
+            &self.witnessed,
+            &self.waiting,
+        ]
+        .iter()
+        .for_each(|gauge| gauge.reset());
         for (name, backend) in snapshot.backends.iter() {
             let ready = backend.status.as_ref().is_some_and(|status| status.ready);
             self.backend_ready.with_label_values(&[name]).set(ready.into());
+            self.show_conditions(name, backend.status.iter().flat_map(|status| &status.conditions));
         }
         for (node, health) in snapshot.healths.iter() {
-            for condition in health.status.iter().flat_map(|status| &status.conditions) {
-                let gauge = match condition.type_.as_str() {
-                    FENCEABLE => &self.fenceable,
-                    WITNESSED => &self.witnessed,
-                    _ => continue,
-                };
-                gauge
-                    .with_label_values(&[node, &condition.reason])
-                    .set((condition.status == "True").into());
-            }
+            self.show_conditions(node, health.status.iter().flat_map(|status| &status.conditions));
         }
         for phase in Phase::VARIANTS {
             let count =
@@ -114,6 +133,20 @@ impl Metrics {
                     [failover.spec.node_name.as_str(), failover.phase().into(), &waiting.reason];
                 self.waiting.with_label_values(&labels).set(1);
             }
+        }
+    }
+
+    fn show_conditions<'a>(&self, subject: &str, conditions: impl Iterator<Item = &'a Condition>) {
+        for condition in conditions {
+            let gauge = match condition.type_.as_str() {
+                FENCEABLE => &self.fenceable,
+                WITNESSED => &self.witnessed,
+                DRILLED => &self.drilled,
+                EXCLUSIVE => &self.exclusive,
+                _ => continue,
+            };
+            let holds = condition.status == "True";
+            gauge.with_label_values(&[subject, &condition.reason]).set(holds.into());
         }
     }
 

@@ -1,4 +1,4 @@
-//! csi-addons' `NetworkFence`, as far as Picket uses it.
+//! csi-addons' resources, as far as Picket uses them.
 
 use std::collections::BTreeMap;
 
@@ -44,6 +44,43 @@ pub enum Wanted {
 pub struct NetworkFenceStatus {
     pub result: String,
     pub message: String,
+}
+
+/// Picket never creates one: with it, ceph-csi may lift fences by itself.
+#[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize)]
+#[kube(
+    group = "csiaddons.openshift.io",
+    version = "v1alpha1",
+    kind = "NetworkFenceClass",
+    plural = "networkfenceclasses",
+    schema = "disabled"
+)]
+#[serde(default)]
+pub struct NetworkFenceClassSpec {
+    /// The name of a CSI driver.
+    pub provisioner: String,
+}
+
+/// Each sidecar registers one.
+#[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize)]
+#[kube(
+    group = "csiaddons.openshift.io",
+    version = "v1alpha1",
+    kind = "CSIAddonsNode",
+    namespaced,
+    schema = "disabled"
+)]
+#[serde(default)]
+pub struct CSIAddonsNodeSpec {
+    pub driver: SidecarDriver,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SidecarDriver {
+    pub name: String,
+    /// `pod://NAME.NAMESPACE:PORT`.
+    pub endpoint: String,
 }
 
 #[derive(Debug, PartialEq)]

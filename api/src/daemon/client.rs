@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::Stream;
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
@@ -19,7 +20,7 @@ use tower::{BoxError, ServiceBuilder};
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
 /// For the first byte of a list or a watch, which a busy API server queues.
 const RESPONSE_DEADLINE: Duration = Duration::from_secs(30);
-/// A connection whose packets go unacknowledged for this long is given up.
+/// A connection from which nothing has come for this long, in spite of a ping, is given up.
 const DEAD_AFTER: Duration = Duration::from_secs(4);
 
 /// Connects with the kubeconfig if there is one, or else with the pod's service account.
@@ -32,9 +33,21 @@ pub async fn connect() -> anyhow::Result<Client> {
     tcp.set_keepalive(Some(DEAD_AFTER / 2));
     tcp.set_keepalive_interval(Some(DEAD_AFTER / 4));
     tcp.set_tcp_user_timeout(Some(DEAD_AFTER));
+    let mut tls = HttpsConnectorBuilder::new()
+        .with_tls_config(config.rustls_client_config()?)
+        .https_or_http();
+    if let Some(name) = config.tls_server_name.clone() {
+        let name = name.try_into().context("the kubeconfig's tls-server-name is invalid")?;
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
+    }
+    // A frozen server's kernel still acknowledges TCP, but only the server itself answers a ping.
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .timer(TokioTimer::new())
         .pool_timer(TokioTimer::new())
-        .build(config.rustls_https_connector_with_connector(tcp)?);
+        .http2_keep_alive_interval(DEAD_AFTER / 2)
+        .http2_keep_alive_timeout(DEAD_AFTER / 2)
+        .http2_keep_alive_while_idle(true)
+        .build(tls.enable_http1().enable_http2().wrap_connector(tcp));
     let service = ServiceBuilder::new()
         .timeout(RESPONSE_DEADLINE)
         .layer(config.base_uri_layer())

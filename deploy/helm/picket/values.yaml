@@ -28,15 +28,18 @@ agent:
       memory: 32Mi
 
 fencer:
+  # Each on its own node. One acts, and the others stand by. Set 1 on a cluster of one node.
+  replicas: 2
   port: 9742
   priorityClassName: system-cluster-critical
   nodeSelector: {}
+  # The rule that keeps the replicas apart is added to it.
   affinity: {}
   tolerations:
     - key: node-role.kubernetes.io/control-plane
       operator: Exists
       effect: NoSchedule
-    # If its own node is lost, it starts elsewhere at once and not five minutes later.
+    # A replica whose node is lost is replaced at once, and not five minutes later.
     - key: node.kubernetes.io/unreachable
       operator: Exists
       effect: NoExecute

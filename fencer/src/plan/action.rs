@@ -8,7 +8,7 @@ use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 
 use super::blocklist::{ConfirmedFence, LeaveToUnfence};
 use crate::network_fence::NetworkFence;
-use crate::snapshot::{Node, Pod};
+use crate::snapshot::{Attachment, Node, PathLease, PathPod, Pod};
 
 /// One version of a cluster-scoped object.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,12 +63,29 @@ pub enum Action {
     ReadLease {
         node: String,
     },
+    ReadNode {
+        node: String,
+    },
+    ListAttachments {
+        node: String,
+    },
+    /// Looks in these namespaces, and in any that has a sidecar or a controller.
+    ReadFencePath {
+        namespaces: Vec<String>,
+    },
+    ReadFencingFlag {
+        namespace: String,
+    },
 
     SetBackendStatus {
         backend: Box<CephBackend>,
         news: Vec<News>,
     },
-    SetPolicyStatus(Box<FailoverPolicy>),
+    /// Claims and frees slots too. `deleted` are the failovers that must indeed not exist.
+    SetPolicyStatus {
+        policy: Box<FailoverPolicy>,
+        deleted: Vec<String>,
+    },
     /// Creates the object if it has no version.
     GiveOrders(Box<NodeHealth>),
     SetHealthConditions {
@@ -101,6 +118,17 @@ pub enum Action {
         resource_version: String,
         taints: Vec<Taint>,
     },
+    /// Sets the Node's allocatable pods to none, which its kubelet undoes.
+    CloseNode {
+        node: String,
+        resource_version: String,
+    },
+    /// Gives each Lease the holder that is named in it, and then deletes the pods by force.
+    ClearFencePath {
+        leases: Vec<PathLease>,
+        pods: Vec<PathPod>,
+        news: Vec<News>,
+    },
     CreateFence {
         failover: Seen,
         fence: Box<NetworkFence>,
@@ -117,6 +145,12 @@ pub enum Action {
         resource_version: String,
         keep: Vec<String>,
     },
+    /// Releases the volumes of a deleted Node.
+    DeleteAttachments {
+        behind: ConfirmedFence,
+        node: String,
+        attachments: Vec<Attachment>,
+    },
     /// Deletes them gracefully, which leaves their volumes to the kubelet.
     StopPods {
         failover: Seen,
@@ -127,7 +161,7 @@ pub enum Action {
         leave: LeaveToUnfence,
         fence: Seen,
     },
-    /// For a fence whose object is gone, which does not lift it.
+    /// Repeats an unfence. Any other goes by `Unfence`, whose version keeps it from landing late.
     CreateUnfence {
         leave: LeaveToUnfence,
         fence: Box<NetworkFence>,
@@ -136,6 +170,11 @@ pub enum Action {
         failover: Seen,
         fence: Seen,
     },
+
+    StartDrill(Box<NetworkFence>),
+    UnfenceDrill(Seen),
+    /// Deletes a `NetworkFence` that belongs to no failover and keeps no node out.
+    DiscardFence(Seen),
 }
 
 impl Action {
@@ -144,6 +183,11 @@ impl Action {
         let subject = match self {
             Self::ListPods { node }
             | Self::ReadLease { node }
+            | Self::ReadNode { node }
+            | Self::ListAttachments { node }
+            | Self::ReadFencingFlag { namespace: node }
+            | Self::CloseNode { node, .. }
+            | Self::DeleteAttachments { node, .. }
             | Self::SetHealthConditions { node, .. }
             | Self::SetNodeConditions { node, .. }
             | Self::SetTaints { node, .. }
@@ -152,20 +196,38 @@ impl Action {
             | Self::StopPods { node, .. } => node.clone(),
             Self::DeleteHealth(seen)
             | Self::DeleteFailover(seen)
+            | Self::UnfenceDrill(seen)
+            | Self::DiscardFence(seen)
             | Self::Unfence { fence: seen, .. }
             | Self::DeleteFence { fence: seen, .. } => seen.name.clone(),
             Self::SetBackendStatus { backend, .. } => backend.name_any(),
-            Self::SetPolicyStatus(policy) => policy.name_any(),
+            Self::SetPolicyStatus { policy, .. } => policy.name_any(),
+            Self::ReadFencePath { .. } => "of csi-addons".to_owned(),
+            Self::ClearFencePath { leases, pods, .. } => {
+                let mut names =
+                    leases.iter().map(|lease| &lease.name).chain(pods.iter().map(|pod| &pod.name));
+                names.next().cloned().unwrap_or_default()
+            }
             Self::GiveOrders(health) => health.name_any(),
             Self::CreateFailover { failover, .. } => failover.spec.node_name.clone(),
             Self::SetFailoverStatus { failover, .. } => failover.name_any(),
-            Self::CreateFence { fence, .. } | Self::CreateUnfence { fence, .. } => fence.name_any(),
+            Self::CreateFence { fence, .. }
+            | Self::CreateUnfence { fence, .. }
+            | Self::StartDrill(fence) => fence.name_any(),
         };
         format!("{} {subject}", <&str>::from(self))
     }
 
     pub fn is_read(&self) -> bool {
-        matches!(self, Self::ListPods { .. } | Self::ReadLease { .. })
+        matches!(
+            self,
+            Self::ListPods { .. }
+                | Self::ReadLease { .. }
+                | Self::ReadNode { .. }
+                | Self::ListAttachments { .. }
+                | Self::ReadFencePath { .. }
+                | Self::ReadFencingFlag { .. }
+        )
     }
 
     pub fn news(&self) -> &[News] {
@@ -173,6 +235,7 @@ impl Action {
             Self::SetBackendStatus { news, .. }
             | Self::SetHealthConditions { news, .. }
             | Self::SetNodeConditions { news, .. }
+            | Self::ClearFencePath { news, .. }
             | Self::SetFailoverStatus { news, .. } => news,
             _ => &[],
         }
@@ -181,9 +244,9 @@ impl Action {
     /// The `Failover` and the `NetworkFence`s that must still be as the planner saw them.
     pub fn rests_on(&self) -> (Option<&Seen>, &[Seen]) {
         match self {
-            Self::RemovePods { behind, .. } | Self::ReleaseVolumes { behind, .. } => {
-                (Some(behind.failover()), behind.objects())
-            }
+            Self::RemovePods { behind, .. }
+            | Self::ReleaseVolumes { behind, .. }
+            | Self::DeleteAttachments { behind, .. } => (Some(behind.failover()), behind.objects()),
             Self::Unfence { leave, .. } | Self::CreateUnfence { leave, .. } => {
                 (Some(leave.failover()), &[])
             }

@@ -255,6 +255,7 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
             cluster_ids: backend.cluster_ids.clone(),
             drivers: backend.drivers.clone(),
             fence_via: backend.route.clone().ok(),
+            drill: None,
         };
         let why = match &backend.route {
             Ok(route) => finding("Discovered", format!("fences go through {}", route.driver)),

@@ -35,6 +35,8 @@ pub fn give(cluster: &Cluster, pass: &mut Pass) {
                 .or(stored.map(|health| health.spec.node_feature))
                 .unwrap_or(false),
             names: stored.and_then(|health| sick_volumes::names(cluster, pass, &node.name, health)),
+            node: None,
+            cleanup: None,
         };
         if stored.is_none_or(|health| health.spec != spec) {
             let mut health = NodeHealth::new(&node.name, spec);

@@ -55,6 +55,7 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
                 .nodes_of(policy)
                 .filter(|node| fenceable::targets(cluster, node).is_ok())
                 .count(),
+            slots: Vec::new(),
         };
         let applies = format!("applies to {}", count(status.nodes, "node"));
         let selected =
@@ -76,10 +77,8 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
             pass.now.wall,
         );
         if object.status.as_ref() != Some(&status) {
-            pass.act(Action::SetPolicyStatus(Box::new(FailoverPolicy {
-                status: Some(status),
-                ..object.clone()
-            })));
+            let policy = Box::new(FailoverPolicy { status: Some(status), ..object.clone() });
+            pass.act(Action::SetPolicyStatus { policy, deleted: Vec::new() });
         }
     }
 }

@@ -19,14 +19,14 @@ impl Cached for AgentPod {
     type Object = Pod;
 
     fn distil(pod: Pod, _: Moment) -> Self {
-        let conditions = pod.status.and_then(|status| status.conditions).unwrap_or_default();
-        Self {
-            node: pod.spec.and_then(|spec| spec.node_name).unwrap_or_default(),
-            is_ready: conditions
-                .iter()
-                .any(|condition| condition.type_ == "Ready" && condition.status == "True"),
-        }
+        let is_ready = is_ready(&pod);
+        Self { node: pod.spec.and_then(|spec| spec.node_name).unwrap_or_default(), is_ready }
     }
+}
+
+pub(super) fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| &status.conditions).flatten();
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 pub struct Definition {

@@ -1,5 +1,6 @@
 //! All that the planner knows about the cluster, as plain values. Any of it may be stale.
 
+mod fence_path;
 mod installed;
 mod node;
 mod pod;
@@ -7,16 +8,23 @@ mod storage;
 mod store;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 
-use crate::network_fence::NetworkFence;
+use crate::network_fence::{NetworkFence, NetworkFenceClass};
 use crate::time::Moment;
+pub use fence_path::{CONTROLLER_LABEL, FencePath, FencingFlag, PathLease, PathPod, Sidecar};
 pub use installed::{AGENT_LABELS, AgentPod, Definition, NODE_FEATURE_CRD};
 pub use node::{Lease, Node};
 pub use pod::{FENCED_REASON, Pod, PodVolume};
-pub use storage::{CSI_CONFIG_MAPS, Claim, CsiCluster, CsiConfig, StorageClass, Volume};
+pub use storage::{
+    Attachment, CSI_CONFIG_MAPS, Claim, CsiCluster, CsiConfig, StorageClass, Volume,
+};
 pub use store::{Cached, Store};
+
+/// Older than any uncached read that the planner would still use.
+const KEEP_READS: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -32,13 +40,22 @@ pub struct Snapshot {
     pub failovers: Store<Failover>,
     /// Not listed while csi-addons is not installed.
     pub fences: Store<NetworkFence>,
-    /// No failover depends on these two, so a plan does not wait for them.
+    /// No failover depends on these three, so a plan does not wait for them.
     pub agents: Store<AgentPod>,
     pub node_feature_crd: Store<Definition>,
+    pub fence_classes: Store<NetworkFenceClass>,
     /// The pods of those nodes that the planner has asked about.
     pub pods: BTreeMap<String, PodList>,
     /// When the last uncached read of each node's Lease began.
     pub lease_reads: BTreeMap<String, Moment>,
+    /// The same for each Node.
+    pub node_reads: BTreeMap<String, Moment>,
+    /// The VolumeAttachments of those deleted nodes that the planner has asked about.
+    pub attachments: BTreeMap<String, (Moment, Vec<Attachment>)>,
+    /// Read only while a fence is on its way.
+    pub fence_path: Option<FencePath>,
+    /// By namespace. Read only where there is a `NetworkFenceClass`.
+    pub fencing_flags: BTreeMap<String, FencingFlag>,
     /// The error of each action whose last try failed, by its key.
     pub failures: BTreeMap<String, String>,
 }
@@ -49,7 +66,21 @@ pub struct PodList {
     pub pods: Vec<Pod>,
 }
 
+/// Whether a label or an annotation opts out. A misspelt `true` errs on the side of doing nothing.
+fn is_set(value: Option<&String>) -> bool {
+    value.is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+}
+
 impl Snapshot {
+    pub fn forget_old_reads(&mut self, now: Moment) {
+        let oldest = now - KEEP_READS;
+        self.pods.retain(|_, list| list.received > oldest);
+        self.lease_reads.retain(|_, asked| *asked > oldest);
+        self.node_reads.retain(|_, asked| *asked > oldest);
+        self.attachments.retain(|_, (asked, _)| *asked > oldest);
+        self.fence_path.take_if(|path| path.received <= oldest);
+    }
+
     /// The kinds without which no plan can be made, and that have not been listed yet.
     pub fn unlisted(&self) -> Vec<&'static str> {
         let kinds = [

@@ -6,14 +6,16 @@ use std::net::IpAddr;
 use k8s_openapi::api::coordination::v1 as coordination;
 use k8s_openapi::api::core::v1::{self as core, NodeCondition, Taint};
 use k8s_openapi::jiff::Timestamp;
+use picket_api::NodeHealth;
 use picket_api::checks::NODE_CONDITION_PREFIX;
+use picket_api::failover_policy::{EXCLUDE, MEDIK8S_EXCLUDE, PAUSED_UNTIL};
 
 use super::Cached;
 use crate::time::Moment;
 
 const DEFAULT_KUBELET_PORT: u16 = 10250;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Node {
     pub name: String,
     pub uid: String,
@@ -30,9 +32,31 @@ pub struct Node {
     pub boot_id: String,
     pub system_uuid: String,
     pub volumes_in_use: Vec<String>,
+    /// The annotation, as it was typed.
+    pub paused_until: Option<String>,
+    /// Whether its status leaves the scheduler no room for a pod.
+    pub is_closed: bool,
+    /// The Node is gone, and this is what its `NodeHealth` remembers of it.
+    pub is_deleted: bool,
 }
 
 impl Node {
+    pub fn deleted(name: &str, health: &NodeHealth) -> Option<Self> {
+        let record = health.spec.node.as_ref()?;
+        Some(Self {
+            name: name.to_owned(),
+            uid: health.spec.node_uid.clone(),
+            boot_id: record.boot_id.clone(),
+            system_uuid: record.system_uuid.clone(),
+            is_deleted: true,
+            ..Default::default()
+        })
+    }
+
+    pub fn has_opted_out(&self) -> bool {
+        [EXCLUDE, MEDIK8S_EXCLUDE].iter().any(|label| super::is_set(self.labels.get(*label)))
+    }
+
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
     }
@@ -88,6 +112,11 @@ impl Cached for Node {
                 info.system_uuid
             },
             volumes_in_use: status.volumes_in_use.unwrap_or_default(),
+            paused_until: node.metadata.annotations.and_then(|mut all| all.remove(PAUSED_UNTIL)),
+            is_closed: status
+                .allocatable
+                .is_some_and(|room| room.get("pods").is_some_and(|pods| pods.0 == "0")),
+            is_deleted: false,
         }
     }
 }

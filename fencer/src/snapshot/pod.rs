@@ -1,6 +1,10 @@
 //! What the fencer keeps of a pod.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1 as core;
+use picket_api::failover::FENCED_TAINT;
+use picket_api::failover_policy::EXCLUDE;
 
 /// The reason of the `DisruptionTarget` condition on a pod that Picket removes.
 pub const FENCED_REASON: &str = "NodeFenced";
@@ -9,7 +13,7 @@ pub const FENCED_REASON: &str = "NodeFenced";
 const LOCAL_SOURCES: [&str; 8] =
     ["configMap", "downwardAPI", "emptyDir", "gitRepo", "hostPath", "image", "projected", "secret"];
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub namespace: String,
     pub name: String,
@@ -19,6 +23,10 @@ pub struct Pod {
     pub controller_uid: Option<String>,
     pub terminating: bool,
     pub volumes: Vec<PodVolume>,
+    pub labels: BTreeMap<String, String>,
+    pub has_opted_out: bool,
+    /// Whether the scheduler would put it on a fenced node.
+    pub tolerates_fence: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -52,8 +60,12 @@ impl Pod {
             .into_iter()
             .flatten()
             .find(|owner| owner.controller == Some(true));
-        let volumes = pod.spec.and_then(|spec| spec.volumes).unwrap_or_default();
+        let spec = pod.spec.unwrap_or_default();
+        let volumes = spec.volumes.unwrap_or_default();
         Some(Self {
+            tolerates_fence: spec.tolerations.iter().flatten().any(tolerates_fence),
+            labels: metadata.labels.unwrap_or_default(),
+            has_opted_out: metadata.annotations.is_some_and(|all| super::is_set(all.get(EXCLUDE))),
             volumes: volumes
                 .into_iter()
                 .filter_map(|volume| PodVolume::distil(&name, volume))
@@ -67,6 +79,13 @@ impl Pod {
             terminating: metadata.deletion_timestamp.is_some(),
         })
     }
+}
+
+fn tolerates_fence(toleration: &core::Toleration) -> bool {
+    let is_blank_or = |field: &Option<String>, value: &str| {
+        field.as_deref().is_none_or(|field| field.is_empty() || field == value)
+    };
+    is_blank_or(&toleration.key, FENCED_TAINT) && is_blank_or(&toleration.effect, "NoSchedule")
 }
 
 impl PodVolume {

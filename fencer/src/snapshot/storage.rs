@@ -72,6 +72,26 @@ impl Cached for Volume {
     }
 }
 
+/// A VolumeAttachment that is not being deleted.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attachment {
+    pub name: String,
+    pub uid: String,
+    /// The name of its PersistentVolume.
+    pub volume: String,
+}
+
+impl Attachment {
+    pub fn distil(attachment: storage::VolumeAttachment, node: &str) -> Option<Self> {
+        let (metadata, spec) = (attachment.metadata, attachment.spec);
+        (spec.node_name == node && metadata.deletion_timestamp.is_none()).then_some(Self {
+            name: metadata.name?,
+            uid: metadata.uid?,
+            volume: spec.source.persistent_volume_name?,
+        })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct StorageClass {
     /// For a class of ceph-csi.

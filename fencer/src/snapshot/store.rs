@@ -7,7 +7,7 @@ use kube::{Resource, ResourceExt};
 use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 use serde::de::DeserializeOwned;
 
-use crate::network_fence::NetworkFence;
+use crate::network_fence::{NetworkFence, NetworkFenceClass};
 use crate::time::Moment;
 
 /// The part of an API object that is worth keeping.
@@ -37,7 +37,7 @@ macro_rules! cached_whole {
     )*};
 }
 
-cached_whole!(CephBackend, FailoverPolicy, NodeHealth, Failover, NetworkFence);
+cached_whole!(CephBackend, FailoverPolicy, NodeHealth, Failover, NetworkFence, NetworkFenceClass);
 
 pub struct Store<T> {
     entries: BTreeMap<String, Entry<T>>,

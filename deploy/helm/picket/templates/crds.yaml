@@ -23,6 +23,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Drilled")].reason
+      name: Drill
+      type: string
     - jsonPath: .status.fenceVia.driver
       name: Driver
       type: string
@@ -45,6 +48,17 @@ spec:
                 maxLength: 253
                 minLength: 1
                 type: string
+              drillEvery:
+                description: |-
+                  How often to fence and unfence an unused address, besides after each change of this object.
+                  Never turns all drills off. Default: 24h.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 1m to 24h, such as 45s or 1m30s, or Never
+                  rule: >-
+                    self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
+                    duration(self) >= duration('1m') && duration(self) <= duration('24h'))
               drivers:
                 description: "The CSI drivers that serve it. Default: those of its StorageClasses and volumes."
                 items:
@@ -234,6 +248,61 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              drill:
+                description: The last drill that passed. The condition `Drilled` tells of the latest.
+                nullable: true
+                properties:
+                  cidr:
+                    description: The range that it fenced and unfenced.
+                    type: string
+                  fenceUID:
+                    description: Of its NetworkFence.
+                    type: string
+                  generation:
+                    description: The generation of the CephBackend that it tried.
+                    format: int64
+                    type: integer
+                  passedAt:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                  via:
+                    description: What a `NetworkFence` needs in order to reach one Ceph cluster.
+                    properties:
+                      clusterID:
+                        type: string
+                      driver:
+                        type: string
+                      secret:
+                        description: Names a Secret. Picket never reads it.
+                        properties:
+                          name:
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                    required:
+                    - clusterID
+                    - driver
+                    - secret
+                    type: object
+                required:
+                - cidr
+                - fenceUID
+                - generation
+                - passedAt
+                - via
+                type: object
               drivers:
                 items:
                   type: string
@@ -330,6 +399,29 @@ spec:
               Which nodes are failed over, and when. Of two policies for one node, the first
               by name applies.
             properties:
+              limits:
+                description: What holds automatic failovers back.
+                nullable: true
+                properties:
+                  maxFenced:
+                    description: |-
+                      How many of its nodes may be fenced at once: a number, or a percentage, which is rounded up.
+                      Default: a third.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number from 1, or a percentage from 1% to 100%
+                      rule: "type(self) == int ? self >= 1 && self <= 100000 : self.matches('^([1-9][0-9]?|100)%$')"
+                  stormWait:
+                    description: "How long to wait first when more than two nodes are lost together. Default: 4m."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 0s to 24h, such as 45s or 1m30s
+                      rule: >-
+                        self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') && duration(self) >=
+                        duration('0s') && duration(self) <= duration('24h')
+                type: object
               mode:
                 description: "`Enforce` fences and moves. `Observe` only records what would be done."
                 enum:
@@ -380,10 +472,26 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+              pausedUntil:
+                description: No automatic failover starts before this time. Fenced nodes still rejoin.
+                format: date-time
+                nullable: true
+                type: string
               rejoin:
                 description: How a fenced node is let back in.
                 nullable: true
                 properties:
+                  cleanup:
+                    description: |-
+                      What to do about old Ceph clients on a node that has returned. Unmount and Reboot need a
+                      privileged agent. Default: Wait.
+                    enum:
+                    - Wait
+                    - Unmount
+                    - Reboot
+                    - null
+                    nullable: true
+                    type: string
                   settleFor:
                     description: "How long the proof that no old Ceph client is left must hold. Default: 30s."
                     maxLength: 32
@@ -403,6 +511,23 @@ spec:
                 description: When a node counts as lost.
                 nullable: true
                 properties:
+                  kubeletSilence:
+                    description: "How long Ready must be Unknown while the host is alive, or Never. Default: 4m."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 10s to 24h, such as 45s or 1m30s, or Never
+                      rule: >-
+                        self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
+                        duration(self) >= duration('10s') && duration(self) <= duration('24h'))
+                  nodeDeleted:
+                    description: "Whether to fence a node whose Node is deleted while it has movable pods. Default: true."
+                    nullable: true
+                    type: boolean
+                  outOfService:
+                    description: "Whether to fence a node that someone taints out-of-service. Default: true."
+                    nullable: true
+                    type: boolean
                   silence:
                     description: "How long most of a node's witnesses must fail to reach it, or Never. Default: 10s."
                     maxLength: 32
@@ -412,6 +537,15 @@ spec:
                       rule: >-
                         self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
                         duration(self) >= duration('2s') && duration(self) <= duration('24h'))
+                  storageLoss:
+                    description: "How long a live node must reach no monitor while most others do, or Never. Default: Never."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 10s to 24h, such as 45s or 1m30s, or Never
+                      rule: >-
+                        self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
+                        duration(self) >= duration('10s') && duration(self) <= duration('24h'))
                   unwitnessed:
                     description: "How long Ready must be Unknown when the witnesses cannot tell, or Never. Default: 30s."
                     maxLength: 32
@@ -421,6 +555,62 @@ spec:
                       rule: >-
                         self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
                         duration(self) >= duration('10s') && duration(self) <= duration('24h'))
+                type: object
+              workloads:
+                description: Pods that are never moved. A fence of their node still cuts them off from Ceph.
+                nullable: true
+                properties:
+                  excludeNamespaces:
+                    items:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    maxItems: 1024
+                    type: array
+                  excludePods:
+                    description: An empty selector matches every pod.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: >-
+                          matchExpressions is a list of label selector requirements. The requirements are
+                          ANDed.
+                        items:
+                          description: >-
+                            A label selector requirement is a selector that contains values, a key, and an
+                            operator that relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector applies to.
+                              type: string
+                            operator:
+                              description: >-
+                                operator represents a key's relationship to a set of values. Valid operators
+                                are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: >-
+                                values is an array of string values. If the operator is In or NotIn, the values
+                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                array must be empty. This array is replaced during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                          "key", the operator is "In", and the values array contains only "value". The
+                          requirements are ANDed.
+                        type: object
+                    type: object
                 type: object
             required:
             - mode
@@ -498,6 +688,21 @@ spec:
                 default: false
                 description: Whether the policy is valid and has a ready CephBackend to fence on.
                 type: boolean
+              slots:
+                description: >-
+                  The part of `maxFenced` that is in use. A failover claims its slot here before
+                  it fences.
+                items:
+                  properties:
+                    failover:
+                      type: string
+                    node:
+                      type: string
+                  required:
+                  - failover
+                  - node
+                  type: object
+                type: array
             type: object
         required:
         - spec
@@ -618,6 +823,72 @@ spec:
                   type: object
                 maxItems: 32
                 type: array
+              cleanup:
+                description: Set while a policy's `rejoin.cleanup` is to rid the node of old Ceph clients.
+                nullable: true
+                properties:
+                  action:
+                    enum:
+                    - Unmount
+                    - Reboot
+                    type: string
+                  bootID:
+                    description: An agent in any other boot ignores the order.
+                    type: string
+                  clients:
+                    description: Those of the report that keep the node from rejoining.
+                    items:
+                      properties:
+                        kind:
+                          enum:
+                          - Mount
+                          - DetachedMount
+                          - Mapping
+                          - Process
+                          type: string
+                        name:
+                          description: "Where to find it: a mount point, a device or a process."
+                          type: string
+                        volume:
+                          description: The volume that it serves, where that can be known.
+                          nullable: true
+                          properties:
+                            driver:
+                              type: string
+                            handle:
+                              type: string
+                          required:
+                          - driver
+                          - handle
+                          type: object
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    maxItems: 256
+                    type: array
+                  failover:
+                    description: The name of the Failover that it is for.
+                    type: string
+                  podVolumes:
+                    description: Those of the report that keep the node from rejoining.
+                    items:
+                      properties:
+                        persistentVolume:
+                          type: string
+                        podUID:
+                          type: string
+                      required:
+                      - persistentVolume
+                      - podUID
+                      type: object
+                    maxItems: 256
+                    type: array
+                required:
+                - action
+                - bootID
+                - failover
+                type: object
               names:
                 description: Names that only the API server knows, for what the agent has found sick.
                 nullable: true
@@ -648,6 +919,23 @@ spec:
                       type: object
                     description: By pod UID.
                     type: object
+                type: object
+              node:
+                description: What the fencer needs in order to fence the node after its Node is deleted.
+                nullable: true
+                properties:
+                  bootID:
+                    description: As the kubelet last gave it.
+                    type: string
+                  policy:
+                    description: The FailoverPolicy that applies to the node.
+                    nullable: true
+                    type: string
+                  systemUUID:
+                    type: string
+                required:
+                - bootID
+                - systemUUID
                 type: object
               nodeFeature:
                 description: Node Feature Discovery is installed, so the agent is to write a NodeFeature.
@@ -929,6 +1217,16 @@ spec:
                               rule: isIP(self)
                           maxItems: 128
                           type: array
+                        localAddresses:
+                          description: Those of them that are on one of the node's own interfaces.
+                          items:
+                            maxLength: 45
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be an IP address
+                              rule: isIP(self)
+                          maxItems: 128
+                          type: array
                         monitors:
                           items:
                             properties:
@@ -968,6 +1266,10 @@ spec:
                     description: >-
                       From the kernel. It ties the report to the machine whose kubelet gives the same
                       one.
+                    type: string
+                  cleanupError:
+                    description: Why the cleanup in the orders could not be carried out.
+                    nullable: true
                     type: string
                   clients:
                     description: Absent until the node has been searched once.
@@ -1138,11 +1440,11 @@ spec:
                     nullable: true
                     type: string
                   rollCall:
-                    description: The roll call that the node did not answer.
+                    description: The roll call that confirmed it, or 0 if the trigger needs none.
                     format: int64
                     type: integer
                   silentForMs:
-                    description: How long the node had given no sign of life.
+                    description: How long the node had given no sign of life, or had been as the trigger says.
                     format: int64
                     minimum: 0.0
                     type: integer
@@ -1174,6 +1476,10 @@ spec:
                 - Silence
                 - Unwitnessed
                 - Adopted
+                - KubeletSilence
+                - StorageLoss
+                - NodeDeleted
+                - OutOfService
                 type: string
                 x-kubernetes-validations:
                 - message: trigger cannot change
@@ -1185,7 +1491,7 @@ spec:
             - message: >-
                 trigger and evidence are the fencer's to set; a manual Failover needs nodeName
                 alone
-              rule: has(self.evidence) == (self.trigger in ['Silence', 'Unwitnessed'])
+              rule: has(self.evidence) != (self.trigger in ['Manual', 'Adopted'])
           status:
             nullable: true
             properties:
@@ -1208,6 +1514,99 @@ spec:
                   The node showed life before anything had moved, so the fence is being rolled
                   back.
                 type: boolean
+              ceded:
+                description: >-
+                  Addresses that another node has taken over. They are unfenced without this
+                  node's proof.
+                items:
+                  description: One `NetworkFence`, with all that is needed to create it and to lift it.
+                  properties:
+                    backend:
+                      description: The name of the CephBackend.
+                      type: string
+                    cidrs:
+                      items:
+                        format: cidr
+                        type: string
+                      type: array
+                    covers:
+                      description: The volumes that it cuts the node off from.
+                      items:
+                        description: The volumes of one driver on one clusterID.
+                        properties:
+                          clusterID:
+                            type: string
+                          driver:
+                            type: string
+                        required:
+                        - clusterID
+                        - driver
+                        type: object
+                      type: array
+                    name:
+                      type: string
+                    state:
+                      enum:
+                      - Planned
+                      - Confirmed
+                      - Lifted
+                      - Repeating
+                      type: string
+                    unanswered:
+                      description: A request to raise it got no answer, and may yet reach Ceph.
+                      type: boolean
+                    via:
+                      description: What a `NetworkFence` needs in order to reach one Ceph cluster.
+                      properties:
+                        clusterID:
+                          type: string
+                        driver:
+                          type: string
+                        secret:
+                          description: Names a Secret. Picket never reads it.
+                          properties:
+                            name:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            namespace:
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                      required:
+                      - clusterID
+                      - driver
+                      - secret
+                      type: object
+                  required:
+                  - backend
+                  - cidrs
+                  - covers
+                  - name
+                  - state
+                  - via
+                  type: object
+                type: array
+              cleanup:
+                description: What the node's agent was told to do about old Ceph clients.
+                nullable: true
+                properties:
+                  action:
+                    enum:
+                    - Unmount
+                    - Reboot
+                    type: string
+                  bootID:
+                    description: The boot that it is for. A node is rebooted once at most.
+                    type: string
+                required:
+                - action
+                - bootID
+                type: object
               conditions:
                 description: "`Waiting` says what holds the failover, or how it ended."
                 items:
@@ -1292,7 +1691,11 @@ spec:
                       - Planned
                       - Confirmed
                       - Lifted
+                      - Repeating
                       type: string
+                    unanswered:
+                      description: A request to raise it got no answer, and may yet reach Ceph.
+                      type: boolean
                     via:
                       description: What a `NetworkFence` needs in order to reach one Ceph cluster.
                       properties:
@@ -1405,6 +1808,22 @@ spec:
                   - uid
                   type: object
                 type: array
+              reassertions:
+                description: How often the standing fences have been sent to Ceph again.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              retired:
+                description: >-
+                  NetworkFences that have been succeeded by others, and are to be deleted without
+                  an unfence.
+                items:
+                  type: string
+                type: array
+              slotFreed:
+                description: It no longer counts towards `maxFenced`.
+                type: boolean
               timeline:
                 items:
                   properties:

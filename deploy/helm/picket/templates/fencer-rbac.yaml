@@ -12,7 +12,12 @@ rules:
   - {apiGroups: [picket.dev], resources: [cephbackends/status, failoverpolicies/status, failovers/status], verbs: [update]}
   - {apiGroups: [picket.dev], resources: [nodehealths/status], verbs: [patch]}
   - {apiGroups: [csiaddons.openshift.io], resources: [networkfences], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
+  - {apiGroups: [csiaddons.openshift.io], resources: [networkfenceclasses], verbs: [list, watch]}
+  - {apiGroups: [csiaddons.openshift.io], resources: [csiaddonsnodes], verbs: [list]}
+  # The Leases of csi-addons and of the attacher, whose names and namespaces the chart cannot know.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, patch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
@@ -24,5 +29,6 @@ rules:
 {{- $leases := list (dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "get" "list" "watch")) }}
 {{ include "picket.role" (dict "root" . "component" "fencer" "namespace" "kube-node-lease" "rules" $leases) }}
 ---
-{{- $agents := list (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "watch")) }}
-{{ include "picket.role" (dict "root" . "component" "fencer" "namespace" .Release.Namespace "rules" $agents) }}
+{{- $agents := dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "watch") }}
+{{- $election := dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "get" "create" "update") }}
+{{ include "picket.role" (dict "root" . "component" "fencer" "namespace" .Release.Namespace "rules" (list $agents $election)) }}

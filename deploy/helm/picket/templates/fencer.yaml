@@ -1,4 +1,9 @@
 {{- $fencer := dict "root" . "component" "fencer" }}
+{{- $affinity := deepCopy (.Values.fencer.affinity | default dict) }}
+{{- $avoid := get $affinity "podAntiAffinity" | default dict }}
+{{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (include "picket.selector" "fencer" | fromYaml)) }}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $_ := set $affinity "podAntiAffinity" (set $avoid $required (append (get $avoid $required | default list) $apart)) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -6,7 +11,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "picket.selector" "fencer" | nindent 4 }}
 spec:
-  replicas: 1
+  replicas: {{ .Values.fencer.replicas | default 2 }}
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
@@ -16,7 +21,13 @@ spec:
       labels: {{- include "picket.selector" "fencer" | nindent 8 }}
     spec:
       {{- include "picket.placement" $fencer | nindent 6 }}
-      affinity: {{ .Values.fencer.affinity | default dict | toJson }}
+      affinity: {{ toJson $affinity }}
+      topologySpreadConstraints:
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "picket.selector" "fencer" | nindent 14 }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -29,3 +40,17 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
+{{- if gt (int (.Values.fencer.replicas | default 2)) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: picket-fencer
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "picket.selector" "fencer" | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "picket.selector" "fencer" | nindent 6 }}
+{{- end }}

@@ -179,6 +179,7 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
             cidrs: target.cidrs,
             covers: target.covers.to_vec(),
             state: FenceState::Planned,
+            unanswered: false,
         });
     }
 

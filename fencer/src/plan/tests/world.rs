@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::cache::StoreIn;
 use crate::network_fence::{NetworkFence, NetworkFenceStatus, Wanted};
 use crate::plan::{Action, Memory, Plan, plan};
-use crate::snapshot::{Cached, Pod, PodList, Snapshot, Store};
+use crate::snapshot::{Attachment, Cached, FencePath, FencingFlag, Pod, PodList, Snapshot, Store};
 use crate::time::{Moment, Now};
 
 pub const RBD: &str = "rook-ceph.rbd.csi.ceph.com";
@@ -39,6 +39,9 @@ pub struct Machine {
     conditions: BTreeMap<String, Value>,
     pub volumes_in_use: Vec<String>,
     pub pods: Vec<Value>,
+    pub attachments: Vec<Attachment>,
+    /// Its allocatable pods.
+    pub room: &'static str,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,6 +55,9 @@ pub struct World {
     pub snapshot: Snapshot,
     pub machines: BTreeMap<String, Machine>,
     pub csi_addons: CsiAddons,
+    pub path: FencePath,
+    /// The pod that runs with `--enable-fencing`.
+    pub fencing_flag: Option<String>,
     pub blocklist: BTreeSet<String>,
     /// Each pod that was deleted, and whether by force.
     pub deleted: Vec<(String, bool)>,
@@ -90,11 +96,15 @@ impl World {
             conditions: BTreeMap::new(),
             volumes_in_use: Vec::new(),
             pods: Vec::new(),
+            attachments: Vec::new(),
+            room: "110",
         };
         let mut world = Self {
             snapshot: Snapshot::default(),
             machines: (1..=nodes).map(|n| (format!("n{n}"), machine(n))).collect(),
             csi_addons: CsiAddons::Works,
+            path: FencePath::default(),
+            fencing_flag: None,
             blocklist: BTreeSet::new(),
             deleted: Vec::new(),
             events: Vec::new(),
@@ -296,6 +306,7 @@ impl World {
             "spec": {"taints": machine.taints},
             "status": {
                 "addresses": [{"type": "InternalIP", "address": format!("10.0.0.{}", &name[1..])}],
+                "allocatable": {"pods": machine.room},
                 "conditions": conditions,
                 "nodeInfo": {"bootID": machine.boot_id, "systemUUID": machine.system_uuid},
                 "volumesInUse": machine.volumes_in_use,
@@ -377,6 +388,38 @@ impl World {
                     .insert(node, PodList { asked: self.now, received: self.now, pods });
             }
             Action::ReadLease { node } => drop(self.snapshot.lease_reads.insert(node, self.now)),
+            Action::ReadNode { node } => drop(self.snapshot.node_reads.insert(node, self.now)),
+            Action::ListAttachments { node } => {
+                let attachments = self.machines[&node].attachments.clone();
+                self.snapshot.attachments.insert(node, (self.now, attachments));
+            }
+            Action::ReadFencePath { .. } => {
+                self.snapshot.fence_path =
+                    Some(FencePath { received: self.now, ..self.path.clone() })
+            }
+            Action::ReadFencingFlag { namespace } => {
+                let flag =
+                    FencingFlag { received: self.now, pods: 1, set_in: self.fencing_flag.clone() };
+                self.snapshot.fencing_flags.insert(namespace, flag);
+            }
+            Action::DeleteAttachments { node, attachments, .. } => {
+                self.assert_fenced(&node);
+                self.machine(&node).attachments.retain(|it| !attachments.contains(it));
+                self.snapshot.attachments.remove(&node);
+            }
+            Action::CloseNode { node, .. } => {
+                self.machine(&node).room = "0";
+                self.publish_node(&node);
+            }
+            Action::ClearFencePath { leases, pods, .. } => {
+                for lease in leases {
+                    *self.path.leases.iter_mut().find(|it| it.name == lease.name).unwrap() =
+                        lease.clone();
+                }
+                self.path.pods.retain(|pod| !pods.contains(pod));
+                self.path.controllers.retain(|pod| !pods.contains(pod));
+                self.snapshot.fence_path = None;
+            }
             Action::SetNodeConditions { node, conditions, .. } => {
                 self.machine(&node).conditions.extend(
                     conditions.iter().map(|condition| (condition.type_.clone(), json!(condition))),
@@ -386,7 +429,7 @@ impl World {
             Action::SetBackendStatus { backend, .. } => {
                 self.put(|s| &mut s.backends, json!(backend))
             }
-            Action::SetPolicyStatus(policy) => self.put(|s| &mut s.policies, json!(policy)),
+            Action::SetPolicyStatus { policy, .. } => self.put(|s| &mut s.policies, json!(policy)),
             Action::GiveOrders(health) => {
                 let status = self
                     .snapshot
@@ -412,15 +455,17 @@ impl World {
                 self.machine(&node).taints = json!(taints);
                 self.publish_node(&node);
             }
-            Action::CreateFence { fence, .. } | Action::CreateUnfence { fence, .. } => {
-                self.put(|s| &mut s.fences, json!(fence))
-            }
-            Action::Unfence { fence, .. } => {
+            Action::CreateFence { fence, .. }
+            | Action::CreateUnfence { fence, .. }
+            | Action::StartDrill(fence) => self.put(|s| &mut s.fences, json!(fence)),
+            Action::Unfence { fence, .. } | Action::UnfenceDrill(fence) => {
                 let mut object = json!(self.snapshot.fences.get(&fence.name));
                 object["spec"]["fenceState"] = json!("Unfenced");
                 self.put(|s| &mut s.fences, object);
             }
-            Action::DeleteFence { fence, .. } => self.remove(|s| &mut s.fences, &fence.name),
+            Action::DeleteFence { fence, .. } | Action::DiscardFence(fence) => {
+                self.remove(|s| &mut s.fences, &fence.name)
+            }
             Action::RemovePods { node, pods, .. } => self.delete_pods(&node, &pods, true),
             Action::StopPods { node, pods, .. } => self.delete_pods(&node, &pods, false),
             Action::ReleaseVolumes { node, keep, .. } => {

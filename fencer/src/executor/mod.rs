@@ -1,34 +1,26 @@
 //! Carries actions out, and makes no choices. Each write has a precondition where the API has one.
 
-use std::time::Duration;
+mod evictions;
+mod reads;
 
-use futures::{StreamExt, stream};
-use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{
-    DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions,
-};
+use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
 use picket_api::daemon::client::{call, describe};
 use picket_api::{Failover, NodeHealth};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::cache::{Change, LEASE_NAMESPACE, StoreIn};
+use crate::cache::{Change, StoreIn};
 use crate::events::Announcer;
 use crate::metrics::Metrics;
 use crate::network_fence::NetworkFence;
 use crate::plan::{Action, Seen};
 use crate::retry::Outcome;
-use crate::snapshot::{Cached, FENCED_REASON, Pod, PodList};
+use crate::snapshot::Cached;
 use crate::time::Clock;
 
 const FIELD_MANAGER: &str = "picket-fencer";
-/// Removes a full node's pods in a few round trips, and stays inside the API server's fair share.
-const PODS_AT_ONCE: usize = 16;
-/// No plan is made meanwhile, so a slow admission webhook must not hold the loop for each pod in turn.
-const PODS_DEADLINE: Duration = Duration::from_secs(12);
 
 pub struct Executor<'a> {
     pub client: Client,
@@ -84,10 +76,19 @@ impl Executor<'_> {
         match action {
             Action::ListPods { node } => self.list_pods(node).await,
             Action::ReadLease { node } => self.read_lease(node).await,
+            Action::ReadNode { node } => self.read_node(node).await,
+            Action::ListAttachments { node } => self.list_attachments(node).await,
+            Action::ReadFencePath { namespaces } => self.read_fence_path(namespaces).await,
+            Action::ReadFencingFlag { namespace } => self.read_fencing_flag(namespace).await,
             Action::SetBackendStatus { backend, .. } => {
                 self.set_status(&**backend, |s| &mut s.backends).await
             }
-            Action::SetPolicyStatus(policy) => {
+            Action::SetPolicyStatus { policy, deleted } => {
+                for name in deleted {
+                    if call(self.all::<Failover>().get_metadata_opt(name)).await?.is_some() {
+                        return Err(Outcome::Conflict);
+                    }
+                }
                 self.set_status(&**policy, |s| &mut s.policies).await
             }
             Action::GiveOrders(health) => self.give_orders(health).await,
@@ -120,10 +121,21 @@ impl Executor<'_> {
                 let node = call(self.all().patch(node, &patch_params(), &patch)).await?;
                 Ok(self.learn(node, |s| &mut s.nodes))
             }
-            Action::CreateFence { fence, .. } | Action::CreateUnfence { fence, .. } => {
-                self.create(&**fence, |s| &mut s.fences).await
+            Action::CloseNode { node, resource_version } => {
+                self.patch_node_status(
+                    node,
+                    resource_version,
+                    json!({"allocatable": {"pods": "0"}}),
+                )
+                .await
             }
-            Action::Unfence { fence, .. } => {
+            Action::ClearFencePath { leases, pods, .. } => {
+                self.clear_fence_path(leases, pods).await
+            }
+            Action::CreateFence { fence, .. }
+            | Action::CreateUnfence { fence, .. }
+            | Action::StartDrill(fence) => self.create(&**fence, |s| &mut s.fences).await,
+            Action::Unfence { fence, .. } | Action::UnfenceDrill(fence) => {
                 let patch = Patch::Merge(json!({
                     "metadata": {"resourceVersion": fence.resource_version},
                     "spec": {"fenceState": "Unfenced"},
@@ -131,25 +143,39 @@ impl Executor<'_> {
                 let fence = call(self.all().patch(&fence.name, &patch_params(), &patch)).await?;
                 Ok(self.learn(fence, |s| &mut s.fences))
             }
-            Action::DeleteFence { fence, .. } => self.delete(fence, |s| &mut s.fences).await,
-            Action::RemovePods { node, pods, .. } => {
-                self.each_pod(node, pods, async |pod| self.remove_pod(node, pod).await).await
+            Action::DeleteFence { fence, .. } | Action::DiscardFence(fence) => {
+                self.delete(fence, |s| &mut s.fences).await
             }
-            Action::StopPods { node, pods, .. } => {
-                self.each_pod(node, pods, async |pod| self.delete_pod(pod, None).await).await
-            }
+            Action::RemovePods { node, pods, .. } => self.remove_pods(node, pods).await,
+            Action::StopPods { node, pods, .. } => self.stop_pods(node, pods).await,
             Action::ReleaseVolumes { node, resource_version, keep, .. } => {
-                let patch = Patch::Merge(
-                    json!({"metadata": {"resourceVersion": resource_version}, "status": {"volumesInUse": keep}}),
-                );
-                let node = call(self.all().patch_status(node, &patch_params(), &patch)).await?;
-                Ok(self.learn(node, |s| &mut s.nodes))
+                self.patch_node_status(node, resource_version, json!({"volumesInUse": keep})).await
+            }
+            Action::DeleteAttachments { node, attachments, .. } => {
+                self.delete_attachments(node, attachments).await
             }
         }
     }
 
+    async fn patch_node_status(
+        &self,
+        node: &str,
+        resource_version: &str,
+        status: Value,
+    ) -> Result<Change, Outcome> {
+        let patch = Patch::Merge(
+            json!({"metadata": {"resourceVersion": resource_version}, "status": status}),
+        );
+        let node = call(self.all().patch_status(node, &patch_params(), &patch)).await?;
+        Ok(self.learn(node, |s| &mut s.nodes))
+    }
+
     fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
         Api::all(self.client.clone())
+    }
+
+    fn pods_in(&self, namespace: &str) -> Api<core::Pod> {
+        Api::namespaced(self.client.clone(), namespace)
     }
 
     fn learn<T: Cached>(&self, object: T::Object, store: StoreIn<T>) -> Change {
@@ -204,87 +230,6 @@ impl Executor<'_> {
         }
         let health = call(self.all().replace(&health.name_any(), &post_params(), health)).await?;
         Ok(self.learn(health, |s| &mut s.healths))
-    }
-
-    async fn list_pods(&self, node: &str) -> Result<Change, Outcome> {
-        let (node, asked) = (node.to_owned(), self.clock.moment());
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        let pods = call(self.all::<core::Pod>().list(&on_node)).await?;
-        let list = PodList {
-            asked,
-            received: self.clock.moment(),
-            pods: pods.into_iter().filter_map(Pod::distil).collect(),
-        };
-        Ok(Box::new(move |snapshot| drop(snapshot.pods.insert(node, list))))
-    }
-
-    async fn read_lease(&self, node: &str) -> Result<Change, Outcome> {
-        let (node, asked) = (node.to_owned(), self.clock.moment());
-        let lease =
-            call(Api::<Lease>::namespaced(self.client.clone(), LEASE_NAMESPACE).get_opt(&node))
-                .await?;
-        let learn = lease.map_or_else(no_change, |lease| self.learn(lease, |s| &mut s.leases));
-        Ok(Box::new(move |snapshot| {
-            learn(snapshot);
-            snapshot.lease_reads.insert(node, asked);
-        }))
-    }
-
-    /// Tries every pod, so that one refusal holds up no other.
-    async fn each_pod(
-        &self,
-        node: &str,
-        pods: &[Pod],
-        act: impl AsyncFn(&Pod) -> Result<(), Outcome>,
-    ) -> Result<Change, Outcome> {
-        let results = stream::iter(pods)
-            .map(|pod| act(pod))
-            .buffer_unordered(PODS_AT_ONCE)
-            .collect::<Vec<_>>();
-        let results = tokio::time::timeout(PODS_DEADLINE, results).await;
-        let results = results.unwrap_or_else(|_| {
-            vec![Err(Outcome::Error(format!("not done within {PODS_DEADLINE:?}")))]
-        });
-        // A conflict means that the pod is gone, or that its name is another pod's by now.
-        let error = results
-            .into_iter()
-            .filter_map(Result::err)
-            .find(|outcome| *outcome != Outcome::Conflict);
-        let node = node.to_owned();
-        error.map_or(Ok(Box::new(move |snapshot| drop(snapshot.pods.remove(&node)))), Err)
-    }
-
-    /// A pod with a finalizer outlives its deletion, and keeps its volumes unless it has Failed.
-    async fn remove_pod(&self, node: &str, pod: &Pod) -> Result<(), Outcome> {
-        let patch = Patch::Strategic(json!({
-            "metadata": {"uid": pod.uid},
-            "status": {"phase": "Failed", "conditions": [{
-                "type": "DisruptionTarget",
-                "status": "True",
-                "reason": FENCED_REASON,
-                "message": format!("Picket has fenced node {node} from Ceph"),
-                "lastTransitionTime": Time(self.clock.now().wall),
-            }]},
-        }));
-        let marked = call(self.pods(pod).patch_status(&pod.name, &patch_params(), &patch)).await;
-        self.delete_pod(pod, Some(0)).await?;
-        Ok(marked.map(drop)?)
-    }
-
-    /// The UID keeps a late request from hitting a replacement of the same name.
-    async fn delete_pod(
-        &self,
-        pod: &Pod,
-        grace_period_seconds: Option<u32>,
-    ) -> Result<(), Outcome> {
-        let preconditions =
-            Some(Preconditions { uid: Some(pod.uid.clone()), resource_version: None });
-        let params = DeleteParams { grace_period_seconds, preconditions, ..Default::default() };
-        Ok(call(self.pods(pod).delete(&pod.name, &params)).await.map(drop)?)
-    }
-
-    fn pods(&self, pod: &Pod) -> Api<core::Pod> {
-        Api::namespaced(self.client.clone(), &pod.namespace)
     }
 }
 
