@@ -12,6 +12,7 @@ use prometheus::Registry;
 use tokio::sync::{Notify, mpsc, watch};
 use tracing::level_filters::LevelFilter;
 
+use crate::cleanup::Cleaner;
 use crate::finding::Finding;
 use crate::host::Host;
 use crate::judgement::Judgement;
@@ -47,6 +48,9 @@ pub struct Settings {
     /// Where the host's /dev is mounted. It turns on the reading of RBD devices, which needs privilege.
     #[arg(long)]
     dev_dir: Option<PathBuf>,
+    /// Obey orders to unmount or to reboot. It needs every privilege, and the host's PID namespace.
+    #[arg(long)]
+    allow_cleanup: bool,
     /// One of error, warn, info, debug and trace.
     #[arg(long, default_value = "info")]
     pub log_level: LevelFilter,
@@ -67,6 +71,8 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let node = &settings.node_name;
     tracing::info!(node, boot_id, port = settings.port, "agent started");
 
+    let cleaner =
+        Cleaner::new(client.clone(), node, &boot_id, host.clone(), settings.allow_cleanup);
     let judgement = Judgement::new(boot_id, settings.node_addresses);
     let (observe, observations) = mpsc::channel(OBSERVATION_QUEUE);
     let (store, stored) = watch::channel(Stored::NotListed);
@@ -78,7 +84,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         readiness: watch::Sender::new(Err("starting".to_owned())),
         metrics: &metrics,
     };
-    let (path_changed, api_trouble) = (Notify::new(), Notify::new());
+    let (path_changed, api_trouble, cleaned) = (Notify::new(), Notify::new(), Notify::new());
     let orders = || outlets.orders.subscribe();
 
     tokio::select! {
@@ -89,7 +95,8 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         () = peers::observe(settings.port, orders(), observe.clone()) => {}
         () = monitors::observe(orders(), &path_changed, observe.clone()) => {}
         () = mounts::observe(host.clone(), observe.clone()) => {}
-        () = clients::observe(host, orders(), observe) => {}
+        () = cleaner.obey(orders(), &cleaned, observe.clone()) => {}
+        () = clients::observe(host, orders(), &cleaned, observe) => {}
         () = judge(judgement, stored.clone(), observations, &outlets) => {}
         () = node_feature::publish(client.clone(), node, outlets.features.subscribe()) => {}
         () = node_health::report(client, stored, outlets.statement.subscribe(), &metrics, &api_trouble) => {}

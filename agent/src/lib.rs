@@ -4,6 +4,7 @@
 mod addresses;
 mod api_server;
 pub mod check;
+pub mod cleanup;
 pub mod clients;
 pub mod daemon;
 mod finding;

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use picket_agent::{check, daemon, mounts};
+use picket_agent::{check, cleanup, daemon, mounts};
 
 /// Checks this node's path to Ceph and its CSI mounts, and witnesses its peers.
 #[derive(Parser)]
@@ -20,6 +20,9 @@ enum Command {
     /// The process in which the agent probes mounts, since a probe can hang for good
     #[command(hide = true)]
     Probe,
+    /// The process in which the agent removes one old client, since that can hang for good
+    #[command(hide = true)]
+    Remove(cleanup::removal::Settings),
 }
 
 fn main() -> ExitCode {
@@ -27,6 +30,7 @@ fn main() -> ExitCode {
     match (arguments.command, arguments.daemon) {
         (Some(Command::Check(settings)), _) => check::run(&settings),
         (Some(Command::Probe), _) => mounts::serve_probes(),
+        (Some(Command::Remove(settings)), _) => cleanup::removal::run(settings),
         (None, Some(settings)) => {
             picket_api::daemon::run(settings.log_level, daemon::run(settings))
         }

@@ -46,6 +46,8 @@ pub enum Seen {
     Mounts(Result<mounts::Outcome, String>),
     /// Why it cannot be reached, if it cannot.
     ApiServer(Option<String>),
+    /// Why the order to clean up cannot be carried out, if there is one and it cannot.
+    Cleanup(Option<String>),
 }
 
 impl Observation {

@@ -28,7 +28,7 @@ impl Census {
     pub(super) fn take(
         table: &Table,
         kubelet: &Kubelet,
-        kernel: KernelClients,
+        kernel: &KernelClients,
         processes: &[Process],
     ) -> Self {
         let mut mounted = by_filesystem(&table.mounts, kubelet);
@@ -68,7 +68,7 @@ impl Census {
         Self {
             clients,
             pod_volumes: pod_volumes.collect(),
-            kernel_addresses: kernel.addresses,
+            kernel_addresses: kernel.addresses.clone(),
             traces,
             malformed_mounts: table.malformed,
         }
@@ -94,7 +94,10 @@ fn is_ceph(id: &VolumeId) -> bool {
 }
 
 /// One client for each filesystem on Ceph, named by its first mount that belongs to a volume.
-fn by_filesystem<'a>(mounts: &'a [Mount], kubelet: &Kubelet) -> BTreeMap<&'a str, CephClient> {
+pub(super) fn by_filesystem<'a>(
+    mounts: &'a [Mount],
+    kubelet: &Kubelet,
+) -> BTreeMap<&'a str, CephClient> {
     let directories = kubelet
         .directories
         .iter()

@@ -7,10 +7,10 @@ use super::*;
 
 const STAGED: &str = "kubelet/plugins/kubernetes.io/csi/rbd.csi.ceph.com/sha";
 
-struct StandIn(TempDir);
+pub struct StandIn(TempDir);
 
 impl StandIn {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let host = Self(TempDir::new().unwrap());
         host.write("kubelet/pods/idle/etc-hosts", "");
         host.write("sys/class/bdi/8:0/uevent", "");
@@ -18,14 +18,14 @@ impl StandIn {
         host
     }
 
-    fn write(&self, path: &str, text: &str) {
+    pub fn write(&self, path: &str, text: &str) {
         let path = self.0.path().join(path);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, text).unwrap();
     }
 
     /// Each is a device, a path and a filesystem type.
-    fn mounts(&self, mounts: &[(&str, &str, &str)]) {
+    pub fn mounts(&self, mounts: &[(&str, &str, &str)]) {
         let root = self.0.path().display();
         let lines = mounts
             .iter()
@@ -33,7 +33,7 @@ impl StandIn {
         self.write("proc/1/mountinfo", &lines.collect::<String>());
     }
 
-    fn map_rbd(&self, id: u32, address: &str) {
+    pub fn map_rbd(&self, id: u32, address: &str) {
         let minor = (id * 16).to_string();
         for (name, value) in [
             ("pool", "p"),
@@ -46,9 +46,17 @@ impl StandIn {
         }
     }
 
-    fn search(&self) -> anyhow::Result<Census> {
-        let [kubelet, proc, sys] = ["kubelet", "proc", "sys"].map(|name| self.0.path().join(name));
-        search(&Host { kubelet, proc, sys, dev: None })
+    pub fn path(&self, path: &str) -> std::path::PathBuf {
+        self.0.path().join(path)
+    }
+
+    pub fn host(&self) -> Host {
+        let [kubelet, proc, sys] = ["kubelet", "proc", "sys"].map(|name| self.path(name));
+        Host { kubelet, proc, sys, dev: None }
+    }
+
+    pub fn search(&self) -> anyhow::Result<Census> {
+        search(&self.host())
     }
 
     fn clients(&self) -> Vec<(ClientKind, Option<String>)> {

@@ -15,6 +15,7 @@ agent:
   # The kubelet's --root-dir. k0s and MicroK8s move it.
   kubeletDir: /var/lib/kubelet
   # Adds a direct read of each RBD device, which finds a blocklisted one where debugfs is missing.
+  # A policy's rejoin.cleanup needs it too.
   privileged: false
   priorityClassName: system-node-critical
   nodeSelector:

@@ -19,6 +19,10 @@ spec:
       {{- include "picket.placement" $agent | nindent 6 }}
       # Ceph has to see the agent at the address at which it sees the node's own clients.
       hostNetwork: true
+      {{- if .Values.agent.privileged }}
+      # Only from there can it reboot the node, for rejoin.cleanup.
+      hostPID: true
+      {{- end }}
       dnsPolicy: ClusterFirstWithHostNet
       # The kubelet's directories are root's. By default the agent has no capabilities.
       securityContext:
@@ -34,6 +38,7 @@ spec:
             - --sys-dir=/host/sys
             {{- if .Values.agent.privileged }}
             - --dev-dir=/host/dev
+            - --allow-cleanup
             {{- end }}
             - --log-level={{ .Values.logLevel }}
           env:
