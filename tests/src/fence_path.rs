@@ -5,8 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+use crate::replicas::Replicas;
 use crate::stand_ins::{self, ROOK};
-use crate::{Lab, Run, Storage, tool, wait_until};
+use crate::{Lab, Leader, Run, Storage, tool, wait_until};
 
 /// Stand-ins start and stop within seconds.
 const DEADLINE: Duration = Duration::from_secs(90);
@@ -40,19 +41,47 @@ impl Part {
 
     /// The label of the nodes that the part's pods prefer.
     pub(crate) fn preference(self) -> String {
-        format!("lab.picket.dev/{}", self.name())
+        self.replicas().preference()
     }
 
-    fn leases(self) -> Vec<String> {
-        let Self::Provisioner(storage) = self else {
-            return vec!["e8cd140a.openshift.io".into()];
-        };
-        let driver = storage.driver().replace('.', "-");
-        let mut leases = vec![format!("{driver}-csi-addons")];
-        if storage == Storage::Rbd {
-            leases.push(format!("external-attacher-leader-{driver}"));
+    fn offices(self) -> Vec<Office> {
+        match self {
+            Self::Controller => vec![Office::Controller],
+            Self::Provisioner(Storage::Rbd) => {
+                vec![Office::Sidecar(Storage::Rbd), Office::Attacher]
+            }
+            Self::Provisioner(Storage::CephFs) => vec![Office::Sidecar(Storage::CephFs)],
         }
-        leases
+    }
+
+    fn replicas(self) -> Replicas {
+        let (key, value) = self.label();
+        Replicas {
+            namespace: ROOK,
+            deployment: self.name(),
+            selector: format!("{key}={value}"),
+            leases: self.offices().into_iter().map(Office::lease).collect(),
+        }
+    }
+}
+
+/// A job on the fence path that only the holder of a Lease does.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Office {
+    Controller,
+    Sidecar(Storage),
+    /// RBD's. CephFS needs none.
+    Attacher,
+}
+
+impl Office {
+    fn lease(self) -> String {
+        let driver = |storage: Storage| storage.driver().replace('.', "-");
+        match self {
+            Self::Controller => "e8cd140a.openshift.io".into(),
+            Self::Sidecar(storage) => format!("{}-csi-addons", driver(storage)),
+            Self::Attacher => format!("external-attacher-leader-{}", driver(Storage::Rbd)),
+        }
     }
 }
 
@@ -61,31 +90,24 @@ impl Lab {
     /// With no node, it is stopped. Its pods can still be rescheduled anywhere.
     pub fn place(&self, part: Part, nodes: &[&str]) -> Result<()> {
         self.require_stand_ins()?;
-        for node in nodes {
-            self.options.number(node)?;
-        }
-        let deployment = format!("-n {ROOK} deployment/{}", part.name());
-        let scale =
-            |count: usize| self.patch(&deployment, &json!({ "spec": { "replicas": count } }));
-        scale(0)?;
-        wait_until(&format!("{} to stop", part.name()), DEADLINE, || {
-            Ok(self.pods_of(part)?.is_empty())
-        })?;
-        // The next leader would otherwise wait for them to expire.
-        for lease in part.leases() {
-            self.kubectl(&["-n", ROOK, "delete", "--ignore-not-found", "lease", &lease])?;
-        }
+        self.place_replicas(&part.replicas(), nodes)
+    }
 
-        // The scheduler finds all preferred nodes equally good, so they are marked one at a time.
-        let label = part.preference();
-        self.kubectl(&["label", "nodes", "--all", &format!("{label}-")])?;
-        for (count, node) in (1..).zip(nodes) {
-            self.prefer(&[part], node)?;
-            scale(count)?;
-            self.wait_for_pod(part, node)?;
-            self.wait_for_leader(part)?;
-        }
-        Ok(())
+    /// The pod that holds an office.
+    pub fn holder(&self, office: Office) -> Result<Leader> {
+        self.leader(ROOK, &office.lease())
+    }
+
+    /// Names the sidecar on this node in its driver's Lease, and leaves the attacher's as it is.
+    pub fn elect_sidecar(&self, storage: Storage, node: &str) -> Result<()> {
+        let pod = self.wait_for_replica(&Part::Provisioner(storage).replicas(), node)?;
+        let lease = format!("-n {ROOK} lease/{}", Office::Sidecar(storage).lease());
+        self.patch(&lease, &json!({ "spec": { "holderIdentity": pod } }))
+    }
+
+    /// Sends a signal, such as `STOP` or `CONT`, to the pod that holds an office.
+    pub fn signal_holder(&self, office: Office, signal: &str) -> Result<()> {
+        self.signal_pod(ROOK, &self.holder(office)?.pod, signal)
     }
 
     pub(crate) fn prefer(&self, parts: &[Part], node: &str) -> Result<()> {
@@ -123,7 +145,7 @@ impl Lab {
 
     pub(crate) fn wait_for_stand_ins(&self) -> Result<()> {
         self.wait_for_rollout(ROOK)?;
-        Part::ALL.iter().try_for_each(|&it| self.wait_for_leader(it))?;
+        Part::ALL.iter().try_for_each(|&it| self.wait_for_leases(&it.replicas()))?;
         wait_until("the kubelets to register both drivers", DEADLINE, || {
             let has_both = |node: &&Value| {
                 let drivers = node["spec"]["drivers"].as_array();
@@ -138,27 +160,5 @@ impl Lab {
         let secret = |it| Ok(stand_ins::secret(it, "provisioner", &key(it)?));
         let secrets: Result<Vec<_>> = Storage::BOTH.into_iter().map(secret).collect();
         self.apply(&secrets?)
-    }
-
-    fn pods_of(&self, part: Part) -> Result<Vec<Value>> {
-        let (key, value) = part.label();
-        self.list(&format!("-n {ROOK} pods -l {key}={value}"))
-    }
-
-    fn wait_for_pod(&self, part: Part, node: &str) -> Result<()> {
-        wait_until(&format!("{} on {node}", part.name()), DEADLINE, || {
-            let runs_there = |pod: &Value| {
-                pod["spec"]["nodeName"] == node && pod["status"]["phase"] == "Running"
-            };
-            Ok(self.pods_of(part)?.iter().any(runs_there))
-        })
-    }
-
-    fn wait_for_leader(&self, part: Part) -> Result<()> {
-        let leases = format!("-n {ROOK} lease {}", part.leases().join(" "));
-        wait_until(&format!("{} to lead", part.name()), DEADLINE, || {
-            let get: Vec<_> = ["get"].into_iter().chain(leases.split(' ')).collect();
-            self.kubectl(&get).map(|_| true)
-        })
     }
 }

@@ -5,9 +5,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::{Lab, Run, condition_is_true, wait_until};
+use crate::replicas::Replicas;
+use crate::{Lab, Leader, Run, condition_is_true, wait_until};
 
 pub const PICKET_NAMESPACE: &str = "picket-system";
+/// The name of the fencer's Deployment, and of its Lease.
+const FENCER: &str = "picket-fencer";
 /// Picket needs a few rounds of reports, each of which takes a moment.
 const READY_DEADLINE: Duration = Duration::from_secs(90);
 
@@ -16,16 +19,30 @@ fn chart() -> String {
     picket_image::checkout().join("deploy/helm/picket").display().to_string()
 }
 
+impl Replicas {
+    fn fencer() -> Self {
+        Self {
+            namespace: PICKET_NAMESPACE,
+            deployment: FENCER.into(),
+            selector: "app.kubernetes.io/component=fencer".into(),
+            leases: vec![FENCER.into()],
+        }
+    }
+}
+
 impl Lab {
     pub(crate) fn install_picket(&self) -> Result<()> {
         let deploy = picket_image::checkout().join("deploy");
-        self.admin_command("helm")?
-            .args(["install", "picket"])
-            .arg(chart())
-            .args(["--namespace", PICKET_NAMESPACE, "--create-namespace"])
-            // The other nodes can then be lost without the fence path.
-            .args(["--set-json", r#"fencer.nodeSelector={"kubernetes.io/hostname":"n1"}"#])
-            .run()?;
+        let mut helm = self.admin_command("helm")?;
+        helm.args(["install", "picket", &chart()]);
+        helm.args(["--namespace", PICKET_NAMESPACE, "--create-namespace"]);
+        let affinity = json!({ "nodeAffinity": Replicas::fencer().node_affinity() });
+        helm.args(["--set-json", &format!("fencer.affinity={affinity}")]);
+        if self.options.nodes == 1 {
+            helm.args(["--set", "fencer.replicas=1"]).run()?;
+        } else {
+            self.start_fencer_on_n1(|| helm.run().map(drop))?;
+        }
 
         self.kubectl(&["wait", "--for=condition=Established", "crds", "--all"])?;
         let mut kubectl = self.admin_command("kubectl")?;
@@ -36,6 +53,30 @@ impl Lab {
             self.patch("failoverpolicy/default", &tuned)?;
         }
         Ok(())
+    }
+
+    /// The leader goes to n1 and the standby to the last node, so that the nodes between can be
+    /// lost without either. The first replica to run leads, so the other is held back till then.
+    fn start_fencer_on_n1(&self, install: impl FnOnce() -> Result<()>) -> Result<()> {
+        let (fencer, last) = (Replicas::fencer(), format!("n{}", self.options.nodes));
+        let others = "--selector=kubernetes.io/hostname!=n1";
+        self.attract(&fencer, &last)?;
+        self.kubectl(&["cordon", others])?;
+        install()?;
+        self.wait_for_leases(&fencer)?;
+        self.attract(&fencer, "n1")?;
+        self.kubectl(&["uncordon", others]).map(drop)
+    }
+
+    /// Restarts the fencer with its leader on the first of these nodes, and a standby on each
+    /// other. Its pods can still be rescheduled anywhere.
+    pub fn place_fencer(&self, nodes: &[&str]) -> Result<()> {
+        self.place_replicas(&Replicas::fencer(), nodes)
+    }
+
+    /// The pod that the fencer's Lease names.
+    pub fn fencer_leader(&self) -> Result<Leader> {
+        self.leader(PICKET_NAMESPACE, FENCER)
     }
 
     /// Changes one Helm value, given as `KEY=VALUE`, and waits for the rollout.
