@@ -1,5 +1,6 @@
 //! Leader election as client-go does it.
 
+use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -12,6 +13,13 @@ use tokio::time::sleep;
 
 use crate::cluster::{ThisPod, call};
 
+/// A candidate waits up to this many retry periods more than one.
+const JITTER: f64 = 1.2;
+
+fn random() -> u64 {
+    RandomState::new().hash_one(())
+}
+
 pub struct Timing {
     lease: Duration,
     renew: Duration,
@@ -21,8 +29,8 @@ pub struct Timing {
 impl Timing {
     /// What Rook sets for the sidecars of its provisioners.
     pub const ROOK: Self = Self::seconds(137, 107, 26);
-    /// The defaults of controller-runtime.
-    pub const CONTROLLER: Self = Self::seconds(15, 10, 2);
+    /// The defaults of the csi-addons controller.
+    pub const CONTROLLER: Self = Self::seconds(15, 10, 5);
 
     const fn seconds(lease: u64, renew: u64, retry: u64) -> Self {
         Self {
@@ -53,10 +61,17 @@ impl Candidate {
         }
     }
 
+    /// As controller-runtime does, so that a restarted container waits for its own old Lease.
+    pub fn with_process_id(mut self) -> Self {
+        self.identity += &format!("_{:016x}", random());
+        self
+    }
+
     /// Waits for the Lease, then does `work` until that ends or the Lease is lost.
     pub async fn lead(mut self, work: impl Future<Output = Result<()>>) -> Result<()> {
         while !self.claim().await {
-            sleep(self.timing.retry).await;
+            let share = random() as f64 / u64::MAX as f64;
+            sleep(self.timing.retry.mul_f64(1.0 + JITTER * share)).await;
         }
         eprintln!("leading {}", self.name);
         tokio::select! {

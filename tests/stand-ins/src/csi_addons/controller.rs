@@ -45,7 +45,7 @@ struct Attempt {
 
 pub async fn run(pod: &ThisPod) -> Result<()> {
     let client = connect().await?;
-    let candidate = Candidate::new(&client, pod, LEASE, Timing::CONTROLLER);
+    let candidate = Candidate::new(&client, pod, LEASE, Timing::CONTROLLER).with_process_id();
     let fences = Api::all(client.clone());
     let attempts = Mutex::default();
     let state = Arc::new(State { client, attempts });

@@ -42,7 +42,10 @@ async fn announce(client: &Client, driver: &str, pod: &ThisPod) -> Result<()> {
         endpoint: sidecar_endpoint(&pod.name, &pod.namespace),
         node_id: pod.node.clone(),
     };
-    let mut node = CsiAddonsNode::new(&pod.name, CsiAddonsNodeSpec { driver });
+    // A Deployment's pod is named after it, with a hash and a suffix.
+    let deployment = pod.name.rsplitn(3, '-').last().unwrap_or_default();
+    let name = format!("{}-{}-deployment-{deployment}", pod.node, pod.namespace);
+    let mut node = CsiAddonsNode::new(&name, CsiAddonsNodeSpec { driver });
     node.metadata.owner_references = Some(vec![OwnerReference {
         api_version: "v1".into(),
         kind: "Pod".into(),
@@ -52,10 +55,10 @@ async fn announce(client: &Client, driver: &str, pod: &ThisPod) -> Result<()> {
     }]);
     let api = Api::<CsiAddonsNode>::namespaced(client.clone(), &pod.namespace);
     let apply = PatchParams::apply("csi-addons-sidecar");
-    call(api.patch(&pod.name, &apply, &Patch::Apply(node))).await?;
+    call(api.patch(&name, &apply, &Patch::Apply(node))).await?;
     // Nothing ever takes this back, so it goes stale as the original's does.
     let connected = Patch::Merge(json!({ "status": { "state": "Connected" } }));
-    call(api.patch_status(&pod.name, &PatchParams::default(), &connected)).await?;
+    call(api.patch_status(&name, &PatchParams::default(), &connected)).await?;
     Ok(())
 }
 
