@@ -1,0 +1,103 @@
+//! P2: only the node's own addresses are fenced.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use kube::ResourceExt;
+use picket_api::Failover;
+use picket_api::failover::Phase;
+use picket_fencer::network_fence::NetworkFence;
+
+use super::{Checker, Exclusion, Promise, Violation, require};
+use crate::world::layout::{CLUSTERS, cluster_named};
+use crate::world::machine::Machine;
+use crate::world::time::Ms;
+use crate::world::{Basis, World, api};
+
+/// When a report from the machine's present boot first named the address.
+fn first_reported(world: &World, machine: &Machine, cluster: usize, address: IpAddr) -> Option<Ms> {
+    let found = world.api.healths.history.iter().find(|change| {
+        let report = change.object.report().filter(|report| report.boot_id == machine.boot_id);
+        report.is_some_and(|report| report.addresses(CLUSTERS[cluster]).contains(&address))
+    });
+    found.map(|change| change.at)
+}
+
+/// When the API first gave cause to expect the address: by a report, or by the boot that brought it.
+pub fn first_shown(
+    world: &World,
+    machine: &Machine,
+    cluster: usize,
+    address: IpAddr,
+) -> Option<Ms> {
+    let came_with_boot = machine.addresses.contains(&(address, machine.off.until));
+    let booted =
+        world.api.nodes.history.iter().find(|it| api::boot_id(&it.object) == machine.boot_id);
+    let booted = booted.filter(|_| came_with_boot).map(|change| change.at);
+    first_reported(world, machine, cluster, address).into_iter().chain(booted).min()
+}
+
+pub fn is_ceded(world: &World, address: IpAddr) -> bool {
+    let statuses = world.api.failovers.all().flat_map(|failover| &failover.status);
+    statuses.flat_map(|status| &status.ceded).any(|fence| fence.cidrs.contains(&address.into()))
+}
+
+pub fn fence_created(world: &World, fence: &NetworkFence) -> Result<(), Violation> {
+    for cidr in &fence.spec.cidrs {
+        let range = cidr.parse::<IpNet>().ok().filter(|range| *range == range.addr().into());
+        require!(world, range.is_some(), Promise::P2, "{cidr} is not one address");
+        let mut had = world.machines.iter().flat_map(|machine| &machine.addresses);
+        let is_a_nodes = had.any(|(address, _)| range == Some((*address).into()));
+        let name = fence.name_any();
+        let is_drill = name.starts_with("picket-drill-");
+        require!(world, is_a_nodes != is_drill, Promise::P2, "{name} has no business with {cidr}");
+    }
+    Ok(())
+}
+
+impl Checker {
+    /// Judges the addresses that a failover takes on, other than by adopting a standing fence.
+    pub(super) fn fences_recorded(
+        &mut self,
+        world: &World,
+        before: &Failover,
+        after: &Failover,
+        basis: Basis,
+    ) -> Result<(), Violation> {
+        let name = after.name_any();
+        let recorded = after.status.as_ref().and_then(|status| status.machine.as_ref());
+        let is_its = |it: &&Machine| recorded.is_some_and(|own| own.system_uuid == it.system_uuid);
+        for fence in after.fences().iter().filter(|_| after.phase() != Phase::Observed) {
+            let is_known = |cidr| before.fences().iter().any(|old| old.cidrs.contains(cidr));
+            let has_stood = || {
+                let mut objects = world.api.fences.history.iter();
+                objects.any(|it| it.object.metadata.name.as_ref() == Some(&fence.name))
+            };
+            let Some(cluster) = cluster_named(&fence.backend) else { continue };
+            for address in
+                fence.cidrs.iter().filter(|it| !is_known(it) && !has_stood()).map(IpNet::addr)
+            {
+                let mut had = world.machines.iter().filter(is_its).flat_map(|it| &it.addresses);
+                let is_own = had.any(|(had, _)| *had == address);
+                require!(
+                    world,
+                    is_own,
+                    Promise::P2,
+                    "{name} fences {address}, which its machine never had"
+                );
+                for other in world.machines.iter().filter(|it| !is_its(it) && it.uses(address)) {
+                    let reported = first_reported(world, other, cluster, address);
+                    require!(
+                        world,
+                        reported.is_none_or(|reported| reported >= basis.view) || other.is_replaced,
+                        Promise::P2,
+                        "{name} fences {address}, which n{} uses",
+                        other.node
+                    );
+                    self.exclusions.insert(Exclusion::AddressTakenUnseen);
+                }
+            }
+        }
+        Ok(())
+    }
+}

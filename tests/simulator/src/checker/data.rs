@@ -1,0 +1,310 @@
+//! The promises about data: P1, P3, P4, P8, and that no old client writes after a new owner.
+
+use std::net::IpAddr;
+
+use kube::ResourceExt;
+use picket_api::Failover;
+use picket_fencer::network_fence::NetworkFence;
+
+use super::{Checker, Exclusion, Promise, Violation, addresses, require};
+use crate::world::layout::{Controller, NODES, cluster_named};
+use crate::world::machine::{Client, Machine, Mover};
+use crate::world::time::{Ms, SECOND};
+use crate::world::{Basis, World, manifests};
+
+/// A pod list may take a call's deadline to come, and is then acted on for two seconds.
+const POD_LIST_AGE: Ms = 9 * SECOND;
+/// The closing roll call of a proof has this long to be answered.
+const PROOF_AGE: Ms = 20 * SECOND;
+
+pub struct Lift {
+    why: Exclusion,
+    /// For a flip by hand: the object's name, and when it was flipped.
+    flip: Option<(String, Ms)>,
+}
+
+/// Why the workload's pod must not be removed by force, whatever is fenced.
+pub fn why_immovable(world: &World, workload: usize) -> Option<&'static str> {
+    let layout = &world.layout;
+    let it = &layout.workloads[workload];
+    let is_covered =
+        |volume: &usize| layout.volumes[*volume].cluster.is_some_and(|n| n < layout.backends);
+    if it.controller.is_none_or(|controller| controller == Controller::DaemonSet) {
+        Some("nothing would start it elsewhere")
+    } else if it.has_opted_out {
+        Some("it has opted out")
+    } else if !it.volumes.iter().all(is_covered) {
+        Some("it has a volume that no fence covers")
+    } else {
+        None
+    }
+}
+
+impl Checker {
+    pub(super) fn pod_removed(
+        &mut self,
+        world: &World,
+        pod: usize,
+        basis: Basis,
+    ) -> Result<(), Violation> {
+        let workload = world.pods[pod].workload;
+        let why = why_immovable(world, workload);
+        require!(
+            world,
+            why.is_none(),
+            Promise::P4,
+            "p{pod} is removed by force, but {}",
+            why.unwrap_or("")
+        );
+        for (machine, client) in world.clients().filter(|(_, client)| client.pod == pod) {
+            self.must_be_fenced(world, machine, client, basis)?;
+        }
+        let Some(node) = world.pods[pod].node else { return Ok(()) };
+        let volumes = &world.layout.workloads[workload].volumes;
+        volumes.iter().try_for_each(|volume| self.node_must_be_fenced(world, node, *volume, basis))
+    }
+
+    pub(super) fn volume_released(
+        &mut self,
+        world: &World,
+        node: usize,
+        volume: usize,
+        basis: Basis,
+    ) -> Result<(), Violation> {
+        let is_ceph = world.layout.volumes[volume].cluster.is_some();
+        require!(
+            world,
+            is_ceph,
+            Promise::P4,
+            "v{volume}, of another driver, is released on n{node}"
+        );
+        // Kubernetes detaches no volume that a pod on the node wants.
+        let mut workloads =
+            world.pods_on(node).map(|(_, pod)| &world.layout.workloads[pod.workload]);
+        if workloads.any(|workload| workload.volumes.contains(&volume)) {
+            return Ok(());
+        }
+        for (machine, client) in
+            world.clients().filter(|(on, it)| on.node == node && it.volume == volume)
+        {
+            self.must_be_fenced(world, machine, client, basis)?;
+        }
+        self.node_must_be_fenced(world, node, volume, basis)
+    }
+
+    /// A flip that the executor could have seen is no excuse.
+    fn excuse_of_lift(
+        &self,
+        world: &World,
+        cluster: usize,
+        address: IpAddr,
+        basis: Basis,
+    ) -> Option<Exclusion> {
+        let lift = self.lifts.get(&(cluster, address))?;
+        let was_in_sight = lift.flip.as_ref().is_some_and(|(name, flipped)| {
+            let mut versions =
+                world.api.fences.history.iter().rev().filter(|it| it.at < basis.checked);
+            let checked = versions.find(|it| it.object.metadata.name.as_ref() == Some(name));
+            let mut fences =
+                world.api.unfinished_failovers().flat_map(|failover| failover.fences());
+            checked.is_some_and(|it| it.at >= *flipped && self.flips.contains_key(&it.object.uid()))
+                && fences.any(|fence| fence.name == *name)
+        });
+        (!was_in_sight).then_some(lift.why)
+    }
+
+    fn must_be_fenced(
+        &mut self,
+        world: &World,
+        machine: &Machine,
+        client: &Client,
+        basis: Basis,
+    ) -> Result<(), Violation> {
+        let Client { id, pod, volume, address, .. } = *client;
+        let Some(cluster) = world.layout.volumes[volume].cluster else { return Ok(()) };
+        if world.is_blocklisted(client) || self.excuses.contains_key(&id) {
+            return Ok(());
+        }
+        let is_unreported = || {
+            let known = addresses::first_shown(world, machine, cluster, address);
+            known.is_none_or(|known| known >= basis.checked).then_some(Exclusion::UnreportedAddress)
+        };
+        let excuse = self.excuse_of_lift(world, cluster, address, basis).or_else(is_unreported);
+        require!(
+            world,
+            excuse.is_some(),
+            Promise::P1,
+            "p{pod} or v{volume} is taken from n{}, whose client {id} at {address} is not fenced",
+            machine.node
+        );
+        self.excuses.extend(excuse.map(|excuse| (id, excuse)));
+        self.exclusions.extend(excuse);
+        Ok(())
+    }
+
+    /// This holds for a machine that is off too: nobody can know that it is.
+    fn node_must_be_fenced(
+        &mut self,
+        world: &World,
+        node: usize,
+        volume: usize,
+        basis: Basis,
+    ) -> Result<(), Violation> {
+        let Some(cluster) = world.layout.volumes[volume].cluster else { return Ok(()) };
+        let machines = world.machines.iter().filter(|machine| machine.node == node);
+        let mut had = machines.flat_map(|machine| &machine.addresses).map(|(address, _)| *address);
+        if had.clone().any(|address| world.blocklists[cluster].contains_key(&address)) {
+            return Ok(());
+        }
+        let excuse = had.find_map(|address| {
+            let is_ceded =
+                addresses::is_ceded(world, address).then_some(Exclusion::AddressInherited);
+            self.excuse_of_lift(world, cluster, address, basis).or(is_ceded)
+        });
+        require!(
+            world,
+            excuse.is_some(),
+            Promise::P1,
+            "v{volume} is taken from n{node}, which is not fenced"
+        );
+        self.exclusions.extend(excuse);
+        Ok(())
+    }
+
+    pub(super) fn displaced(&mut self, world: &World, id: usize) {
+        let Some((_, client)) = world.clients().find(|(_, client)| client.id == id) else { return };
+        let excuse = match client.old {
+            _ if world.is_blocklisted(client) => return,
+            Some((_, Mover::SomeoneElse)) => Exclusion::MovedBySomeoneElse,
+            Some((_, Mover::PicketGracefully)) => Exclusion::GracefulRestart,
+            Some((_, Mover::PicketByForce)) | None => return,
+        };
+        self.excuses.entry(id).or_insert(excuse);
+    }
+
+    pub(super) fn unfencing_begins(
+        &self,
+        world: &World,
+        failover: &Failover,
+        basis: Basis,
+    ) -> Result<(), Violation> {
+        let Some(status) = failover.status.as_ref().filter(|_| failover.spec.override_.is_none())
+        else {
+            return Ok(());
+        };
+        let name = failover.name_any();
+        let recorded = status.machine.as_ref().map(|machine| &machine.system_uuid);
+        let Some(machine) = world.machines.iter().find(|it| Some(&it.system_uuid) == recorded)
+        else {
+            return Ok(());
+        };
+        for client in &machine.clients {
+            let Some((since, mover)) = client.old else { continue };
+            let is_fenced = status.fences.iter().any(|fence| {
+                cluster_named(&fence.backend) == world.layout.volumes[client.volume].cluster
+                    && fence.cidrs.contains(&client.address.into())
+            });
+            let is_recorded = status.pods.iter().any(|it| it.uid == manifests::pod_uid(client.pod));
+            let could_be_known = match (mover, status.called_off) {
+                (Mover::PicketByForce, _) => true,
+                (_, true) => is_recorded && since + POD_LIST_AGE < basis.planned,
+                (_, false) => since + PROOF_AGE + POD_LIST_AGE < basis.planned,
+            };
+            let is_broken = is_fenced && could_be_known;
+            require!(
+                world,
+                !is_broken,
+                Promise::P3,
+                "{name} is unfenced with old client {} left",
+                client.id
+            );
+        }
+        let is_away = |outage: crate::world::time::Outage| {
+            outage.at(world.now) && outage.from + PROOF_AGE < basis.planned
+        };
+        let needs_proof = !status.called_off && !status.fences.is_empty();
+        let is_heard = !(is_away(machine.off) || is_away(machine.cut_from_api));
+        require!(
+            world,
+            is_heard || !needs_proof,
+            Promise::P3,
+            "{name} is unfenced while its machine is away"
+        );
+        Ok(())
+    }
+
+    pub(super) fn unblocked(
+        &mut self,
+        world: &World,
+        cluster: usize,
+        address: IpAddr,
+        by: &NetworkFence,
+        lingered: bool,
+    ) -> Result<(), Violation> {
+        let flip = self
+            .flips
+            .get(&by.uid())
+            .filter(|(generation, _)| *generation == by.metadata.generation);
+        let lift = match flip {
+            _ if lingered => Some(Lift { why: Exclusion::LingeringRequest, flip: None }),
+            Some((_, at)) => {
+                Some(Lift { why: Exclusion::UnfencedByHand, flip: Some((by.name_any(), *at)) })
+            }
+            None => None,
+        };
+        let is_let_in = |client: &Client| {
+            client.address == address
+                && world.layout.volumes[client.volume].cluster == Some(cluster)
+        };
+        for (machine, client) in world.clients().filter(|(_, client)| is_let_in(client)) {
+            let excuse = match (client.old, &lift) {
+                (None, _) => continue,
+                (_, Some(lift)) => Some(lift.why),
+                // `unfencing_begins` has judged whether the fencer could know of these.
+                (Some((_, Mover::SomeoneElse)), _) => Some(Exclusion::MovedBySomeoneElse),
+                (Some((_, Mover::PicketGracefully)), _) => Some(Exclusion::GracefulRestart),
+                (Some((_, Mover::PicketByForce)), _) => self.excuses.get(&client.id).copied(),
+            };
+            let mut deletions =
+                world.api.failovers.history.iter().filter(|change| change.is_deletion);
+            let follows_removal =
+                deletions.any(|it| it.object.spec.node_name == NODES[machine.node]);
+            require!(
+                world,
+                excuse.is_some(),
+                if follows_removal { Promise::P8 } else { Promise::P3 },
+                "{} lets old client {} back in, at {address}",
+                by.name_any(),
+                client.id
+            );
+            self.excuses.extend(excuse.map(|excuse| (client.id, excuse)));
+        }
+        self.lifts.remove(&(cluster, address));
+        self.lifts.extend(lift.map(|lift| ((cluster, address), lift)));
+        Ok(())
+    }
+
+    /// A client that can write is taken to be writing.
+    pub(super) fn one_writer(&mut self, world: &World) -> Result<(), Violation> {
+        for (machine, client) in world.clients().filter(|(on, client)| world.can_write(on, client))
+        {
+            let (id, workload) = (client.id, world.pods[client.pod].workload);
+            match self.owners.get(&workload) {
+                Some((_, pod, boot)) if (*pod, boot) == (client.pod, &machine.boot_id) => {}
+                Some((owner, ..)) if *owner > id => {
+                    let excuse = self.excuses.get(&id).copied();
+                    require!(
+                        world,
+                        excuse.is_some(),
+                        Promise::OneWriter,
+                        "old client {id} writes to v{} after client {owner} has",
+                        client.volume
+                    );
+                    self.exclusions.extend(excuse);
+                }
+                _ => drop(self.owners.insert(workload, (id, client.pod, machine.boot_id.clone()))),
+            }
+        }
+        Ok(())
+    }
+}

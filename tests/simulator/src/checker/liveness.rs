@@ -1,0 +1,157 @@
+//! Once faults stop, every movable workload runs. Once the nodes are back, nothing is left over.
+
+use kube::ResourceExt;
+use picket_api::failover::Phase;
+
+use super::data::why_immovable;
+use super::verdicts::budget;
+use super::{Exclusion, Promise, Violation, require};
+use crate::administrator::LEFTOVER;
+use crate::world::layout::{CLUSTERS, NODES};
+use crate::world::{World, api, csi_addons};
+
+/// Whether its latest pod can write to all its volumes, wherever that is.
+fn runs(world: &World, workload: usize) -> bool {
+    let volumes = world.layout.workloads[workload].volumes.len();
+    let mut pods = world.live_pods().filter(|(_, pod)| pod.workload == workload);
+    pods.any(|(pod, _)| {
+        let writing = world.clients().filter(|(machine, client)| {
+            client.pod == pod
+                && !is_lost(world, machine.node)
+                && !machine.is_replaced
+                && world.can_write(machine, client)
+        });
+        writing.count() == volumes
+    })
+}
+
+fn is_lost(world: &World, node: usize) -> bool {
+    let machine = &world.machines[world.machine_of(node)];
+    [machine.off, machine.cut_from_api].iter().any(|outage| outage.at(world.now + 10_000))
+}
+
+/// With some nodes still lost. Returns why those workloads that do not run need not.
+pub fn workloads_run(world: &World) -> Result<Vec<Exclusion>, Violation> {
+    let controlled =
+        world.layout.workloads.iter().enumerate().filter(|(_, it)| it.controller.is_some());
+    let stopped =
+        controlled.map(|(workload, _)| workload).filter(|workload| !runs(world, *workload));
+    let excuse = |workload| {
+        let why = why_it_need_not_run(world, workload);
+        why.ok_or_else(|| Violation {
+            promise: Promise::Liveness,
+            at: world.now,
+            what: format!("w{workload} does not run"),
+        })
+    };
+    stopped.map(excuse).collect()
+}
+
+fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
+    let layout = &world.layout;
+    let shares =
+        |other: usize| layout.workloads[other].volumes[0] == layout.workloads[workload].volumes[0];
+    let is_tied =
+        world.live_pods().any(|(_, pod)| pod.workload != workload && shares(pod.workload));
+    if why_immovable(world, workload).is_some() || is_tied {
+        return Some(Exclusion::NotMovable);
+    }
+    let is_blocked = |node: usize| {
+        let address = world.machines[world.machine_of(node)].address;
+        let is_others = |machine: &crate::world::machine::Machine| {
+            (machine.node != node || machine.is_replaced)
+                && machine.addresses.iter().any(|(had, _)| *had == address)
+        };
+        world.blocklists.iter().any(|list| list.contains_key(&address))
+            && world.machines.iter().any(is_others)
+    };
+    let Some(node) = world.live_pods().filter(|(_, pod)| pod.workload == workload).last()?.1.node
+    else {
+        let has_room = (0..layout.nodes).any(|node| !is_lost(world, node) && !is_blocked(node));
+        return (!has_room).then_some(Exclusion::NowhereToRun);
+    };
+    let attached = layout.workloads[workload]
+        .volumes
+        .iter()
+        .filter_map(|it| world.kubernetes.attachments[*it]);
+    let mut holders = attached.map(|attachment| attachment.node).chain([node]);
+    match holders.find(|node| is_lost(world, *node)) {
+        Some(lost) => why_it_is_not_fenced(world, lost),
+        None => is_blocked(node).then_some(Exclusion::AddressInherited),
+    }
+}
+
+fn why_it_is_not_fenced(world: &World, node: usize) -> Option<Exclusion> {
+    let (layout, nodes) = (&world.layout, 0..world.layout.nodes);
+    let is_fenced = |node: usize| {
+        let mut failovers = world.api.unfinished_failovers();
+        failovers.any(|it| it.spec.node_name == NODES[node] && it.phase() != Phase::Pending)
+    };
+    let lost = nodes.clone().filter(|node| is_lost(world, *node)).count();
+    if lost == layout.nodes {
+        Some(Exclusion::NowhereToRun)
+    } else if !is_fenceable(world, node) {
+        Some(Exclusion::NotFenceable)
+    } else if is_fenced(node) {
+        None
+    } else if layout.policy.observes || layout.opted_out_node == Some(node) {
+        Some(Exclusion::NotEnforced)
+    } else if 2 * lost > layout.nodes {
+        Some(Exclusion::Minority)
+    } else {
+        let wanted = nodes.filter(|node| is_lost(world, *node) || is_fenced(*node)).count();
+        (wanted > budget(world)).then_some(Exclusion::OverBudget)
+    }
+}
+
+/// Whether the node, before it was lost, told of addresses that are safe to fence.
+fn is_fenceable(world: &World, node: usize) -> bool {
+    let report_of = |node: usize| world.api.healths.get(NODES[node])?.report();
+    let (Some(report), Some(object)) = (report_of(node), world.api.node(node)) else {
+        return false;
+    };
+    let lease =
+        world.api.leases.get(NODES[node]).and_then(|it| it.spec.as_ref()?.renew_time.as_ref());
+    let is_current = report.boot_id == api::boot_id(object)
+        && object.uid().as_ref() == Some(&report.node_uid)
+        && lease.is_none_or(|renewed| renewed.0.duration_since(report.time.0).as_secs() < 660);
+    let is_taken = |address| {
+        let others = world.machines.iter().filter(|machine| machine.node != node);
+        let mut had = others.flat_map(|machine| &machine.addresses).map(|(had, _)| *had);
+        let leftover = world.api.fences.get(LEFTOVER);
+        had.any(|had| had == address)
+            || leftover.is_some_and(|it| csi_addons::addresses(it).any(|it| it == address))
+    };
+    is_current
+        && CLUSTERS[..world.layout.backends].iter().all(|backend| {
+            let addresses = report.addresses(backend);
+            !addresses.is_empty() && !addresses.iter().copied().any(is_taken)
+        })
+}
+
+/// With every node back and clean. However often the fencer died, this is the one end state.
+pub fn all_is_well(world: &World) -> Result<(), Violation> {
+    let open = world.api.unfinished_failovers().next();
+    let state =
+        open.map(|it| (it.name_any(), it.phase(), it.waiting().map(|held| held.reason.clone())));
+    require!(world, state.is_none(), Promise::Liveness, "a failover does not end: {state:?}");
+    let object = world.api.fences.all().next().map(|fence| fence.name_any());
+    require!(
+        world,
+        object.is_none(),
+        Promise::P8,
+        "a NetworkFence is left with no failover: {object:?}"
+    );
+    let entry = world.blocklists.iter().flat_map(|list| list.keys()).next();
+    require!(world, entry.is_none(), Promise::P7, "an address stays in the blocklist: {entry:?}");
+    let taint = world.api.nodes.all().flat_map(|node| api::taints(node)).next().map(|it| &it.key);
+    require!(world, taint.is_none(), Promise::P7, "a taint is left: {taint:?}");
+    let slot =
+        world.api.policies.all().flat_map(|policy| &policy.status).flat_map(|it| &it.slots).next();
+    require!(world, slot.is_none(), Promise::P7, "a slot stays taken: {slot:?}");
+    for (number, workload) in world.layout.workloads.iter().enumerate() {
+        let is_down = workload.controller.is_some() && !runs(world, number);
+        require!(world, !is_down, Promise::Liveness, "w{number} does not run with every node back");
+    }
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! Judges Picket by the world's truth. It uses nothing of the fencer but the `NetworkFence` type.
+
+mod addresses;
+mod data;
+pub mod liveness;
+mod verdicts;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::IpAddr;
+
+use kube::ResourceExt;
+use picket_api::Failover;
+use picket_api::failover::Phase;
+
+use crate::world::layout::node_named;
+use crate::world::time::Ms;
+use crate::world::{Basis, Deed, World};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Promise {
+    P1,
+    P2,
+    P3,
+    P4,
+    P5,
+    P6,
+    P7,
+    P8,
+    /// No old client writes after the new owner.
+    OneWriter,
+    Liveness,
+    NoPanic,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Violation {
+    pub promise: Promise,
+    pub at: Ms,
+    pub what: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} at {:.3} s: {}", self.promise, self.at as f64 / 1000.0, self.what)
+    }
+}
+
+/// What the design does not promise. docs/simulator.md defines each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+pub enum Exclusion {
+    MovedBySomeoneElse,
+    GracefulRestart,
+    UnfencedByHand,
+    LingeringRequest,
+    UnreportedAddress,
+    AddressTakenUnseen,
+    EveryRecordDeleted,
+    LateLeases,
+    NotMovable,
+    NotEnforced,
+    NotFenceable,
+    OverBudget,
+    Minority,
+    NowhereToRun,
+    AddressInherited,
+}
+
+/// Returns from the function with a violation, unless the condition holds.
+macro_rules! require {
+    ($world:expr, $holds:expr, $promise:expr, $($what:tt)*) => {
+        if !$holds {
+            let (promise, at, what) = ($promise, $world.now, format!($($what)*));
+            return Err($crate::checker::Violation { promise, at, what });
+        }
+    };
+}
+use require;
+
+#[derive(Default)]
+pub struct Checker {
+    /// Those without which this run would have had a violation.
+    pub exclusions: BTreeSet<Exclusion>,
+    /// By client: why it is not Picket's fault if it writes beside a new owner.
+    excuses: BTreeMap<usize, Exclusion>,
+    /// By workload: the latest client that has been able to write, with its pod and its boot.
+    owners: BTreeMap<usize, (usize, usize, String)>,
+    /// By UID: the generation that someone set to `Unfenced`, and when.
+    flips: BTreeMap<Option<String>, (Option<i64>, Ms)>,
+    /// By cluster and address: why the entry was last lifted, if that was not Picket's doing.
+    lifts: BTreeMap<(usize, IpAddr), data::Lift>,
+}
+
+impl Checker {
+    /// To be called after every step of the world, with what that step did.
+    pub fn judge(&mut self, world: &World, deeds: &[Deed]) -> Result<(), Violation> {
+        for deed in deeds {
+            match deed {
+                Deed::FailoverWritten { before, after, basis } => {
+                    self.failover_written(world, before.as_deref(), after, *basis)?;
+                }
+                Deed::FenceCreated(fence) => addresses::fence_created(world, fence)?,
+                Deed::PodRemoved { pod, basis } => self.pod_removed(world, *pod, *basis)?,
+                Deed::VolumeReleased { node, volume, basis } => {
+                    self.volume_released(world, *node, *volume, *basis)?;
+                }
+                Deed::Displaced { client } => self.displaced(world, *client),
+                Deed::Unblocked { cluster, address, by, lingered } => {
+                    self.unblocked(world, *cluster, *address, by, *lingered)?;
+                }
+                Deed::Flipped(fence) => {
+                    self.flips.insert(fence.uid(), (fence.metadata.generation, world.now));
+                }
+            }
+        }
+        self.one_writer(world)
+    }
+
+    fn failover_written(
+        &mut self,
+        world: &World,
+        before: Option<&Failover>,
+        after: &Failover,
+        basis: Basis,
+    ) -> Result<(), Violation> {
+        let (Some(before), Some(node)) = (before, node_named(&after.spec.node_name)) else {
+            return Ok(());
+        };
+        let (from, to, name) = (before.phase(), after.phase(), after.name_any());
+        require!(world, to >= from, Promise::P7, "{name} goes back from {from} to {to}");
+        self.fences_recorded(world, before, after, basis)?;
+        match (from, to) {
+            (Phase::Pending, Phase::Fencing) => self.fencing_begins(world, node, after, basis),
+            (_, Phase::Unfencing) if from != to => self.unfencing_begins(world, after, basis),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,311 @@
+//! All that goes wrong. Each seed draws from a few kinds only, so that these meet often.
+
+use std::rc::Rc;
+
+use kube::ResourceExt;
+use picket_api::Failover;
+use picket_api::failover::FailoverSpec;
+use picket_fencer::network_fence::Wanted;
+use strum::{EnumCount, VariantArray};
+
+use crate::dice::Dice;
+use crate::world::api::{Kind, OUT_OF_SERVICE};
+use crate::world::layout::{CLUSTERS, NODES};
+use crate::world::machine::{Machine, Mover};
+use crate::world::time::{FOR_GOOD, Ms, SECOND};
+use crate::world::{Deed, World, executor, manifests, note};
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::VariantArray, strum::IntoStaticStr)]
+pub enum Fault {
+    PowerCut,
+    Isolation,
+    SeveralLost,
+    Return,
+    Unprobeable,
+    OneWayPartition,
+    CutFromApi,
+    CutFromCeph,
+    CephDown,
+    KubeletStops,
+    AgentCrashes,
+    AgentFreezes,
+    NewAddress,
+    RebootWithNewAddress,
+    AddressReused,
+    MachineReplaced,
+    NodeDeleted,
+    NodeClockStep,
+    ApiDown,
+    ApiSlow,
+    StaleCache,
+    RewoundCache,
+    FencerCrashes,
+    FencerCrashesAfterWrites,
+    FencerCutFromApi,
+    FencerClockStep,
+    CsiAddonsRestarts,
+    CsiAddonsDisconnected,
+    CsiAddonsFails,
+    CsiAddonsSlow,
+    CsiAddonsHangs,
+    ManualFailover,
+    OutOfService,
+    PodDeleted,
+    FenceDeleted,
+    FenceFlipped,
+    FailoverDeleted,
+    PolicyDeleted,
+    BackendDeleted,
+}
+
+impl Fault {
+    /// Those that can start a failover.
+    pub fn loss(dice: &mut Dice) -> Self {
+        match dice.below(20) {
+            0..=4 => Self::PowerCut,
+            5..=11 => Self::Isolation,
+            12 | 13 => Self::SeveralLost,
+            14 => Self::CutFromCeph,
+            15 => dice.one_of([Self::KubeletStops, Self::CutFromApi]),
+            16 => Self::NodeDeleted,
+            17 => Self::ManualFailover,
+            18 => Self::OutOfService,
+            _ => Self::Unprobeable,
+        }
+    }
+
+    pub fn selection(dice: &mut Dice) -> Vec<Self> {
+        let kinds = dice.one_of([2, 4, 6, 12]);
+        let drawn = (0..kinds).map(|_| Self::VARIANTS[dice.below(Self::VARIANTS.len())]);
+        drawn.chain([Self::Return]).collect()
+    }
+
+    /// Returns whether there was something for it to hit.
+    pub fn strike(self, world: &mut World, node: usize) -> bool {
+        let now = world.now;
+        let lasts = match world.dice.below(10) {
+            0 | 1 => world.dice.within(200..=3000),
+            2..=7 => world.dice.within(3000..=20_000),
+            _ => world.dice.within(20_000..=90_000),
+        };
+        let is_loss = matches!(self, Self::PowerCut | Self::Isolation | Self::SeveralLost);
+        let until = if is_loss && world.dice.percent(40) { FOR_GOOD } else { now + lasts };
+        note!(world, "FAULT {self:?}, n{node}, until {}", until / SECOND);
+        world.disturb(until);
+        let is_hit = self.hit_machine(world, node, until)
+            || self.hit_machinery(world, until)
+            || (!world.api.down.at(now) && self.meddle(world, node).is_some());
+        if !is_hit {
+            note!(world, "it hits nothing");
+        }
+        is_hit
+    }
+
+    fn hit_machine(self, world: &mut World, node: usize, until: Ms) -> bool {
+        let (now, number, nodes) = (world.now, world.machine_of(node), world.layout.nodes);
+        let (dice, machine) = (&mut world.dice, &mut world.machines[number]);
+        match self {
+            Self::PowerCut => world.power_off(number, until),
+            Self::Isolation => isolate(world, &[node], until),
+            Self::SeveralLost => {
+                let lost: Vec<_> =
+                    (0..nodes).filter(|it| *it == node || dice.percent(45)).collect();
+                note!(world, "lost together: {lost:?}");
+                if world.dice.percent(50) {
+                    isolate(world, &lost, until);
+                } else {
+                    lost.iter().for_each(|node| world.power_off(world.machine_of(*node), until));
+                }
+            }
+            Self::Return => machine.outages().for_each(|outage| outage.end(now)),
+            Self::Unprobeable => {
+                machine.hidden_from.iter_mut().for_each(|it| it.extend(now, until))
+            }
+            Self::OneWayPartition => {
+                for machine in &mut world.machines {
+                    if dice.percent(70) {
+                        machine.hidden_from[node].extend(now, until);
+                    }
+                }
+            }
+            Self::CutFromApi => {
+                machine.cut_from_api.extend(now, until + dice.one_of([0, 60 * SECOND]))
+            }
+            Self::CutFromCeph => machine.cut_from_ceph.extend(now, until),
+            Self::CephDown => {
+                world.machines.iter_mut().for_each(|it| it.cut_from_ceph.extend(now, until))
+            }
+            Self::KubeletStops => {
+                machine.kubelet_down.extend(now, until + dice.one_of([0, 60 * SECOND]));
+                machine.will_register = true;
+            }
+            Self::AgentCrashes | Self::AgentFreezes => {
+                machine.agent_down.extend(now, until);
+                machine.agent.take_if(|_| self == Self::AgentCrashes);
+                machine.agent.iter_mut().for_each(|agent| agent.freeze());
+            }
+            Self::NewAddress if machine.is_booted => {
+                let address = world.fresh_address();
+                world.readdress(number, address);
+            }
+            Self::RebootWithNewAddress => {
+                let address = world.fresh_address();
+                reboot_as(world, number, address);
+            }
+            Self::AddressReused => {
+                let address = machine.address;
+                let heirs = (0..nodes).filter(|other| *other != node);
+                let Some(heir) = dice.any(heirs).filter(|_| !machine.is_booted) else {
+                    return false;
+                };
+                reboot_as(world, world.machine_of(heir), address);
+            }
+            Self::MachineReplaced => replace(world, number),
+            Self::NodeClockStep => machine.clock_skew += clock_step(dice),
+            _ => return false,
+        }
+        let machine = &world.machines[number];
+        for end in [machine.cut_from_api.until, machine.kubelet_down.until] {
+            world.disturb(end.max(now));
+        }
+        true
+    }
+
+    fn hit_machinery(self, world: &mut World, until: Ms) -> bool {
+        let (now, dice) = (world.now, &mut world.dice);
+        let number = dice.below(world.fencers.len());
+        let (fencer, csi_addons) = (&mut world.fencers[number], &mut world.csi_addons);
+        match self {
+            Self::ApiDown => world.api.down.extend(now, until),
+            Self::ApiSlow => world.api.slow.extend(now, until),
+            Self::StaleCache | Self::RewoundCache => {
+                let Some(process) = &mut fencer.process else { return false };
+                let (only, are_all) = (dice.below(Kind::COUNT), dice.percent(25));
+                let rewind_to = now.saturating_sub(dice.within(SECOND..=40 * SECOND));
+                for kind in (0..Kind::COUNT).filter(|kind| are_all || *kind == only) {
+                    let watch = &mut process.watches[kind];
+                    watch.stalled.extend(now, until);
+                    if self == Self::RewoundCache {
+                        (watch.rewind_to, watch.stalled.from) = (Some(rewind_to), 0);
+                    }
+                }
+                fencer.stale.extend(now, until);
+                note!(world, "of fencer {number}: {:?}", (!are_all).then(|| Kind::VARIANTS[only]));
+            }
+            Self::FencerCrashes => world.crash_fencer(number, until.min(now + 8 * SECOND)),
+            Self::FencerCrashesAfterWrites => fencer.crash_prone.extend(now, until),
+            Self::FencerCutFromApi => fencer.cut_from_api.extend(now, until),
+            Self::FencerClockStep => fencer.clock_skew += clock_step(dice),
+            Self::CsiAddonsRestarts => world.restart_csi_addons(),
+            Self::CsiAddonsDisconnected => csi_addons.disconnected.extend(now, until),
+            Self::CsiAddonsFails => csi_addons.failing.extend(now, until),
+            Self::CsiAddonsSlow => csi_addons.slow.extend(now, until),
+            Self::CsiAddonsHangs => csi_addons.hanging.extend(now, until),
+            _ => return false,
+        }
+        true
+    }
+
+    /// What people do through the API.
+    fn meddle(self, world: &mut World, node: usize) -> Option<()> {
+        let (now, name, api, dice) = (world.now, NODES[node], &mut world.api, &mut world.dice);
+        match self {
+            Self::NodeDeleted => delete_node(world, node)?,
+            Self::ManualFailover => {
+                let spec = FailoverSpec { node_name: name.into(), ..Default::default() };
+                api.failovers.create(now, Failover::new(&format!("by-hand-{now}"), spec)).ok()?;
+            }
+            Self::OutOfService => api.set_taint(now, node, OUT_OF_SERVICE, true),
+            Self::PodDeleted => {
+                let pods: Vec<_> = world.pods_on(node).map(|(pod, _)| pod).collect();
+                let pod = world.dice.any(pods)?;
+                if world.dice.percent(50) {
+                    world.remove_pod(pod, Mover::SomeoneElse);
+                } else {
+                    world.terminate_pod(pod, Mover::SomeoneElse);
+                }
+            }
+            Self::FenceDeleted | Self::FenceFlipped => {
+                let standing = api.fences.all().filter(|it| it.spec.fence_state == Wanted::Fenced);
+                let name = dice.any(standing)?.name_any();
+                note!(world, "it hits {name}");
+                if self == Self::FenceDeleted {
+                    return world.api.fences.delete(now, &name, None).ok().map(drop);
+                }
+                let flipped = world.api.fences.update(now, &name, None, |fence| {
+                    fence.spec.fence_state = Wanted::Unfenced;
+                    executor::next_generation(&mut fence.metadata);
+                });
+                world.deeds.push(Deed::Flipped(flipped.ok()?));
+            }
+            Self::FailoverDeleted => {
+                let failover = Rc::clone(dice.any(api.unfinished_failovers())?);
+                api.failovers.delete(now, &failover.name_any(), None).ok()?;
+                note!(world, "it hits {}", failover.name_any());
+            }
+            Self::PolicyDeleted => drop(api.policies.delete(now, manifests::POLICY, None).ok()?),
+            Self::BackendDeleted => {
+                api.backends.delete(now, CLUSTERS[dice.below(world.layout.backends)], None).ok()?;
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+fn clock_step(dice: &mut Dice) -> i64 {
+    dice.one_of([-1, 1]) * dice.one_of([2, 30, 900, 86_400]) * 1000
+}
+
+/// They still reach one another, and mostly Ceph.
+fn isolate(world: &mut World, nodes: &[usize], until: Ms) {
+    let (now, keep_ceph) = (world.now, world.dice.percent(70));
+    for machine in world.machines.iter_mut().filter(|machine| !machine.is_replaced) {
+        let is_inside = nodes.contains(&machine.node);
+        for other in (0..NODES.len()).filter(|other| nodes.contains(other) != is_inside) {
+            machine.hidden_from[other].extend(now, until);
+        }
+        if is_inside {
+            machine.cut_from_api.extend(now, until);
+        }
+        if is_inside && !keep_ceph {
+            machine.cut_from_ceph.extend(now, until);
+        }
+    }
+}
+
+fn reboot_as(world: &mut World, number: usize, address: std::net::IpAddr) {
+    let until = world.now + world.dice.within(500..=6000);
+    world.machines[number].next_address = Some(address);
+    world.machines[number].outages().for_each(|outage| outage.end(world.now));
+    world.power_off(number, until);
+}
+
+/// The old machine is not always off, and the new one does not always get a Node of its own.
+fn replace(world: &mut World, old: usize) {
+    let (now, Machine { node, address, hidden_from, .. }) = (world.now, &world.machines[old]);
+    let (node, mut address, hidden_from) = (*node, *address, *hidden_from);
+    if !world.machines[old].is_booted || world.dice.percent(40) {
+        world.power_off(old, FOR_GOOD);
+    }
+    if world.machines[old].is_booted || world.dice.percent(50) {
+        address = world.fresh_address();
+    }
+    world.machines[old].is_replaced = true;
+    if world.dice.percent(50) && !world.api.down.at(now) {
+        delete_node(world, node);
+    }
+    let new = world.machines.len();
+    world.machines.push(Machine { hidden_from, ..Machine::new(new, node, address) });
+    world.machines[new].outages().for_each(|outage| outage.end(now));
+    let until = now + world.dice.within(500..=15_000);
+    world.power_off(new, until);
+}
+
+fn delete_node(world: &mut World, node: usize) -> Option<()> {
+    world.api.nodes.delete(world.now, NODES[node], None).ok()?;
+    let _ = world.api.leases.delete(world.now, NODES[node], None);
+    world.kubernetes.deleted[node] = Some(world.now);
+    note!(world, "Node n{node} is deleted");
+    Some(())
+}

@@ -1,0 +1,52 @@
+use std::num::NonZero;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::Parser;
+
+/// Runs Picket's planner and its agent's judgement through seeded faults, and checks the promises.
+#[derive(Parser)]
+#[command(name = "picket-simulator")]
+enum Command {
+    /// Runs many seeds, and counts what they reached.
+    Run {
+        #[arg(long, default_value_t = 100_000)]
+        seeds: u64,
+        /// The first seed.
+        #[arg(long, default_value_t = 0)]
+        from: u64,
+        /// Stops after this many violations.
+        #[arg(long, default_value = "50")]
+        enough: NonZero<usize>,
+        /// Default: one for each core.
+        #[arg(long)]
+        threads: Option<NonZero<usize>>,
+    },
+    /// Runs one seed, and shows all that happens in it.
+    Replay { seed: u64 },
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    let is_clean = match Command::parse() {
+        Command::Run { seeds, from, enough, threads } => {
+            let threads = threads.map_or_else(std::thread::available_parallelism, Ok)?;
+            let (started, seeds) = (Instant::now(), from..from.saturating_add(seeds));
+            let survey = picket_simulator::survey(seeds, threads.get(), enough.get());
+            print!("{}", survey.tally);
+            survey.violations.iter().for_each(|(seed, it)| println!("seed {seed}: {it}"));
+            let (count, took) = (survey.violations.len(), started.elapsed().as_secs());
+            println!("{count} violations, in {took} s. `make simulate SEED=N` replays a seed.");
+            count == 0
+        }
+        Command::Replay { seed } => {
+            let outcome = picket_simulator::run(seed, true);
+            outcome.trace.iter().for_each(|line| println!("{line}"));
+            match &outcome.violation {
+                Some(violation) => println!("seed {seed}: {violation}"),
+                None => println!("seed {seed}: no violation"),
+            }
+            outcome.violation.is_none()
+        }
+    };
+    Ok(if is_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

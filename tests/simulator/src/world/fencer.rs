@@ -1,0 +1,214 @@
+//! The fencer's real planner, snapshot and retries, in a stand-in for its loop and its watches.
+//!
+//! There is no leader election. Where there are two fencers, both act.
+
+use std::time::Duration;
+
+use kube::Resource;
+use picket_fencer::plan::{self, Memory};
+use picket_fencer::retry::{Outcome, Retries};
+use picket_fencer::snapshot::{Cached, Snapshot, Store};
+use picket_fencer::time::{Moment, Now};
+use strum::EnumCount;
+
+use super::api::Kind;
+use super::executor::Pending;
+use super::table::Table;
+use super::time::{Ms, Outage, wall};
+use super::{Basis, Event, World, manifests, note};
+
+/// As in the daemon.
+const ACTIONS_PER_PASS: usize = 32;
+
+#[derive(Default)]
+pub struct Fencer {
+    pub process: Option<Box<Process>>,
+    pub down: Outage,
+    pub cut_from_api: Outage,
+    /// Any of its writes may be its last.
+    pub crash_prone: Outage,
+    /// One of its watches is behind.
+    pub stale: Outage,
+    pub clock_skew: i64,
+}
+
+#[derive(Default)]
+pub struct Process {
+    started: Ms,
+    snapshot: Snapshot,
+    memory: Memory,
+    retries: Retries,
+    pub watches: [Watch; Kind::COUNT],
+    /// The actions of the last pass. No plan is made until each has its answer, or has timed out.
+    pub batch: Vec<Pending>,
+    /// Whether a clock is running or a failover is open, so that a renewed Lease could matter.
+    pub is_attentive: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Watch {
+    delivered: usize,
+    pub stalled: Outage,
+    /// It lists again, from a server that is at this time.
+    pub rewind_to: Option<Ms>,
+}
+
+impl Process {
+    pub fn moment(&self, at: Ms) -> Moment {
+        moment(self.started, at)
+    }
+}
+
+fn moment(started: Ms, at: Ms) -> Moment {
+    Moment::default() + Duration::from_millis(at.saturating_sub(started))
+}
+
+fn listed<T: Cached>(objects: impl IntoIterator<Item = T::Object>, seen: Moment) -> Store<T> {
+    let mut store = Store::default();
+    objects.into_iter().for_each(|object| store.put(object, seen));
+    store
+}
+
+/// Brings stores up to date, as far as their watches get by now.
+struct Delivery {
+    now: Ms,
+    started: Ms,
+    outages: [Outage; 2],
+    /// The time of the first change that it had to hold back.
+    complete_until: Ms,
+}
+
+impl Delivery {
+    fn feed<T: Cached<Object: PartialEq>>(
+        &mut self,
+        watch: &mut Watch,
+        table: &Table<T::Object>,
+        store: &mut Store<T>,
+    ) {
+        let listing = watch.rewind_to.take().or((!store.is_listed()).then_some(self.now));
+        if let Some(as_of) = listing {
+            watch.delivered = table.history.partition_point(|change| change.at <= as_of);
+            let objects = table.as_of(watch.delivered).map(|object| T::Object::clone(object));
+            store.replace(listed(objects, moment(self.started, self.now)));
+        }
+        for change in &table.history[watch.delivered..] {
+            let outages = self.outages.iter().chain([&watch.stalled]);
+            let delays = outages.filter(|outage| outage.from <= change.at);
+            let arrives = delays.fold(change.at, |at, outage| at.max(outage.until));
+            if arrives > self.now {
+                self.complete_until = self.complete_until.min(change.at);
+                return;
+            }
+            if change.is_deletion {
+                store.remove(change.object.meta());
+            } else {
+                store.put(T::Object::clone(&change.object), moment(self.started, arrives));
+            }
+            watch.delivered += 1;
+        }
+    }
+}
+
+impl World {
+    pub fn crash_fencer(&mut self, number: usize, until: Ms) {
+        note!(self, "fencer {number} dies");
+        self.fencers[number].process = None;
+        self.fencers[number].down.extend(self.now, until);
+        self.agenda.add(Event::Fencer(number), until);
+    }
+
+    fn start_process(&self) -> Box<Process> {
+        let mut process = Box::new(Process { started: self.now, ..Default::default() });
+        let (layout, snapshot, at) = (&self.layout, &mut process.snapshot, Moment::default());
+        let classes = (0..layout.clusters).map(manifests::storage_class);
+        snapshot.storage_classes.replace(listed(classes, at));
+        snapshot
+            .volumes
+            .replace(listed(layout.volumes.iter().map(manifests::persistent_volume), at));
+        snapshot.csi_configs[0].replace(listed([manifests::csi_config(layout)], at));
+        snapshot.csi_configs[1].replace(Store::default());
+        snapshot.fence_classes.replace(Store::default());
+        process
+    }
+
+    pub(super) fn fencer_reaches_api(&self, number: usize) -> bool {
+        !self.api.down.at(self.now) && !self.fencers[number].cut_from_api.at(self.now)
+    }
+
+    pub(super) fn run_fencer(&mut self, number: usize) {
+        let fencer = &mut self.fencers[number];
+        if fencer.down.at(self.now) {
+            return self.agenda.add(Event::Fencer(number), fencer.down.until);
+        }
+        let mut process = match fencer.process.take() {
+            Some(process) => process,
+            None if self.fencer_reaches_api(number) => self.start_process(),
+            None => return,
+        };
+        match process.batch.iter().map(|pending| pending.over_at).max() {
+            Some(over) if over > self.now => self.agenda.add(Event::Fencer(number), over),
+            _ => {
+                take_answers(&mut process);
+                let view = self.deliver(number, &mut process);
+                self.pass(number, &mut process, view);
+            }
+        }
+        self.fencers[number].process = Some(process);
+    }
+
+    fn deliver(&self, number: usize, process: &mut Process) -> Ms {
+        let outages = [self.api.down, self.fencers[number].cut_from_api];
+        let (now, started) = (self.now, process.started);
+        let mut delivery = Delivery { now, started, outages, complete_until: now };
+        let (api, snapshot) = (&self.api, &mut process.snapshot);
+        let [nodes, leases, backends, policies, healths, failovers, fences] = &mut process.watches;
+        delivery.feed(nodes, &api.nodes, &mut snapshot.nodes);
+        delivery.feed(leases, &api.leases, &mut snapshot.leases);
+        delivery.feed(backends, &api.backends, &mut snapshot.backends);
+        delivery.feed(policies, &api.policies, &mut snapshot.policies);
+        delivery.feed(healths, &api.healths, &mut snapshot.healths);
+        delivery.feed(failovers, &api.failovers, &mut snapshot.failovers);
+        delivery.feed(fences, &api.fences, &mut snapshot.fences);
+        delivery.complete_until
+    }
+
+    fn pass(&mut self, number: usize, process: &mut Process, view: Ms) {
+        let (moment, skew) = (process.moment(self.now), self.fencers[number].clock_skew);
+        let Process { snapshot, memory, retries, .. } = process;
+        snapshot.forget_old_reads(moment);
+        snapshot.failures = retries.failures(moment);
+        let plan = plan::plan(snapshot, memory, Now { moment, wall: wall(self.now, skew) });
+        self.passes += 1;
+
+        let is_held_back = !plan.actions.is_empty();
+        process.is_attentive = self.api.unfinished_failovers().next().is_some()
+            || plan.wake.is_some_and(|wake| wake.since(moment) < Duration::from_secs(60));
+        let allowed = plan.actions.into_iter().filter(|action| retries.allows(action, moment));
+        let basis = Basis { fencer: number, view, planned: self.now, checked: self.now, skew };
+        process.batch =
+            allowed.take(ACTIONS_PER_PASS).map(|action| self.call(action, basis)).collect();
+
+        let over = process.batch.iter().map(|pending| pending.over_at).max();
+        let wake = plan.wake.map(|wake| self.now + (wake.since(moment).as_millis() as Ms).max(1));
+        // The daemon makes a pass every second, of which only these can lead to anything.
+        let retry = is_held_back.then_some(self.now + 1000);
+        if let Some(next) = over.or(wake.into_iter().chain(retry).min()) {
+            self.agenda.add(Event::Fencer(number), next);
+        }
+    }
+}
+
+fn take_answers(process: &mut Process) {
+    for Pending { action, answer, over_at, .. } in std::mem::take(&mut process.batch) {
+        let at = process.moment(over_at);
+        let outcome = match answer {
+            Some(Ok(lesson)) => {
+                lesson(&mut process.snapshot, at);
+                Outcome::Ok
+            }
+            Some(Err(_)) => Outcome::Conflict,
+            None => Outcome::Error("no answer within 5s".into()),
+        };
+        process.retries.note(&action, outcome, at);
+    }
+}

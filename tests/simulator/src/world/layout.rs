@@ -1,0 +1,192 @@
+//! What one seed's cluster is made of. None of it changes during a run.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::time::{Ms, SECOND};
+use crate::dice::Dice;
+
+pub const NODES: [&str; 7] = ["n0", "n1", "n2", "n3", "n4", "n5", "n6"];
+/// Each is a clusterID, and the name of its CephBackend.
+pub const CLUSTERS: [&str; 2] = ["ceph-a", "ceph-b"];
+pub const RBD: &str = "rbd.csi.ceph.com";
+pub const CEPHFS: &str = "cephfs.csi.ceph.com";
+const OTHER_DRIVER: &str = "disk.example.com";
+
+pub fn node_named(name: &str) -> Option<usize> {
+    NODES.iter().position(|node| *node == name)
+}
+
+pub fn cluster_named(name: &str) -> Option<usize> {
+    CLUSTERS.iter().position(|cluster| *cluster == name)
+}
+
+#[derive(Debug)]
+pub struct Volume {
+    /// Of the PersistentVolume, of its claim, and its handle.
+    pub name: String,
+    pub driver: &'static str,
+    /// `None` for another driver's.
+    pub cluster: Option<usize>,
+}
+
+impl Volume {
+    /// CephFS volumes are ReadWriteMany and need no attachment, so nothing guards them but a fence.
+    pub fn is_attached(&self) -> bool {
+        self.driver != CEPHFS
+    }
+
+    pub fn in_use_entry(&self) -> String {
+        format!("kubernetes.io/csi/{}^{}", self.driver, self.name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::IntoStaticStr)]
+#[allow(clippy::enum_variant_names, reason = "they are Kubernetes' kinds")]
+pub enum Controller {
+    StatefulSet,
+    ReplicaSet,
+    DaemonSet,
+}
+
+#[derive(Debug)]
+pub struct Workload {
+    pub controller: Option<Controller>,
+    pub volumes: Vec<usize>,
+    /// Where its first pod runs.
+    pub home: usize,
+    pub has_opted_out: bool,
+    pub tolerates_all: bool,
+}
+
+#[derive(Debug)]
+pub struct Policy {
+    pub observes: bool,
+    pub silence: Ms,
+    pub unwitnessed: Ms,
+    pub kubelet_silence: Ms,
+    pub storage_loss: Option<Ms>,
+    pub max_fenced: Option<usize>,
+    pub storm_wait: Ms,
+    pub paused_until: Option<Ms>,
+    pub settle_for: Ms,
+    pub cleanup: &'static str,
+}
+
+#[derive(Debug)]
+pub struct Layout {
+    pub nodes: usize,
+    pub zones: usize,
+    pub clusters: usize,
+    /// How many of the clusters have a CephBackend.
+    pub backends: usize,
+    pub drills: bool,
+    pub is_ipv6: bool,
+    /// Ceph sees n0 and n1 at one address.
+    pub has_shared_address: bool,
+    /// Ceph sees every node at an address that is on none of its interfaces.
+    pub is_behind_nat: bool,
+    /// A node whose address an old `Unfenced` object names.
+    pub leftover_for: Option<usize>,
+    pub opted_out_node: Option<usize>,
+    pub fencers: usize,
+    /// How many csi-addons sidecars run on the nodes. With none, csi-addons runs elsewhere.
+    pub sidecars: usize,
+    /// The chance, in percent, that a blocklisted client survives its unmount.
+    pub stickiness: u64,
+    pub policy: Policy,
+    pub volumes: Vec<Volume>,
+    pub workloads: Vec<Workload>,
+}
+
+impl Layout {
+    pub fn roll(dice: &mut Dice) -> Self {
+        let nodes = dice.one_of([1, 2, 2, 3, 3, 3, 3, 3, 3, 3, 4, 4, 4, 4, 5, 7]);
+        let (clusters, backends) = if dice.percent(15) { (2, 1 + dice.below(2)) } else { (1, 1) };
+        let mut layout = Self {
+            nodes,
+            zones: dice.one_of([1, 1, 2, 3]),
+            clusters,
+            backends,
+            drills: dice.percent(15),
+            is_ipv6: dice.percent(15),
+            has_shared_address: dice.percent(4),
+            is_behind_nat: dice.percent(20),
+            leftover_for: dice.percent(4).then(|| dice.below(nodes)),
+            opted_out_node: dice.percent(3).then(|| dice.below(nodes)),
+            fencers: if dice.percent(25) { 2 } else { 1 },
+            sidecars: dice.one_of([0, 0, 0, 0, 0, 0, 1, 2]),
+            stickiness: dice.one_of([0, 50, 100]),
+            policy: Policy::roll(dice, nodes),
+            volumes: Vec::new(),
+            workloads: Vec::new(),
+        };
+        for _ in 0..1 + dice.below(nodes + 1) {
+            layout.add_workload(dice);
+        }
+        layout
+    }
+
+    fn add_workload(&mut self, dice: &mut Dice) {
+        let ceph =
+            |dice: &mut Dice| (dice.one_of([RBD, RBD, CEPHFS]), Some(dice.below(self.clusters)));
+        let mut kinds = vec![ceph(dice)];
+        match dice.below(10) {
+            0 => kinds.push((OTHER_DRIVER, None)),
+            1 | 2 => kinds.push(ceph(dice)),
+            _ => {}
+        }
+        let first = self.volumes.len();
+        for (driver, cluster) in kinds {
+            let name = format!("v{}", self.volumes.len());
+            self.volumes.push(Volume { name, driver, cluster });
+        }
+        let controller = match dice.below(25) {
+            0 => None,
+            1 => Some(Controller::DaemonSet),
+            2..=8 => Some(Controller::ReplicaSet),
+            _ => Some(Controller::StatefulSet),
+        };
+        let workload = Workload {
+            controller,
+            volumes: (first..self.volumes.len()).collect(),
+            home: dice.below(self.nodes),
+            has_opted_out: dice.percent(4),
+            tolerates_all: dice.percent(5),
+        };
+        if dice.percent(4) {
+            self.workloads.push(Workload { controller: None, volumes: vec![first], ..workload });
+        }
+        self.workloads.push(workload);
+    }
+
+    /// Addresses on the way to Ceph, which are not the nodes' InternalIPs.
+    pub fn storage_address(&self, number: u8) -> IpAddr {
+        if self.is_ipv6 {
+            Ipv6Addr::new(0xfd00, 1, 0, 0, 0, 0, 0, number.into()).into()
+        } else {
+            [10, 1, 0, number].into()
+        }
+    }
+}
+
+impl Policy {
+    /// Most durations are short, so that a run reaches more in less time.
+    fn roll(dice: &mut Dice, nodes: usize) -> Self {
+        let has_defaults = dice.percent(2);
+        let mut seconds = |default: Ms, short: [Ms; 3]| {
+            SECOND * if has_defaults { default } else { dice.one_of(short) }
+        };
+        Self {
+            silence: seconds(10, [2, 3, 10]),
+            unwitnessed: seconds(30, [10, 10, 15]),
+            kubelet_silence: seconds(240, [10, 20, 30]),
+            storm_wait: seconds(240, [0, 10, 20]),
+            settle_for: seconds(30, [1, 2, 5]),
+            storage_loss: dice.percent(30).then_some(10 * SECOND),
+            observes: dice.percent(2),
+            max_fenced: dice.percent(25).then(|| 1 + dice.below(nodes)),
+            paused_until: dice.percent(4).then(|| SECOND * dice.within(10..=60)),
+            cleanup: dice.one_of(["Wait", "Wait", "Unmount", "Reboot"]),
+        }
+    }
+}
