@@ -5,7 +5,12 @@ set -euo pipefail
 . /run/machines/boot.sh
 
 fsid=$(</proc/sys/kernel/random/uuid)
-monitor="[v2:${MONITOR_ADDRESS:?}:3300,v1:$MONITOR_ADDRESS:6789]"
+if [[ ${MONITOR_ADDRESS:?} == *:* ]]; then
+    host="[$MONITOR_ADDRESS]" prefix=128 ipv4=false ipv6=true
+else
+    host=$MONITOR_ADDRESS prefix=32 ipv4=true ipv6=false
+fi
+monitor="[v2:$host:3300,v1:$host:6789]"
 
 # Usage: user NAME SERVICE CAPS [SERVICE CAPS]...
 user() {
@@ -37,8 +42,9 @@ log file =
 admin socket =
 END
 {
-    cat /run/machines/ceph.conf
-    printf '[global]\nfsid = %s\npublic network = %s/32\n' "$fsid" "$MONITOR_ADDRESS"
+    sed "s|/run/lab/ceph/|$PWD/|" /run/machines/ceph.conf
+    printf '[global]\nfsid = %s\npublic network = %s\n' "$fsid" "$MONITOR_ADDRESS/$prefix"
+    printf 'ms bind ipv4 = %s\nms bind ipv6 = %s\n' $ipv4 $ipv6
     cat client.conf
 } >ceph.conf
 export CEPH_CONF=$PWD/ceph.conf

@@ -37,6 +37,7 @@ mount_disk() {
     mkdir /run/bin
     touch /run/bin/kubelet
     mount --bind "$(command -v kubelet)" /run/bin/kubelet
+    ln -s /run/machines/losetup.sh /run/bin/losetup
     PATH=/run/bin:$PATH
     hash -r
 
@@ -64,6 +65,11 @@ take_identity() {
         cover /sys/class/dmi/id/product_uuid "$(<system-uuid)"
     fi
     cover /proc/sys/kernel/random/boot_id "$(</proc/sys/kernel/random/uuid)"
+    # A machine that replaces another may have an address that is not in the lab's plan.
+    if [[ -e storage-address ]]; then
+        ip -4 address flush dev storage
+        ip address add "$(<storage-address)/24" dev storage
+    fi
 }
 
 # The kubelet would set these for the whole host.

@@ -1,10 +1,10 @@
 #!/bin/bash
-# Creates a writer's volume, or reads its ledger with no help from any node. Runs on Ceph's machine.
-# Usage: volume.sh create|read rbd|cephfs NAME
+# Creates a writer's volume, or reads its ledger with no help from any node. Runs on a Ceph machine.
+# Usage: volume.sh create|read rbd|raw|cephfs NAME
 set -euo pipefail
 verb=$1 kind=$2 name=$3
 writer=/run/lab/writers/$name
-export CEPH_CONF=/run/lab/ceph/client.conf
+export CEPH_CONF=/run/lab/$HOSTNAME/client.conf
 
 scratch=$(mktemp -d -p /run)
 cd "$scratch"
@@ -15,6 +15,9 @@ create-rbd)
     mkfs.ext4 -q -b 4096 -E lazy_itable_init=0,lazy_journal_init=0 -d "$writer/blank" image 16M
     # With exclusive-lock, Ceph would itself hide a fence that is missing.
     rbd import --no-progress --image-feature layering image "replicapool/$name"
+    ;;
+create-raw)
+    rbd import --no-progress --image-feature layering "$writer/blank/ledger" "replicapool/$name"
     ;;
 create-cephfs)
     mkdir root
@@ -29,6 +32,9 @@ read-rbd)
     rbd export --no-progress "replicapool/$name" image
     debugfs -c -R 'dump ledger ledger' image >&2
     cat ledger
+    ;;
+read-raw)
+    rbd export --no-progress "replicapool/$name" -
     ;;
 read-cephfs)
     # A mount would wait for a dead client's capabilities, and could be served from its cache.

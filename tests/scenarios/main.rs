@@ -9,6 +9,7 @@ mod guest;
 mod maintenance;
 mod manual;
 mod power_cut;
+mod slow;
 mod stand_ins;
 mod teardown;
 mod unconfirmed;

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::Ipv6Addr;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::machine::CEPH;
-use crate::{Lab, MONITOR_ADDRESS, Run};
+use crate::{Lab, MONITOR_ADDRESS, Run, ipv6_twin};
 
 /// What Ceph refuses to serve.
 #[derive(Debug, Default, PartialEq)]
@@ -42,9 +42,7 @@ impl Lab {
     /// Starts the monitor of a second, empty cluster on IPv6, and gives `node` a way to it. Returns
     /// the monitor's address and the node's.
     pub fn start_ipv6_monitor(&self, node: &str) -> Result<(Ipv6Addr, Ipv6Addr)> {
-        let address =
-            |like: Ipv4Addr| Ipv6Addr::new(0xfd77, 0, 0, 1, 0, 0, 0, like.octets()[3].into());
-        let (monitor, own) = (address(MONITOR_ADDRESS), address(self.storage_address(node)?));
+        let (monitor, own) = (ipv6_twin(MONITOR_ADDRESS), ipv6_twin(self.storage_address(node)?));
         for (machine, address) in [(CEPH, monitor), (node, own)] {
             self.on(
                 machine,
@@ -68,7 +66,7 @@ impl Lab {
     }
 }
 
-fn parse_blocklist(map: &Value) -> Option<Blocklist> {
+pub(crate) fn parse_blocklist(map: &Value) -> Option<Blocklist> {
     // Ceph prints a range as an address with a port of 0, and the prefix as its nonce.
     let ranges = map["range_blocklist"].as_object()?.keys();
     let cidr = |range: &String| {

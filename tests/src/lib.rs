@@ -17,11 +17,14 @@ mod machine;
 mod network;
 mod node;
 mod options;
+mod other_driver;
 mod picket;
 mod process;
 mod replicas;
+mod second_ceph;
 mod stand_ins;
 mod tool;
+mod volume;
 mod wait;
 mod writer;
 
@@ -38,8 +41,10 @@ pub use options::Options;
 pub use picket::PICKET_NAMESPACE;
 pub use picket_ledger::{Ack, Audit, Moment};
 pub use replicas::Leader;
+pub use second_ceph::{SECOND_CLUSTER, ipv6_twin};
 pub use stand_ins::Storage;
 pub use tool::Run;
+pub use volume::Volume;
 pub use wait::{holds_for, wait_for, wait_until};
 pub use writer::{Owner, Writer};
 

@@ -160,7 +160,7 @@ impl Lab {
         ip(&switch, &(down + &delete))
     }
 
-    fn plug_in(&self, name: &str, network: Network, address: Ipv4Addr) -> Result<()> {
+    pub(crate) fn plug_in(&self, name: &str, network: Network, address: Ipv4Addr) -> Result<()> {
         let machine = self.machine(name);
         let (link, port, pid) = (network.name(), network.port(name), machine.pid()?);
         // A node keeps its hardware address over a power cut, so its peers' caches stay right.

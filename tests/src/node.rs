@@ -1,5 +1,7 @@
 //! A node's power, and the processes of its pods.
 
+use std::fs;
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -36,6 +38,27 @@ impl Lab {
         machine.stop()?;
         self.start_node(node)?;
         self.wait_until_ready(node)
+    }
+
+    /// Waits for a node to reboot itself, which only ends its processes, and then boots it again.
+    pub fn follow_reboot(&self, node: &str, deadline: Duration) -> Result<()> {
+        self.options.number(node)?;
+        wait_until(&format!("{node} to reboot"), deadline, || Ok(!self.machine(node).is_on()))?;
+        // The kernel is removing the same links.
+        wait_until("its links to go", READY_DEADLINE, || self.unplug(node).map(|()| true))?;
+        self.power_on(node)
+    }
+
+    /// Boots another machine under the name of one that is off: it has an empty disk, its own
+    /// system UUID, and in every boot this address on the storage network.
+    pub fn replace_machine(&self, node: &str, storage_address: Ipv4Addr) -> Result<()> {
+        self.options.number(node)?;
+        let machine = self.machine(node);
+        ensure!(!machine.is_on(), "{node} is still on");
+        fs::remove_dir_all(machine.folder.join("var/lib"))?;
+        fs::remove_file(machine.folder.join("system-uuid"))?;
+        fs::write(machine.folder.join("storage-address"), storage_address.to_string())?;
+        self.power_on(node)
     }
 
     /// The id of the node's present boot, as its kernel would give it.

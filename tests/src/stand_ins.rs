@@ -107,7 +107,8 @@ impl Lab {
             for side in ["node", "provisioner"] {
                 objects.push(secret(storage, side, &self.ceph_key(&storage.user(side))?));
             }
-            objects.extend([driver(storage), class(storage), node_plugin(storage)]);
+            let plugin = node_plugin(&format!("csi-{}plugin", storage.name()), &storage.driver());
+            objects.extend([driver(storage), class(storage), plugin]);
         }
         objects.extend(Part::ALL.map(deployment));
         self.prefer(&Part::ALL, "n1")?;
@@ -194,7 +195,7 @@ fn ceph_tools() -> (Vec<Value>, Vec<Value>) {
     (mounts, volumes)
 }
 
-fn workload(kind: &str, name: &str, labels: &Value, mut pod: Value) -> Value {
+pub(crate) fn workload(kind: &str, name: &str, labels: &Value, mut pod: Value) -> Value {
     pod["serviceAccountName"] = "stand-in".into();
     json!({
         "apiVersion": "apps/v1",
@@ -207,8 +208,7 @@ fn workload(kind: &str, name: &str, labels: &Value, mut pod: Value) -> Value {
     })
 }
 
-fn node_plugin(storage: Storage) -> Value {
-    let name = format!("csi-{}plugin", storage.name());
+pub(crate) fn node_plugin(name: &str, driver: &str) -> Value {
     let (mut mounts, mut volumes) = ceph_tools();
     for (name, path, propagation) in
         [("dev", "/dev", "None"), ("kubelet", "/var/lib/kubelet", "Bidirectional")]
@@ -216,11 +216,11 @@ fn node_plugin(storage: Storage) -> Value {
         mounts.push(json!({ "name": name, "mountPath": path, "mountPropagation": propagation }));
         volumes.push(json!({ "name": name, "hostPath": { "path": path } }));
     }
-    let mut plugin = container(&name, &["node-plugin", &storage.driver()], &mounts);
+    let mut plugin = container(name, &["node-plugin", driver], &mounts);
     plugin["securityContext"] = json!({ "privileged": true });
     let pod =
         json!({ "hostNetwork": true, "hostPID": true, "containers": [plugin], "volumes": volumes });
-    workload("DaemonSet", &name, &json!({ "app": name }), pod)
+    workload("DaemonSet", name, &json!({ "app": name }), pod)
 }
 
 fn deployment(part: Part) -> Value {

@@ -10,8 +10,9 @@ use picket_ledger::{BLANK, FILE, LEDGER_BYTES};
 use serde_json::{Value, json};
 
 use crate::machine::CEPH;
-use crate::stand_ins::{ROOK, container};
-use crate::{Ack, Audit, Lab, Run, Storage, wait_for, wait_until};
+use crate::second_ceph::SECOND_CEPH;
+use crate::stand_ins::container;
+use crate::{Ack, Audit, Lab, Run, Storage, Volume, volume, wait_for, wait_until};
 
 /// The first mount can wait for a status update of the kubelet, ten seconds apart.
 const START_DEADLINE: Duration = Duration::from_secs(90);
@@ -21,7 +22,7 @@ const LONGEST_NAME: usize = 40;
 pub struct Writer<'a> {
     lab: &'a Lab,
     name: String,
-    storage: Storage,
+    volume: Volume,
 }
 
 /// One run of a writer that had a write acknowledged.
@@ -34,19 +35,51 @@ pub struct Owner {
 impl Lab {
     /// Starts a writer in the namespace `default`, and returns once it writes on `node`.
     pub fn start_writer(&self, name: &str, storage: Storage, node: &str) -> Result<Writer<'_>> {
-        check_name(name)?;
-        self.require_stand_ins()?;
+        self.start_writer_of(name, Volume::of(storage), node)
+    }
+
+    /// As [`Lab::start_writer`], with any kind of volume.
+    pub fn start_writer_of(&self, name: &str, volume: Volume, node: &str) -> Result<Writer<'_>> {
         self.options.number(node)?;
         self.machine(node).pid()?;
-        let writer = Writer { lab: self, name: name.to_owned(), storage };
-        ensure!(!writer.folder().exists(), "there is already a writer {name}");
-        writer.create_volume()?;
+        let writer = self.prepare_writer(name, volume)?;
         writer.start_on(node)?;
         writer.wait_for_owner(0, START_DEADLINE)?;
         wait_until("the kubelet to say that the writer runs", START_DEADLINE, || {
             Ok(self.get(&format!("pod/{}", writer.pod()))?["status"]["phase"] == "Running")
         })?;
         Ok(writer)
+    }
+
+    /// Creates a writer's volume and claim, but no pod. [`Writer::pod_spec`] is what would write.
+    pub fn prepare_writer(&self, name: &str, volume: Volume) -> Result<Writer<'_>> {
+        let writer = self.offer_volume(name, volume)?;
+        self.claim_volume(name, writer.volume.claim_spec())?;
+        Ok(writer)
+    }
+
+    /// Creates a volume that any claim of its class may get, in place of a provisioner.
+    pub fn offer_volume(&self, name: &str, volume: Volume) -> Result<Writer<'_>> {
+        check_name(name)?;
+        self.require_stand_ins()?;
+        let writer = Writer { lab: self, name: name.to_owned(), volume };
+        let folder = writer.folder();
+        ensure!(!folder.exists(), "there is already a writer {name}");
+        fs::create_dir_all(folder.join("acks"))?;
+        fs::create_dir(folder.join("blank"))?;
+        fs::write(folder.join("blank").join(FILE), vec![BLANK; LEDGER_BYTES])?;
+        fs::write(folder.join("volume"), serde_json::to_vec(&writer.volume)?)?;
+        writer.in_ceph("create")?;
+        self.apply(&[writer.volume.persistent_volume(name)])?;
+        Ok(writer)
+    }
+
+    /// The volume has to exist: a claim that the controller sees first waits 15 s for the next look.
+    pub(crate) fn claim_volume(&self, name: &str, spec: Value) -> Result<()> {
+        self.apply(&[volume::claim(name, spec)])?;
+        wait_until("the claim to be bound", START_DEADLINE, || {
+            Ok(self.get(&format!("pvc/{name}"))?["status"]["phase"] == "Bound")
+        })
     }
 
     /// Starts the writers `rbd` and `cephfs`, and returns once both write on `node`.
@@ -58,10 +91,10 @@ impl Lab {
     /// A writer that was started earlier.
     pub fn writer(&self, name: &str) -> Result<Writer<'_>> {
         check_name(name)?;
-        let storage = fs::read(self.folder.join("writers").join(name).join("storage"))
+        let volume = fs::read(self.folder.join("writers").join(name).join("volume"))
             .ok()
             .with_context(|| format!("there is no writer {name}"))?;
-        Ok(Writer { lab: self, name: name.to_owned(), storage: serde_json::from_slice(&storage)? })
+        Ok(Writer { lab: self, name: name.to_owned(), volume: serde_json::from_slice(&volume)? })
     }
 }
 
@@ -74,6 +107,32 @@ impl Writer<'_> {
     /// The name of its pod.
     pub fn pod(&self) -> String {
         format!("{}-0", self.name)
+    }
+
+    /// The spec of a pod that writes to the volume.
+    pub fn pod_spec(&self) -> Value {
+        let acks = json!({ "name": "acks", "mountPath": "/acks" });
+        let folder = json!({ "path": format!("/run/lab/writers/{}/acks", self.name) });
+        self.pod_that("writer", vec![acks], vec![json!({ "name": "acks", "hostPath": folder })])
+    }
+
+    /// The spec of a pod that has the volume, and does nothing.
+    pub fn idle_pod_spec(&self) -> Value {
+        self.pod_that("pause", Vec::new(), Vec::new())
+    }
+
+    fn pod_that(&self, role: &str, mut mounts: Vec<Value>, mut volumes: Vec<Value>) -> Value {
+        let claim = json!({ "claimName": self.name });
+        volumes.insert(0, json!({ "name": "volume", "persistentVolumeClaim": claim }));
+        let mut devices = Vec::new();
+        if self.volume.is_raw {
+            devices.push(json!({ "name": "volume", "devicePath": format!("/volume/{FILE}") }));
+        } else {
+            mounts.push(json!({ "name": "volume", "mountPath": "/volume" }));
+        }
+        let mut container = container(role, &[role], &mounts);
+        container["volumeDevices"] = devices.into();
+        json!({ "containers": [container], "volumes": volumes })
     }
 
     /// Every write that was acknowledged so far, in the order of that.
@@ -112,7 +171,7 @@ impl Writer<'_> {
     pub fn audit(&self) -> Result<Audit> {
         // In this order, whatever was acknowledged was in Ceph before the volume is read.
         let acks = self.acks()?;
-        let ledger = self.volume("read")?;
+        let ledger = self.in_ceph("read")?;
         picket_ledger::audit(&ledger, &acks)
             .with_context(|| format!("{} has had no write acknowledged", self.name))
     }
@@ -121,26 +180,10 @@ impl Writer<'_> {
         self.lab.folder.join("writers").join(&self.name)
     }
 
-    fn volume(&self, verb: &str) -> Result<Vec<u8>> {
-        let mut script = self.lab.command_on(CEPH, "/run/machines/volume.sh")?;
-        script.args([verb, self.storage.name(), &self.name]).pipe(&[])
-    }
-
-    fn create_volume(&self) -> Result<()> {
-        let folder = self.folder();
-        fs::create_dir_all(folder.join("acks"))?;
-        fs::create_dir(folder.join("blank"))?;
-        fs::write(folder.join("blank").join(FILE), vec![BLANK; LEDGER_BYTES])?;
-        fs::write(folder.join("storage"), serde_json::to_vec(&self.storage)?)?;
-        self.volume("create")?;
-        // A claim that the controller sees before its volume waits 15 s for the next look.
-        for object in self.volume_and_claim() {
-            self.lab.apply(&[object])?;
-        }
-        wait_until("the claim to be bound", START_DEADLINE, || {
-            let claim = self.lab.get(&format!("pvc/{}", self.name))?;
-            Ok(claim["status"]["phase"] == "Bound")
-        })
+    fn in_ceph(&self, verb: &str) -> Result<Vec<u8>> {
+        let machine = if self.volume.is_on_second_cluster() { SECOND_CEPH } else { CEPH };
+        let mut script = self.lab.machine(machine).command("/run/machines/volume.sh")?;
+        script.args([verb, self.volume.kind(), &self.name]).pipe(&[])
     }
 
     /// Changing the pod's template later would restart it, so it is the nodes that change: the
@@ -159,68 +202,19 @@ impl Writer<'_> {
         scheduled
     }
 
-    fn volume_and_claim(&self) -> [Value; 2] {
-        let (name, storage) = (&self.name, self.storage);
-        let (mode, attributes) = match storage {
-            Storage::Rbd => (
-                "ReadWriteOnce",
-                json!({ "clusterID": ROOK, "pool": "replicapool", "imageName": name }),
-            ),
-            Storage::CephFs => (
-                "ReadWriteMany",
-                json!({ "clusterID": ROOK, "fsName": "myfs", "rootPath": format!("/volumes/{name}") }),
-            ),
-        };
-        let volume = json!({
-            "apiVersion": "v1",
-            "kind": "PersistentVolume",
-            "metadata": { "name": name },
-            "spec": {
-                "storageClassName": storage.class(),
-                "accessModes": [mode],
-                "capacity": { "storage": "16Mi" },
-                "csi": {
-                    "driver": storage.driver(),
-                    "volumeHandle": format!("volume-{name}"),
-                    "volumeAttributes": attributes,
-                    "nodeStageSecretRef": { "name": storage.secret("node"), "namespace": ROOK },
-                },
-            },
-        });
-        let claim = json!({
-            "apiVersion": "v1",
-            "kind": "PersistentVolumeClaim",
-            "metadata": { "name": name },
-            "spec": {
-                "storageClassName": storage.class(),
-                "accessModes": [mode],
-                "resources": { "requests": { "storage": "16Mi" } },
-                "volumeName": name,
-            },
-        });
-        [volume, claim]
-    }
-
     fn stateful_set(&self, avoided_label: &str) -> Value {
-        let name = &self.name;
-        let labels = json!({ "app": "writer", "writer": name });
-        let mounts =
-            ["volume", "acks"].map(|it| json!({ "name": it, "mountPath": format!("/{it}") }));
+        let labels = json!({ "app": "writer", "writer": self.name });
         let avoid = json!({ "key": avoided_label, "operator": "DoesNotExist" });
-        let pod = json!({
-            "containers": [container("writer", &["writer"], &mounts)],
-            "volumes": [
-                { "name": "volume", "persistentVolumeClaim": { "claimName": name } },
-                { "name": "acks", "hostPath": { "path": format!("/run/lab/writers/{name}/acks") } },
-            ],
-            "affinity": { "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": {
+        let mut pod = self.pod_spec();
+        pod["affinity"] = json!({ "nodeAffinity": {
+            "requiredDuringSchedulingIgnoredDuringExecution": {
                 "nodeSelectorTerms": [{ "matchExpressions": [avoid] }],
-            }}},
-        });
+            },
+        }});
         json!({
             "apiVersion": "apps/v1",
             "kind": "StatefulSet",
-            "metadata": { "name": name },
+            "metadata": { "name": self.name },
             "spec": {
                 "selector": { "matchLabels": labels },
                 "template": { "metadata": { "labels": labels }, "spec": pod },

@@ -1,4 +1,3 @@
-
 use super::*;
 use crate::clients::Census;
 use crate::monitors::Reply;

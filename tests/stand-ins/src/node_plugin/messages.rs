@@ -57,6 +57,8 @@ pub struct Stage {
     pub volume_id: String,
     #[prost(string, tag = "3")]
     pub staging_path: String,
+    #[prost(message, optional, tag = "4")]
+    pub capability: Option<VolumeCapability>,
     #[prost(map = "string, string", tag = "5")]
     pub secrets: HashMap<String, String>,
     #[prost(map = "string, string", tag = "6")]
@@ -71,8 +73,17 @@ pub struct Publish {
     pub staging_path: String,
     #[prost(string, tag = "4")]
     pub target_path: String,
+    #[prost(message, optional, tag = "5")]
+    pub capability: Option<VolumeCapability>,
     #[prost(bool, tag = "6")]
     pub readonly: bool,
+}
+
+#[derive(Message)]
+pub struct VolumeCapability {
+    /// Present for a raw block volume.
+    #[prost(message, optional, tag = "1")]
+    pub block: Option<()>,
 }
 
 /// A request to unstage or to unpublish: the two have the same shape.

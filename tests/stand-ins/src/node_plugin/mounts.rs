@@ -1,22 +1,30 @@
 //! Mounts volumes where ceph-csi does, through FUSE because the kernel may have no Ceph client.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use tokio::process::Command;
+use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
 use super::loop_device::LoopDevice;
-use super::messages::{Publish, Release, Stage};
+use super::messages::{Publish, Release, Stage, VolumeCapability};
 use crate::ceph::{Login, run};
+
+/// A driver that has nothing to do with Ceph. Its volumes are in memory.
+const OTHER_DRIVER: &str = "disk.lab.picket.dev";
+
+/// The devices of staged raw block volumes, which no filesystem keeps in being.
+static RAW_DEVICES: Mutex<BTreeMap<String, LoopDevice>> = Mutex::const_new(BTreeMap::new());
 
 #[derive(Clone, Copy)]
 pub enum Storage {
     Rbd,
     CephFs,
+    Other,
 }
 
 impl Storage {
@@ -24,14 +32,15 @@ impl Storage {
         match driver {
             _ if driver.ends_with("rbd.csi.ceph.com") => Ok(Self::Rbd),
             _ if driver.ends_with("cephfs.csi.ceph.com") => Ok(Self::CephFs),
-            _ => bail!("{driver} is not a driver of ceph-csi"),
+            OTHER_DRIVER => Ok(Self::Other),
+            _ => bail!("{driver} is neither a driver of ceph-csi nor {OTHER_DRIVER}"),
         }
     }
 
     fn staged(self, staging_path: &str, volume_id: &str) -> PathBuf {
         match self {
             Self::Rbd => Path::new(staging_path).join(volume_id),
-            Self::CephFs => staging_path.into(),
+            Self::CephFs | Self::Other => staging_path.into(),
         }
     }
 
@@ -40,32 +49,25 @@ impl Storage {
         if is_mounted(&staged)? {
             return Ok(());
         }
-        let attribute = |name| field(&request.attributes, name);
-        let login = Login::new(
-            attribute("clusterID")?,
-            field(&request.secrets, "userID")?,
-            field(&request.secrets, "userKey")?,
-        )?;
-        fs::create_dir_all(&staged)?;
+        let is_raw = is_raw(request.capability.as_ref());
+        make_mount_point(&staged, is_raw)?;
+        let mut mount = Command::new("mount");
         match self {
+            Self::Rbd if is_raw => {
+                let device = map(&request).await?;
+                run(mount.arg("--bind").arg(&device.path).arg(&staged)).await?;
+                RAW_DEVICES.lock().await.insert(request.volume_id, device);
+                Ok(())
+            }
             Self::Rbd => {
-                let (pool, image) = (attribute("pool")?, attribute("imageName")?);
-                let mapping = mapping(&request.volume_id);
-                if !is_mounted(&mapping)? {
-                    fs::create_dir_all(&mapping)?;
-                    let mut fuse = login.command("rbd-fuse");
-                    run(fuse.args(["-p", pool, "-r", image]).arg(&mapping)).await?;
-                }
-                let image = mapping.join(image);
-                let device = spawn_blocking(move || LoopDevice::attach(&image)).await?;
-                let device = device.context("cannot attach a loop device")?;
-                let mut mount = Command::new("mount");
+                let device = map(&request).await?;
                 run(mount.args(["-t", "ext4"]).arg(&device.path).arg(&staged)).await
             }
             Self::CephFs => {
-                let mut fuse = login.command("ceph-fuse");
-                run(fuse.arg(&staged).args(["-r", attribute("rootPath")?])).await
+                let (login, root) = (log_in(&request)?, field(&request.attributes, "rootPath")?);
+                run(login.command("ceph-fuse").arg(&staged).args(["-r", root])).await
             }
+            Self::Other => run(mount.args(["-t", "tmpfs", "other"]).arg(&staged)).await,
         }
     }
 
@@ -74,7 +76,7 @@ impl Storage {
         if is_mounted(target)? {
             return Ok(());
         }
-        fs::create_dir_all(target)?;
+        make_mount_point(target, is_raw(request.capability.as_ref()))?;
         let options = if request.readonly { "bind,ro" } else { "bind" };
         let staged = self.staged(&request.staging_path, &request.volume_id);
         let mut mount = Command::new("mount");
@@ -85,10 +87,44 @@ impl Storage {
         let staged = self.staged(&request.path, &request.volume_id);
         release(&staged).await?;
         match self {
-            Self::Rbd => unmount(&mapping(&request.volume_id)).await,
-            Self::CephFs => Ok(()),
+            Self::Rbd => {
+                let device = RAW_DEVICES.lock().await.remove(&request.volume_id);
+                spawn_blocking(|| drop(device)).await?;
+                unmount(&mapping(&request.volume_id)).await
+            }
+            Self::CephFs | Self::Other => Ok(()),
         }
     }
+}
+
+fn log_in(request: &Stage) -> Result<Login> {
+    Login::new(
+        field(&request.attributes, "clusterID")?,
+        field(&request.secrets, "userID")?,
+        field(&request.secrets, "userKey")?,
+    )
+}
+
+async fn map(request: &Stage) -> Result<LoopDevice> {
+    let attribute = |name| field(&request.attributes, name);
+    let (pool, image) = (attribute("pool")?, attribute("imageName")?);
+    let mapping = mapping(&request.volume_id);
+    if !is_mounted(&mapping)? {
+        fs::create_dir_all(&mapping)?;
+        let login = log_in(request)?;
+        run(login.command("rbd-fuse").args(["-p", pool, "-r", image]).arg(&mapping)).await?;
+    }
+    let image = mapping.join(image);
+    spawn_blocking(move || LoopDevice::attach(&image)).await?.context("cannot attach a loop device")
+}
+
+fn is_raw(capability: Option<&VolumeCapability>) -> bool {
+    capability.is_some_and(|capability| capability.block.is_some())
+}
+
+/// A device's node is mounted on a file.
+fn make_mount_point(path: &Path, is_raw: bool) -> io::Result<()> {
+    if is_raw { fs::write(path, "") } else { fs::create_dir_all(path) }
 }
 
 pub async fn unpublish(request: Release) -> Result<()> {
@@ -106,7 +142,7 @@ async fn release(path: &Path) -> Result<()> {
     unmount(path).await
 }
 
-/// Unmounts a folder and removes it, without a stat: a blocklisted rbd-fuse never answers one.
+/// Unmounts a path and removes it, without a stat: a blocklisted rbd-fuse never answers one.
 async fn unmount(path: &Path) -> Result<()> {
     if is_mounted(path)? {
         let path = path.to_owned();
@@ -114,6 +150,7 @@ async fn unmount(path: &Path) -> Result<()> {
     }
     match fs::remove_dir(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(fs::remove_file(path)?),
         removed => Ok(removed?),
     }
 }
