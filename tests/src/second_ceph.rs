@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::machine::CEPH;
 use crate::stand_ins::{self, ROOK};
-use crate::{Blocklist, Lab, Network, Run, Storage, ceph, wait_until};
+use crate::{Blocklist, Lab, Network, Part, Run, Storage, ceph, wait_until};
 
 /// The clusterID of the second Ceph.
 pub const SECOND_CLUSTER: &str = "second";
@@ -41,6 +41,11 @@ impl Lab {
         for node in self.nodes() {
             self.add_ipv6_twin(&node, self.storage_address(&node)?)?;
         }
+        // The lab's pods have no IPv6, so the sidecar that fences moves to its node's network.
+        let part = Part::Provisioner(Storage::Rbd);
+        let spec = json!({ "replicas": 0, "template": { "spec": { "hostNetwork": true } } });
+        self.patch(&format!("-n {ROOK} deployment/{}", part.name()), &json!({ "spec": spec }))?;
+        self.place(part, &["n1"])?;
         let monitors = [format!("[{monitor}]:6789")];
         self.add_cluster_ids(&[json!({ "clusterID": SECOND_CLUSTER, "monitors": monitors })])?;
         machine.wait_until_booted()?;
