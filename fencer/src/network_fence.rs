@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use kube::{CustomResource, ResourceExt};
-use picket_api::ceph_backend::SecretName;
+use picket_api::ceph_backend::{FenceRoute, SecretName};
 use picket_api::failover::{Fence, Machine};
 use serde::{Deserialize, Serialize};
 
@@ -101,13 +101,17 @@ pub struct Record {
 
 impl NetworkFenceSpec {
     pub fn of(fence: &Fence, fence_state: Wanted) -> Self {
-        let SecretName { name, namespace } = fence.via.secret.clone();
+        Self::through(&fence.via, &fence.cidrs, fence_state)
+    }
+
+    pub fn through(route: &FenceRoute, cidrs: &[IpNet], fence_state: Wanted) -> Self {
+        let SecretName { name, namespace } = route.secret.clone();
         Self {
-            driver: fence.via.driver.clone(),
+            driver: route.driver.clone(),
             fence_state,
-            cidrs: fence.cidrs.iter().map(IpNet::to_string).collect(),
+            cidrs: cidrs.iter().map(IpNet::to_string).collect(),
             secret: [("name".into(), name), ("namespace".into(), namespace)].into(),
-            parameters: [("clusterID".into(), fence.via.cluster_id.clone())].into(),
+            parameters: [("clusterID".into(), route.cluster_id.clone())].into(),
         }
     }
 }

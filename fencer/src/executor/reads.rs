@@ -22,8 +22,10 @@ use crate::snapshot::{
 
 /// A page of pods of this size is a few megabytes.
 const PAGE: u32 = 500;
-/// Every Deployment's pods have this label. It leaves out the node plugins, of which there are many.
+/// Every Deployment's pods have this label, and are made anew when they are deleted.
 const OF_DEPLOYMENTS: &str = "pod-template-hash";
+/// Leaves out the node plugins, of which there are many.
+const NOT_OF_DAEMON_SETS: &str = "!pod-template-generation";
 
 /// Lists page by page, so that only what `keep` makes of the objects is held.
 async fn list<K: Resource + Clone + Debug + DeserializeOwned, T>(
@@ -106,7 +108,7 @@ impl Executor<'_> {
             .chain(controllers.iter().map(|pod| &pod.namespace))
             .collect();
         let pods = of_drivers.into_iter().map(|namespace| {
-            list(self.pods_in(namespace), labelled(OF_DEPLOYMENTS), PathPod::distil)
+            list(self.pods_in(namespace), labelled(NOT_OF_DAEMON_SETS), PathPod::distil)
         });
         let leases = all.into_iter().map(|namespace| {
             let api = Api::<Lease>::namespaced(self.client.clone(), namespace);

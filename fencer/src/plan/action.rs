@@ -1,5 +1,7 @@
 //! What the planner can ask of the executor.
 
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::{NodeCondition, ObjectReference, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{Resource, ResourceExt};
@@ -35,6 +37,9 @@ pub struct News {
 }
 
 impl News {
+    /// Kubernetes drops an event after an hour, so one that still holds is repeated after this.
+    pub const LIFETIME: Duration = Duration::from_secs(45 * 60);
+
     pub fn about(
         object: &impl Resource<DynamicType = ()>,
         warning: bool,

@@ -1,17 +1,20 @@
 //! Discovers what a `CephBackend` leaves out, from ceph-csi's configuration and the storage objects.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 use picket_api::CephBackend;
-use picket_api::ceph_backend::{CephBackendSpec, CephBackendStatus, FenceRoute, MAX_MONITORS};
+use picket_api::ceph_backend::{
+    CephBackendSpec, CephBackendStatus, DRILLED, EXCLUSIVE, FenceRoute, MAX_MONITORS,
+};
 use picket_api::ceph_csi::{DriverKind, Monitor};
 use picket_api::failover::VolumeSource;
 
 use super::cluster::{Cluster, Selection};
 use super::pass::Pass;
 use super::reason::{Reason, finding, names, set_condition};
-use super::{Action, News};
+use super::{Action, News, drill, exclusive};
 use crate::snapshot::{CSI_CONFIG_MAPS, CsiCluster, Snapshot};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
@@ -54,8 +57,9 @@ pub struct Backend<'a> {
     pub out_of_reach: Vec<VolumeSource>,
     pub route: Result<FenceRoute, Unready>,
     pub object: &'a CephBackend,
+    pub drivers: Vec<String>,
+    pub is_reached_by_most: OnceCell<bool>,
     cluster_ids: Vec<String>,
-    drivers: Vec<String>,
 }
 
 impl<'a> Backend<'a> {
@@ -68,6 +72,7 @@ impl<'a> Backend<'a> {
             out_of_reach: Vec::new(),
             route: Err(Unready::NoFenceSecret),
             object,
+            is_reached_by_most: OnceCell::new(),
             cluster_ids: Vec::new(),
             drivers: Vec::new(),
         };
@@ -255,23 +260,37 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
             cluster_ids: backend.cluster_ids.clone(),
             drivers: backend.drivers.clone(),
             fence_via: backend.route.clone().ok(),
-            drill: None,
+            drill: object.status.as_ref().and_then(|status| status.drill.clone()),
         };
         let why = match &backend.route {
             Ok(route) => finding("Discovered", format!("fences go through {}", route.driver)),
             Err(unready) => unready.finding(),
         };
-        let changed = set_condition(
-            &mut status.conditions,
-            "Ready",
-            status.ready,
-            why.clone(),
-            status.observed_generation,
-            pass.now.wall,
+        let drilled = drill::advance(cluster, pass, backend, &mut status.drill);
+        let passed = matches!(drilled, drill::Outcome::Passed(_));
+        let is_under_way = matches!(
+            drilled,
+            drill::Outcome::Running | drill::Outcome::NotReady | drill::Outcome::Off
         );
+        let exclusive = exclusive::check(cluster, pass, backend);
+        // Each with whether it holds, why, and whether a change of it is news.
+        let conditions = [
+            ("Ready", status.ready, why, true),
+            (DRILLED, passed, drilled.finding(), !is_under_way),
+        ];
+        let mut news = Vec::new();
+        for (type_, holds, why, is_news) in conditions
+            .into_iter()
+            .chain(exclusive.map(|(holds, why)| (EXCLUSIVE, holds, why, !holds)))
+        {
+            let (generation, now) = (status.observed_generation, pass.now.wall);
+            if set_condition(&mut status.conditions, type_, holds, why.clone(), generation, now)
+                && is_news
+            {
+                news.push(News::about(object, !holds, why));
+            }
+        }
         if object.status.as_ref() != Some(&status) {
-            let news =
-                changed.then(|| News::about(object, !status.ready, why)).into_iter().collect();
             let backend = Box::new(CephBackend { status: Some(status), ..object.clone() });
             pass.act(Action::SetBackendStatus { backend, news });
         }

@@ -4,7 +4,7 @@
 use ipnet::IpNet;
 use kube::ResourceExt;
 use picket_api::Failover;
-use picket_api::failover::{Fence, Phase};
+use picket_api::failover::{Fence, FenceState, Phase};
 
 use super::{Action, Seen};
 use crate::network_fence::{NetworkFence, NetworkFenceSpec, Progress, Record, Wanted};
@@ -75,6 +75,11 @@ pub struct LeaveToUnfence(Seen);
 impl LeaveToUnfence {
     pub fn of(failover: &Failover) -> Option<Self> {
         (failover.phase() == Phase::Unfencing).then(|| Self(Seen::of(failover)))
+    }
+
+    /// For the addresses in `ceded` alone, which get there on their heirs' proof.
+    pub fn for_heirs(failover: &Failover) -> Option<Self> {
+        failover.status.as_ref().filter(|it| !it.ceded.is_empty()).map(|_| Self(Seen::of(failover)))
     }
 
     pub fn failover(&self) -> &Seen {
@@ -190,15 +195,20 @@ pub fn lift(
             (true, Wanted::Fenced, _) => {}
         }
     }
-    if let Some(other) = still_needed_by(snapshot, &fence.cidrs) {
-        return Err(Unconfirmed::AddressStillFenced(other));
-    }
-    actions.push(match object {
-        Some(object) => Action::Unfence { leave: leave.clone(), fence: Seen::of(object) },
-        None => Action::CreateUnfence {
+    let needed_by = still_needed_by(snapshot, &fence.cidrs);
+    actions.push(match (object, needed_by) {
+        (None, Some(_)) if fence.state == FenceState::Repeating => return Ok(()),
+        (None, None) if fence.state == FenceState::Repeating => Action::CreateUnfence {
             leave: leave.clone(),
             fence: object_for(failover, fence, Wanted::Unfenced),
         },
+        // A creation has no precondition. If it lands late, it had better fence than unfence.
+        (None, _) => Action::CreateFence {
+            failover: Seen::of(failover),
+            fence: object_for(failover, fence, Wanted::Fenced),
+        },
+        (Some(_), Some(other)) => return Err(Unconfirmed::AddressStillFenced(other)),
+        (Some(object), None) => Action::Unfence { leave: leave.clone(), fence: Seen::of(object) },
     });
     Err(Unconfirmed::UnfenceUnanswered(name))
 }
@@ -213,9 +223,12 @@ fn still_needed_by(snapshot: &Snapshot, cidrs: &[IpNet]) -> Option<String> {
         return Some(format!("Failover {name}"));
     }
     let being_lifted = |name: &str| {
-        let mut unfencing =
-            snapshot.failovers.values().filter(|failover| failover.phase() == Phase::Unfencing);
-        unfencing.any(|failover| failover.fences().iter().any(|fence| fence.name == name))
+        let statuses = snapshot.failovers.values().filter_map(|failover| failover.status.as_ref());
+        let mut lifted = statuses.flat_map(|status| {
+            let own = status.fences.iter().filter(|_| status.phase == Phase::Unfencing);
+            own.chain(&status.ceded)
+        });
+        lifted.any(|fence| fence.name == name)
     };
     let mut objects = snapshot.fences.iter().filter(|(name, _)| !being_lifted(name));
     let (name, _) = objects

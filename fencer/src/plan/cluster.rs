@@ -7,17 +7,23 @@ use std::net::IpAddr;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
-use picket_api::failover::{Phase, Trigger};
-use picket_api::node_health::Report;
+use picket_api::failover::Phase;
+use picket_api::node_health::{NodeHealthSpec, Report};
 use picket_api::{Failover, NodeHealth};
 
 use super::backend::Backend;
+use super::heirs::{self, Inheritance};
 use super::policy::Policy;
+use super::proof;
 use super::workload::Volumes;
+use crate::network_fence::Record;
 use crate::snapshot::{Node, Snapshot};
 
 pub struct Cluster<'a> {
     pub snapshot: &'a Snapshot,
+    /// The nodes that only their `NodeHealth` remembers.
+    pub deleted: &'a [Node],
+    pub inheritances: Vec<Inheritance<'a>>,
     pub backends: Vec<Backend<'a>>,
     pub policies: Vec<Policy<'a>>,
     leading: BTreeMap<&'a str, &'a Failover>,
@@ -28,16 +34,18 @@ pub struct Cluster<'a> {
 }
 
 impl<'a> Cluster<'a> {
-    pub fn new(snapshot: &'a Snapshot) -> Self {
+    pub fn new(snapshot: &'a Snapshot, deleted: &'a [Node]) -> Self {
         let mut cluster = Self {
             snapshot,
+            deleted,
+            inheritances: Vec::new(),
             backends: snapshot
                 .backends
                 .values()
                 .map(|backend| Backend::discover(snapshot, backend))
                 .collect(),
             policies: snapshot.policies.values().map(Policy::new).collect(),
-            leading: leading_failovers(snapshot),
+            leading: BTreeMap::new(),
             witnesses: HashMap::new(),
             users: HashMap::new(),
             volumes: OnceCell::new(),
@@ -57,7 +65,70 @@ impl<'a> Cluster<'a> {
                 }
             }
         }
+        cluster.leading = cluster.find_leading();
+        cluster.forget_ceded_addresses();
+        cluster.inheritances = heirs::find(&cluster);
         cluster
+    }
+
+    fn find_leading(&self) -> BTreeMap<&'a str, &'a Failover> {
+        let failovers = self.snapshot.failovers.values();
+        let mut unfinished: Vec<_> = failovers
+            .filter(|failover| !failover.phase().is_finished() && !self.is_superseded(failover))
+            .collect();
+        // One that has begun leads. Among the rest, one that skips the limits does.
+        unfinished.sort_by_key(|failover| {
+            (
+                failover.phase() == Phase::Pending,
+                !failover.spec.trigger.skips_limits(),
+                failover.creation_timestamp(),
+            )
+        });
+        let by_node = |failover: &'a Failover| (failover.spec.node_name.as_str(), failover);
+        unfinished.into_iter().rev().map(by_node).collect()
+    }
+
+    /// The last report of a node that is away must not keep its address's heir from being fenceable.
+    fn forget_ceded_addresses(&mut self) {
+        for failover in self.snapshot.failovers.values() {
+            let name = failover.spec.node_name.as_str();
+            let Some(status) = failover.status.as_ref().filter(|it| !it.ceded.is_empty()) else {
+                continue;
+            };
+            let is_old = status
+                .machine
+                .as_ref()
+                .zip(self.report(name))
+                .is_some_and(|(machine, report)| machine.boot_ids.contains(&report.boot_id));
+            let is_away = self.snapshot.nodes.get(name).is_some_and(|node| node.ready.is_none());
+            for cidr in
+                status.ceded.iter().flat_map(|fence| &fence.cidrs).filter(|_| is_old && is_away)
+            {
+                self.users.entry(cidr.addr()).or_default().retain(|(user, _)| *user != name);
+            }
+        }
+    }
+
+    /// The Node of that name, or what is remembered of it.
+    pub fn node(&self, name: &str) -> Option<&'a Node> {
+        self.snapshot.nodes.get(name).or_else(|| self.deleted.iter().find(|node| node.name == name))
+    }
+
+    /// Whether another machine has taken the name of the one that this failover fenced.
+    pub fn is_superseded(&self, failover: &Failover) -> bool {
+        let machine = failover.status.as_ref().and_then(|status| status.machine.as_ref());
+        let node = self.node(&failover.spec.node_name);
+        machine.zip(node).is_some_and(|(machine, node)| !proof::is_same_machine(machine, node))
+    }
+
+    pub fn leading_failovers(&self) -> impl Iterator<Item = &'a Failover> {
+        self.leading.values().copied()
+    }
+
+    /// Those of our `NetworkFence`s that are for a node of this name.
+    pub fn records_of(&self, node: &str) -> impl Iterator<Item = Record> {
+        let records = self.snapshot.fences.values().filter_map(|object| object.record());
+        records.filter(move |record| record.node_name == node)
     }
 
     /// The node's last report, however old.
@@ -86,25 +157,53 @@ impl<'a> Cluster<'a> {
         self.witnesses.get(node).map_or(&[], Vec::as_slice)
     }
 
-    pub fn other_user_of(&self, address: IpAddr, backend: &str, node: &str) -> Option<&'a str> {
-        let mut users = self.users.get(&address)?.iter();
-        users
-            .find(|(user, towards)| *user != node && towards.is_none_or(|name| name == backend))
-            .map(|(user, _)| *user)
+    pub fn is_in_use(&self, address: IpAddr) -> bool {
+        self.users.contains_key(&address)
     }
 
-    pub fn backends_of(&self, node: &Node) -> impl Iterator<Item = &Backend<'a>> {
-        self.backends.iter().filter(|backend| backend.nodes.contains(node))
+    pub fn users_of(&self, address: IpAddr, backend: &str) -> impl Iterator<Item = &'a Node> {
+        let users = self.users.get(&address).into_iter().flatten();
+        users
+            .filter(move |(_, towards)| towards.is_none_or(|name| name == backend))
+            .filter_map(|(user, _)| self.snapshot.nodes.get(user))
+    }
+
+    fn last_orders(&self, node: &Node) -> Option<&'a NodeHealthSpec> {
+        self.snapshot.healths.get(&node.name).filter(|_| node.is_deleted).map(|health| &health.spec)
+    }
+
+    pub fn backends_of<'c>(&'c self, node: &Node) -> impl Iterator<Item = &'c Backend<'a>> {
+        let orders = self.last_orders(node);
+        self.backends.iter().filter(move |backend| match orders {
+            Some(orders) => orders.backends.iter().any(|ordered| ordered.name == backend.name),
+            None => backend.nodes.contains(node),
+        })
+    }
+
+    /// The first policy that selects the node, even if the node has opted out.
+    pub fn selecting(&self, node: &Node) -> Option<&Policy<'a>> {
+        let last =
+            self.last_orders(node).map(|it| it.node.as_ref().and_then(|it| it.policy.as_ref()));
+        self.policies.iter().find(|policy| match last {
+            Some(name) => name == Some(&policy.name),
+            None => policy.nodes.contains(node),
+        })
     }
 
     pub fn policy_of(&self, node: &Node) -> Option<&Policy<'a>> {
-        self.policies.iter().find(|policy| policy.nodes.contains(node))
+        self.selecting(node).filter(|_| !node.has_opted_out())
+    }
+
+    fn governs(&self, policy: &Policy, node: &Node) -> bool {
+        self.policy_of(node).is_some_and(|first| first.name == policy.name)
+    }
+
+    pub fn deleted_of(&self, policy: &Policy) -> impl Iterator<Item = &'a Node> {
+        self.deleted.iter().filter(move |node| self.governs(policy, node))
     }
 
     pub fn nodes_of(&self, policy: &Policy) -> impl Iterator<Item = &'a Node> {
-        let governed =
-            move |node: &&Node| self.policy_of(node).is_some_and(|first| first.name == policy.name);
-        self.snapshot.nodes.values().filter(governed)
+        self.snapshot.nodes.values().filter(move |node| self.governs(policy, node))
     }
 
     /// Built on first use: a pass with no suspect needs no volumes.
@@ -113,25 +212,7 @@ impl<'a> Cluster<'a> {
     }
 }
 
-fn leading_failovers(snapshot: &Snapshot) -> BTreeMap<&str, &Failover> {
-    let mut unfinished: Vec<_> =
-        snapshot.failovers.values().filter(|failover| !failover.phase().is_finished()).collect();
-    // One that has begun leads. Among the rest a manual one does, because it skips the limits.
-    unfinished.sort_by_key(|failover| {
-        (
-            failover.phase() == Phase::Pending,
-            failover.spec.trigger != Trigger::Manual,
-            failover.creation_timestamp(),
-        )
-    });
-    unfinished
-        .into_iter()
-        .rev()
-        .map(|failover| (failover.spec.node_name.as_str(), failover))
-        .collect()
-}
-
-/// The nodes that a `nodeSelector` picks. An invalid one picks none.
+/// What a label selector picks. An invalid one picks nothing.
 pub struct Selection(Result<Selector, String>);
 
 impl Selection {
@@ -143,7 +224,11 @@ impl Selection {
     }
 
     pub fn contains(&self, node: &Node) -> bool {
-        self.0.as_ref().is_ok_and(|selector| selector.matches(&node.labels))
+        self.matches(&node.labels)
+    }
+
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.0.as_ref().is_ok_and(|selector| selector.matches(labels))
     }
 
     pub fn error(&self) -> Option<String> {

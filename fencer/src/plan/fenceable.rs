@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use kube::ResourceExt;
 use picket_api::ceph_backend::FenceRoute;
 use picket_api::failover::VolumeSource;
 use picket_api::node_health::{FENCEABLE, HEARTBEAT, Report, WITNESSED};
@@ -34,6 +35,10 @@ pub enum Unfenceable {
     )]
     AddressShared { address: IpAddr, other: String },
     #[error(
+        "the node's address {address} is fenced for another machine by Failover {failover}, so it cannot use Ceph; that ends by itself if the address is on its own interface and it has no Ceph client. Otherwise give it another address"
+    )]
+    AddressFenced { address: IpAddr, failover: String },
+    #[error(
         "NetworkFence {0} is Unfenced and names this node's address, so csi-addons could lift a new fence at any time; delete it"
     )]
     UnfenceLeftover(String),
@@ -55,11 +60,17 @@ pub fn current_report<'a>(cluster: &Cluster<'a>, node: &Node) -> Result<&'a Repo
     let renewed = cluster.snapshot.leases.get(&node.name).and_then(|lease| lease.renew_time);
     let lag =
         renewed.and_then(|renewed| Duration::try_from(renewed.duration_since(report.time.0)).ok());
+    // A deleted Node's Lease is gone too, so the last judgement of the report's age stands.
+    let was_out_of_date = || {
+        let status = cluster.snapshot.healths.get(&node.name).and_then(|it| it.status.as_ref());
+        let mut conditions = status.into_iter().flat_map(|status| &status.conditions);
+        conditions.any(|it| it.type_ == FENCEABLE && it.reason == "ReportOutOfDate")
+    };
     if report.node_uid != node.uid {
         Err(Unfenceable::ReportOutOfDate("for an earlier Node of this name"))
     } else if report.boot_id != node.boot_id {
         Err(Unfenceable::ReportOutOfDate("from another boot than the kubelet's"))
-    } else if lag > Some(REPORT_LIFETIME) {
+    } else if lag > Some(REPORT_LIFETIME) || (node.is_deleted && was_out_of_date()) {
         Err(Unfenceable::ReportOutOfDate("much older than the kubelet's last heartbeat"))
     } else {
         Ok(report)
@@ -74,8 +85,8 @@ pub fn cidrs(
     addresses: &[IpAddr],
 ) -> Result<Vec<IpNet>, Unfenceable> {
     for &address in addresses {
-        if let Some(other) = cluster.other_user_of(address, backend, &node.name) {
-            return Err(Unfenceable::AddressShared { address, other: other.to_owned() });
+        if let Some(other) = cluster.users_of(address, backend).find(|it| it.name != node.name) {
+            return Err(Unfenceable::AddressShared { address, other: other.name.clone() });
         }
     }
     Ok(addresses.iter().copied().map(IpNet::from).collect())
@@ -88,6 +99,10 @@ pub fn targets<'c>(cluster: &'c Cluster, node: &Node) -> Result<Vec<Target<'c>>,
         return Err(Unfenceable::NoBackend);
     }
     let report = current_report(cluster, node)?;
+    if let Some(inherited) = cluster.inheritances.iter().find(|it| it.heir.name == node.name) {
+        let (address, failover) = (inherited.address, inherited.failover.name_any());
+        return Err(Unfenceable::AddressFenced { address, failover });
+    }
     let mut targets = Vec::new();
     let mut unready = None;
     for backend in &backends {
@@ -145,7 +160,7 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
             // A new node passes through several reasons on its way up, which is no news.
             let was_fenceable =
                 stored.iter().any(|old| old.type_ == FENCEABLE && old.status == "True");
-            let news = (changed && (fenceable || was_fenceable))
+            let news = (changed && (fenceable || was_fenceable || why.reason == "AddressFenced"))
                 .then(|| News::about(health, !fenceable, why));
             pass.act(Action::SetHealthConditions {
                 node: node.name.clone(),

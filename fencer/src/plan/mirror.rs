@@ -12,6 +12,7 @@ use strum::VariantArray;
 use super::cluster::Cluster;
 use super::pass::{Pass, Topic};
 use super::reason::finding;
+use super::storage_path::reaches;
 use super::{Action, News, fenceable, taint};
 use crate::snapshot::Node;
 
@@ -45,7 +46,8 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
     let reached_by_most = cluster.backends.iter().filter(|backend| {
         let users: Vec<_> = nodes.iter().filter(|(node, _)| backend.nodes.contains(node)).collect();
         let reaching = users.iter().filter(|(node, agent)| {
-            !matches!(agent, Agent::Gone(_)) && reaches(cluster, node, &backend.name) == Some(true)
+            !matches!(agent, Agent::Gone(_))
+                && reaches(cluster, &node.name, &backend.name, 0) == Some(true)
         });
         2 * reaching.count() > users.len().saturating_sub(1)
     });
@@ -125,15 +127,6 @@ fn mirror_conditions(cluster: &Cluster, pass: &mut Pass, node: &Node, agent: Age
     }
 }
 
-/// `None` until the agent has tried every monitor.
-fn reaches(cluster: &Cluster, node: &Node, backend: &str) -> Option<bool> {
-    let health = cluster.snapshot.healths.get(&node.name)?;
-    let ordered = health.spec.backends.iter().find(|ordered| ordered.name == backend)?;
-    let monitors = &health.report()?.backend(backend)?.monitors;
-    let reached = monitors.iter().any(|monitor| monitor.reachable);
-    (reached || monitors.len() == ordered.monitors.len()).then_some(reached)
-}
-
 fn taint_if_cut_off(
     cluster: &Cluster,
     pass: &mut Pass,
@@ -149,7 +142,8 @@ fn taint_if_cut_off(
     let backends = cluster
         .backends_of(node)
         .filter(|backend| applies && reached_by_most.contains(&backend.name.as_str()));
-    let reached: Vec<_> = backends.map(|backend| reaches(cluster, node, &backend.name)).collect();
+    let reached: Vec<_> =
+        backends.map(|backend| reaches(cluster, &node.name, &backend.name, 0)).collect();
     let is_tainted = node.has_taint(CEPH_UNREACHABLE_TAINT);
     let wanted = if reached.contains(&Some(false)) {
         is_tainted || pass.has_lasted(&node.name, Topic::CutOffFromCeph, CUT_OFF_FOR)

@@ -4,8 +4,12 @@ mod action;
 mod backend;
 mod blocklist;
 mod cluster;
+mod drill;
+mod exclusive;
 mod failover;
+mod fence_path;
 mod fenceable;
+mod heirs;
 mod limits;
 mod mirror;
 mod orders;
@@ -14,12 +18,14 @@ mod policy;
 mod proof;
 mod reason;
 mod sick_volumes;
+mod slots;
+mod storage_path;
 mod taint;
 mod verdict;
 mod witness;
 mod workload;
 
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Node, Snapshot};
 use crate::time::{Moment, Now};
 pub use action::{Action, News, Seen};
 use cluster::Cluster;
@@ -37,16 +43,22 @@ pub struct Plan {
 }
 
 pub fn plan(snapshot: &Snapshot, memory: &mut Memory, now: Now) -> Plan {
-    let cluster = Cluster::new(snapshot);
+    let outlived = snapshot.healths.iter().filter(|(name, _)| snapshot.nodes.get(name).is_none());
+    let deleted: Vec<_> =
+        outlived.filter_map(|(name, health)| Node::deleted(name, health)).collect();
+    let cluster = Cluster::new(snapshot, &deleted);
     let mut pass = Pass::new(snapshot, std::mem::take(memory), now);
     failover::advance_all(&cluster, &mut pass);
     failover::open_new(&cluster, &mut pass);
+    policy::publish(&cluster, &mut pass);
     orders::give(&cluster, &mut pass);
+    heirs::taint(&cluster, &mut pass);
     fenceable::publish(&cluster, &mut pass);
     mirror::publish(&cluster, &mut pass);
     sick_volumes::announce(&cluster, &mut pass);
     backend::publish(&cluster, &mut pass);
-    policy::publish(&cluster, &mut pass);
+    drill::sweep(&cluster, &mut pass);
+    limits::announce_invalid_pauses(&cluster, &mut pass);
     failover::prune(&cluster, &mut pass);
     let plan;
     (plan, *memory) = pass.finish();

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use kube::ResourceExt;
-use picket_api::NodeHealth;
-use picket_api::node_health::{BackendOrders, MAX_BACKENDS, NodeHealthSpec};
+use picket_api::node_health::{BackendOrders, MAX_BACKENDS, NodeHealthSpec, NodeRecord};
+use picket_api::{Failover, NodeHealth};
 
 use super::cluster::Cluster;
 use super::pass::{Pass, Topic};
@@ -35,8 +35,12 @@ pub fn give(cluster: &Cluster, pass: &mut Pass) {
                 .or(stored.map(|health| health.spec.node_feature))
                 .unwrap_or(false),
             names: stored.and_then(|health| sick_volumes::names(cluster, pass, &node.name, health)),
-            node: None,
-            cleanup: None,
+            node: Some(NodeRecord {
+                system_uuid: node.system_uuid.clone(),
+                boot_id: node.boot_id.clone(),
+                policy: cluster.policy_of(node).map(|policy| policy.name.clone()),
+            }),
+            cleanup: pass.cleanups.remove(&node.name),
         };
         if stored.is_none_or(|health| health.spec != spec) {
             let mut health = NodeHealth::new(&node.name, spec);
@@ -48,8 +52,12 @@ pub fn give(cluster: &Cluster, pass: &mut Pass) {
         }
     }
     for (name, health) in cluster.snapshot.healths.iter() {
-        let unneeded =
-            cluster.snapshot.nodes.get(name).is_none() && cluster.failover_of(name).is_none();
+        let is_its = |failover: &Failover| {
+            failover.spec.node_name == name && !failover.phase().is_finished()
+        };
+        let unneeded = cluster.snapshot.nodes.get(name).is_none()
+            && !cluster.snapshot.failovers.values().any(is_its)
+            && cluster.records_of(name).next().is_none();
         if unneeded && pass.has_lasted(name, Topic::NodeGone, KEEP_WITHOUT_NODE) {
             pass.act(Action::DeleteHealth(Seen::of(health)));
         }
@@ -71,10 +79,8 @@ fn backends(cluster: &Cluster, node: &Node, stored: &[BackendOrders]) -> Vec<Bac
     let is_fenced_on = |backend: &String| {
         let mut planned =
             cluster.failover_of(&node.name).into_iter().flat_map(|failover| failover.fences());
-        let mut standing = cluster.snapshot.fences.values().filter_map(|object| object.record());
         planned.any(|fence| fence.backend == *backend)
-            || standing
-                .any(|record| record.node_name == node.name && record.fence.backend == *backend)
+            || cluster.records_of(&node.name).any(|record| record.fence.backend == *backend)
     };
     for old in stored {
         let needed = cluster.backends_of(node).any(|backend| backend.name == old.name)

@@ -1,10 +1,16 @@
 //! One planning pass: its actions, its stopwatches and its roll calls.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
+use picket_api::failover::Trigger;
+use picket_api::failover_policy::Slot;
+use picket_api::node_health::CleanupOrder;
+
 use super::{Action, News, Plan};
-use crate::snapshot::{Pod, Snapshot};
+use crate::snapshot::{Node, Pod, Snapshot};
 use crate::time::{Moment, Now};
 
 /// What a stopwatch or a roll call is about.
@@ -14,13 +20,27 @@ pub enum Topic {
         witness: String,
     },
     SignOfLife,
-    ReadyUnknown,
-    Silence,
-    Unwitnessed,
+    Suspected(Trigger),
+    Observed(Trigger),
     /// The node has been sent this roll call.
     Summoned(i64),
     NothingMovable,
+    Storm,
+    Held,
+    SlotOrphaned,
+    Clearing,
+    PathObstructed,
+    Detaching,
+    /// A deleted Node had no attachment left to delete, while it had this many pods.
+    Detached(usize),
+    Quarantined,
+    MachineGone,
+    /// The fences stand after this many reassertions.
+    Standing(u32),
+    Lingering,
+    Inheritance,
     Return,
+    Dirty,
     Clean,
     Proof,
     CalledOff,
@@ -29,10 +49,11 @@ pub enum Topic {
     NodeGone,
     AgentAway,
     CutOffFromCeph,
+    DrillUnanswered,
     Announced(String),
 }
 
-/// A node's name, and the topic.
+/// The name of a node or of another object, and the topic.
 type Key = (String, Topic);
 
 /// What one pass hands to the next. An entry that a pass does not ask for is forgotten, so each
@@ -46,17 +67,35 @@ pub struct Memory {
 
 pub struct Pass<'a> {
     pub now: Now,
+    /// The slots that failovers ask for, each with the name of its policy.
+    pub claims: Vec<(String, Slot)>,
+    /// For the orders of each node.
+    pub cleanups: BTreeMap<String, CleanupOrder>,
+    /// Counted once for each policy and trigger.
+    pub suspects: BTreeMap<(String, Trigger), Option<Rc<BTreeSet<String>>>>,
     snapshot: &'a Snapshot,
     before: Memory,
     after: Memory,
     summoned: BTreeMap<String, i64>,
+    shared: BTreeSet<String>,
     plan: Plan,
 }
 
 impl<'a> Pass<'a> {
     pub fn new(snapshot: &'a Snapshot, before: Memory, now: Now) -> Self {
         let after = Memory { last_roll_call: before.last_roll_call, ..Default::default() };
-        Self { now, snapshot, before, after, summoned: BTreeMap::new(), plan: Plan::default() }
+        Self {
+            now,
+            claims: Vec::new(),
+            cleanups: BTreeMap::new(),
+            suspects: BTreeMap::new(),
+            snapshot,
+            before,
+            after,
+            summoned: BTreeMap::new(),
+            shared: BTreeSet::new(),
+            plan: Plan::default(),
+        }
     }
 
     pub fn finish(self) -> (Plan, Memory) {
@@ -64,7 +103,10 @@ impl<'a> Pass<'a> {
     }
 
     pub fn act(&mut self, action: Action) {
-        if !(action.is_read() && self.plan.actions.contains(&action)) {
+        // These are all that several failovers can ask for in one pass.
+        let is_shared = action.is_read()
+            || matches!(action, Action::ClearFencePath { .. } | Action::CloseNode { .. });
+        if !is_shared || self.shared.insert(action.key()) {
             self.plan.actions.push(action);
         }
     }
@@ -79,6 +121,12 @@ impl<'a> Pass<'a> {
             self.plan.wake = Some(self.plan.wake.map_or(deadline, |wake| wake.min(deadline)));
         }
         deadline <= self.now.moment
+    }
+
+    /// The same for a time of day.
+    pub fn reached_by_wall(&mut self, time: Timestamp) -> bool {
+        let ahead = Duration::try_from(time.duration_since(self.now.wall)).unwrap_or_default();
+        self.reached(self.now.moment + ahead)
     }
 
     pub fn recall(&mut self, node: &str, topic: Topic) -> Option<Moment> {
@@ -155,14 +203,51 @@ impl<'a> Pass<'a> {
         self.summoned.get(node).copied()
     }
 
+    /// Since when that roll call has been in the node's orders, however long writing it took.
+    pub fn delivered(&mut self, node: &str, number: i64) -> Option<Moment> {
+        self.snapshot.healths.get(node).filter(|health| health.spec.roll_call >= number)?;
+        Some(self.since(node, Topic::Summoned(number)))
+    }
+
+    /// Whether the node's Lease has been read past the cache since then. If not, it will be.
+    pub fn has_read_lease(&mut self, node: &str, since: Moment) -> bool {
+        let read = self.snapshot.lease_reads.get(node);
+        self.is_read(read.copied(), since, Action::ReadLease { node: node.to_owned() })
+    }
+
+    /// The same for the Node.
+    pub fn has_read_node(&mut self, node: &str, since: Moment) -> bool {
+        let read = self.snapshot.node_reads.get(node);
+        self.is_read(read.copied(), since, Action::ReadNode { node: node.to_owned() })
+    }
+
+    fn is_read(&mut self, asked: Option<Moment>, since: Moment, read: Action) -> bool {
+        let is_fresh = asked >= Some(since);
+        if !is_fresh {
+            self.act(read);
+        }
+        is_fresh
+    }
+
+    /// Keeps even a pod that tolerates our taint off the node. Returns whether to go on.
+    pub fn close(&mut self, node: &Node) -> bool {
+        let close = Action::CloseNode {
+            node: node.name.clone(),
+            resource_version: node.resource_version.clone(),
+        };
+        // A webhook may refuse it, and it only saves time.
+        let is_done = node.is_closed || self.snapshot.failures.contains_key(&close.key());
+        if !is_done {
+            self.act(close);
+        }
+        is_done
+    }
+
     /// Whether the node's pod list was asked for after this topic came up. If not, one will be.
     pub fn has_listed_since(&mut self, node: &str, topic: Topic) -> bool {
         let since = self.since(node, topic);
-        let is_fresh = self.snapshot.pods.get(node).is_some_and(|list| list.asked >= since);
-        if !is_fresh {
-            self.act(Action::ListPods { node: node.to_owned() });
-        }
-        is_fresh
+        let asked = self.snapshot.pods.get(node).map(|list| list.asked);
+        self.is_read(asked, since, Action::ListPods { node: node.to_owned() })
     }
 
     /// The node's pods, from a list no older than `max_age`. A new one is fetched in good time.

@@ -6,13 +6,15 @@ use picket_api::failover_policy::FailoverPolicyStatus;
 
 use super::cluster::{Cluster, Selection};
 use super::pass::Pass;
-use super::reason::{Reason, count, finding, set_condition};
+use super::reason::{Reason, count, finding, names, set_condition};
+use super::slots::{self, InUse};
 use super::{Action, fenceable};
+use crate::snapshot::Pod;
 
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
 enum Unready {
-    #[error("spec.nodeSelector is invalid: {0}")]
-    InvalidSelector(String),
+    #[error("spec.{0} is invalid: {1}")]
+    InvalidSelector(&'static str, String),
     #[error("no CephBackend is ready, so no node can be fenced; see `kubectl get cephbackends`")]
     NoBackend,
 }
@@ -21,6 +23,7 @@ pub struct Policy<'a> {
     pub name: String,
     pub nodes: Selection,
     pub object: &'a FailoverPolicy,
+    excluded_pods: Option<Selection>,
 }
 
 impl<'a> Policy<'a> {
@@ -29,7 +32,23 @@ impl<'a> Policy<'a> {
             name: object.name_any(),
             nodes: Selection::new(object.spec.node_selector.as_ref()),
             object,
+            excluded_pods: (object.spec.workloads.iter().flat_map(|it| &it.exclude_pods).next())
+                .map(|selector| Selection::new(Some(selector))),
         }
+    }
+
+    /// A selector that cannot be read might have meant any pod.
+    pub fn excludes(&self, pod: &Pod) -> bool {
+        let workloads = self.object.spec.workloads.as_ref();
+        workloads.is_some_and(|workloads| workloads.exclude_namespaces.contains(&pod.namespace))
+            || (self.excluded_pods.as_ref())
+                .is_some_and(|it| it.error().is_some() || it.matches(&pod.labels))
+    }
+
+    fn invalid_selector(&self) -> Option<Unready> {
+        let of_pods = self.excluded_pods.as_ref().and_then(Selection::error);
+        (self.nodes.error().map(|error| Unready::InvalidSelector("nodeSelector", error)))
+            .or(of_pods.map(|error| Unready::InvalidSelector("workloads.excludePods", error)))
     }
 }
 
@@ -37,11 +56,8 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
     for policy in &cluster.policies {
         let object = policy.object;
         let no_backend = cluster.backends.iter().all(|backend| backend.route.is_err());
-        let unready = policy
-            .nodes
-            .error()
-            .map(Unready::InvalidSelector)
-            .or(no_backend.then_some(Unready::NoBackend));
+        let unready = policy.invalid_selector().or(no_backend.then_some(Unready::NoBackend));
+        let InUse { slots, deleted } = slots::in_use(cluster, pass, policy);
         let mut status = FailoverPolicyStatus {
             observed_generation: object.metadata.generation,
             ready: unready.is_none(),
@@ -55,13 +71,23 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
                 .nodes_of(policy)
                 .filter(|node| fenceable::targets(cluster, node).is_ok())
                 .count(),
-            slots: Vec::new(),
+            slots,
         };
-        let applies = format!("applies to {}", count(status.nodes, "node"));
-        let selected =
-            cluster.snapshot.nodes.values().filter(|node| policy.nodes.contains(node)).count();
-        let why = match (unready, selected - status.nodes) {
+        let selected = cluster.snapshot.nodes.values().filter(|node| policy.nodes.contains(node));
+        let (opted_out, selected): (Vec<_>, Vec<_>) =
+            selected.partition(|node| node.has_opted_out());
+        let mut applies = format!("applies to {}", count(status.nodes, "node"));
+        if !opted_out.is_empty() {
+            applies +=
+                &format!(", and not to {}, by a label", names(opted_out.iter().map(|it| &it.name)));
+        }
+        let pause =
+            object.spec.paused_until.as_ref().filter(|until| !pass.reached_by_wall(until.0));
+        let why = match (unready, selected.len() - status.nodes) {
             (Some(unready), _) => unready.finding(),
+            (None, _) if let Some(until) = pause => {
+                finding("Paused", format!("{applies}, but starts no failover until {}", until.0))
+            }
             (None, 0) => finding("Accepted", applies),
             (None, taken) => finding(
                 "Overlapping",
@@ -78,7 +104,7 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
         );
         if object.status.as_ref() != Some(&status) {
             let policy = Box::new(FailoverPolicy { status: Some(status), ..object.clone() });
-            pass.act(Action::SetPolicyStatus { policy, deleted: Vec::new() });
+            pass.act(Action::SetPolicyStatus { policy, deleted });
         }
     }
 }

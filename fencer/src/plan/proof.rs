@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use k8s_openapi::jiff::SignedDuration;
+use kube::ResourceExt;
 use picket_api::Failover;
-use picket_api::failover::{FailoverStatus, Finding, Machine, Override};
+use picket_api::failover::{FailoverStatus, Finding, Machine, Override, Phase};
 use picket_api::failover_policy::DEFAULT_SETTLE_FOR;
-use picket_api::node_health::{CephClient, ClientKind, ClientsReport, Report};
+use picket_api::node_health::{CephClient, ClientKind, ClientsReport, PodVolume, Report};
 
 use super::cluster::Cluster;
 use super::fenceable;
@@ -18,7 +20,11 @@ use crate::snapshot::{Node, Pod};
 /// A live agent answers a roll call in a fraction of this.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(1);
 /// Time for a search of the node and a round of handshakes, with room for a retry of each.
-const ANSWER_LIFETIME: Duration = Duration::from_secs(20);
+pub const ANSWER_LIFETIME: Duration = Duration::from_secs(20);
+/// Failovers of one node that begin within this time are one spell of flapping.
+const FLAPPING: SignedDuration = SignedDuration::from_hours(1);
+/// Eight minutes on the default, which leaves a few failovers an hour at most.
+const MOST_DOUBLINGS: usize = 4;
 
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
 pub enum Blocker {
@@ -48,6 +54,8 @@ pub enum Blocker {
         "the kubelet has not cleaned up volume {volume} of a removed pod; if that lasts and nothing is mounted there, delete pods/{pod_uid}/volumes/kubernetes.io~csi/{volume} in its directory, or reboot the node"
     )]
     VolumeDirectory { pod_uid: String, volume: String },
+    #[error("the agent could not carry out the policy's rejoin.cleanup: {0}")]
+    CleanupFailed(String),
     #[error("the node reaches no monitor of {0}")]
     MonitorsUnreachable(String),
     #[error("the node has the out-of-service taint; remove it once the node is repaired")]
@@ -130,10 +138,17 @@ pub fn overridden(
     })
 }
 
+/// Every address has passed to an heir, so no fence is left to lift.
+pub fn all_ceded(status: &FailoverStatus) -> Option<Grounds> {
+    (status.fences.is_empty() && !status.ceded.is_empty()).then(|| {
+        Grounds(finding("AllInherited", "every fenced address now belongs to another machine"))
+    })
+}
+
 /// The fenced machine, back and in touch.
 pub struct Returned<'a> {
-    node: &'a Node,
-    report: &'a Report,
+    pub node: &'a Node,
+    pub report: &'a Report,
     roll_call: i64,
 }
 
@@ -144,23 +159,24 @@ pub fn returned<'a>(
     name: &str,
     machine: &Machine,
 ) -> Option<Result<Returned<'a>, Blocker>> {
+    let node = match cluster.snapshot.nodes.get(name) {
+        None => return Some(Err(Blocker::NodeDeleted)),
+        Some(node) if is_same_machine(machine, node) => node,
+        Some(_) => return Some(Err(Blocker::MachineReplaced(machine.system_uuid.clone()))),
+    };
     let roll_call = pass.roll_call(name, Topic::Return, &[], Duration::MAX);
     let had_time = pass.has_lasted(name, Topic::Summoned(roll_call), TIME_TO_ANSWER);
-    Some(in_touch(cluster, pass, name, machine, roll_call))
+    Some(in_touch(cluster, pass, node, roll_call))
         .filter(|found| had_time || !matches!(found, Err(Blocker::NodeAway)))
 }
 
 fn in_touch<'a>(
     cluster: &Cluster<'a>,
     pass: &mut Pass,
-    name: &str,
-    machine: &Machine,
+    node: &'a Node,
     roll_call: i64,
 ) -> Result<Returned<'a>, Blocker> {
-    let node = cluster.snapshot.nodes.get(name).ok_or(Blocker::NodeDeleted)?;
-    if !is_same_machine(machine, node) {
-        return Err(Blocker::MachineReplaced(machine.system_uuid.clone()));
-    }
+    let name = node.name.as_str();
     cluster.report(name).filter(|report| report.roll_call >= roll_call).ok_or(Blocker::NodeAway)?;
     let report = fenceable::current_report(cluster, node)
         .map_err(|why| Blocker::ReportOutOfDate(why.to_string()))?;
@@ -181,6 +197,7 @@ pub fn prove(
     cluster: &Cluster,
     pass: &mut Pass,
     returned: &Returned,
+    failover: &Failover,
     status: &FailoverStatus,
     pods: &[Pod],
 ) -> Result<Grounds, Vec<Blocker>> {
@@ -189,9 +206,7 @@ pub fn prove(
     if !blockers.is_empty() {
         return Err(blockers);
     }
-    let settle_for = cluster
-        .policy_of(node)
-        .map_or(DEFAULT_SETTLE_FOR, |policy| policy.object.spec.settle_for());
+    let settle_for = settle_for(cluster, node, failover);
     let settled = pass.has_lasted(&node.name, Topic::Clean, settle_for) && {
         let closing = pass.roll_call(&node.name, Topic::Proof, &[], ANSWER_LIFETIME);
         self::blockers(cluster, node, report, closing, status, pods).is_empty()
@@ -203,6 +218,26 @@ pub fn prove(
         "ProvenClean",
         format!("the node has had no old Ceph client for {settle_for:?}; lifting the fence"),
     )))
+}
+
+/// Doubles with each recent loss, so that a node that flaps does not take pods in between.
+fn settle_for(cluster: &Cluster, node: &Node, failover: &Failover) -> Duration {
+    let is_recent_loss = |earlier: &&Failover| {
+        let was_fenced = earlier.phase() == Phase::Completed
+            || earlier.status.as_ref().is_some_and(|status| status.called_off);
+        // Both times are from the API server's clock.
+        let times = earlier.creation_timestamp().zip(failover.creation_timestamp());
+        earlier.spec.node_name == node.name
+            && earlier.spec.evidence.is_some()
+            && was_fenced
+            && times.is_some_and(|(then, now)| now.0.duration_since(then.0) < FLAPPING)
+    };
+    let losses =
+        cluster.snapshot.failovers.values().filter(is_recent_loss).take(MOST_DOUBLINGS).count();
+    let policy = cluster.selecting(node);
+    policy
+        .map_or(DEFAULT_SETTLE_FOR, |policy| policy.object.spec.settle_for())
+        .saturating_mul(1 << losses)
 }
 
 fn blockers(
@@ -217,10 +252,15 @@ fn blockers(
     else {
         return vec![Blocker::AwaitingAnswer];
     };
-    let rebooted =
-        status.machine.as_ref().is_some_and(|machine| !machine.boot_ids.contains(&report.boot_id));
-    let coverage = Coverage::of(status.fences.iter().flat_map(|fence| &fence.covers));
-    let mut blockers = leftovers(cluster, clients, &coverage, pods, rebooted);
+    let Leftovers { clients: old, directories } = leftovers(cluster, report, clients, status, pods);
+    let mut blockers: Vec<_> = (old.into_iter())
+        .map(|client| Blocker::OldClient { kind: client.kind, name: client.name.clone() })
+        .chain(directories.into_iter().map(|directory| Blocker::VolumeDirectory {
+            pod_uid: directory.pod_uid.clone(),
+            volume: directory.persistent_volume.clone(),
+        }))
+        .chain(clients.incomplete.clone().map(Blocker::ClientsUnknown))
+        .collect();
     for fence in &status.fences {
         let monitors = report.backend(&fence.backend).map_or(&[][..], |backend| &backend.monitors);
         let mut reachable = monitors.iter().filter(|monitor| monitor.reachable).peekable();
@@ -234,14 +274,45 @@ fn blockers(
     blockers
 }
 
+/// What is on a node from before its fence.
+#[derive(Default)]
+pub struct Leftovers<'r> {
+    pub clients: Vec<&'r CephClient>,
+    pub directories: Vec<&'r PodVolume>,
+}
+
+impl Leftovers<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.clients.is_empty() && self.directories.is_empty()
+    }
+}
+
+impl<'a> Returned<'a> {
+    /// Nothing until the agent has searched the node since its return.
+    pub fn leftovers(
+        &self,
+        cluster: &Cluster,
+        status: &FailoverStatus,
+        pods: &[Pod],
+    ) -> Leftovers<'a> {
+        let clients = self.report.clients.as_ref().filter(|it| it.roll_call >= self.roll_call);
+        clients
+            .map(|clients| leftovers(cluster, self.report, clients, status, pods))
+            .unwrap_or_default()
+    }
+}
+
 /// Unknown is not clean: a client is harmless only if it can be tied to a volume that shows it to be.
-fn leftovers(
+fn leftovers<'r>(
     cluster: &Cluster,
-    clients: &ClientsReport,
-    coverage: &Coverage,
+    report: &Report,
+    clients: &'r ClientsReport,
+    status: &FailoverStatus,
     pods: &[Pod],
-    rebooted: bool,
-) -> Vec<Blocker> {
+) -> Leftovers<'r> {
+    let rebooted =
+        status.machine.as_ref().is_some_and(|machine| !machine.boot_ids.contains(&report.boot_id));
+    let coverage = Coverage::of(status.fences.iter().flat_map(|fence| &fence.covers));
     let still_here = cluster.volumes().used_by(pods);
     let is_harmless = |client: &CephClient| {
         client.volume.as_ref().is_some_and(|id| {
@@ -258,11 +329,5 @@ fn leftovers(
         volume.is_some_and(|volume| coverage.covers(volume))
             && pods.iter().all(|pod| pod.uid != directory.pod_uid)
     });
-    (old_clients.map(|client| Blocker::OldClient { kind: client.kind, name: client.name.clone() }))
-        .chain(directories.map(|directory| Blocker::VolumeDirectory {
-            pod_uid: directory.pod_uid.clone(),
-            volume: directory.persistent_volume.clone(),
-        }))
-        .chain(clients.incomplete.clone().map(Blocker::ClientsUnknown))
-        .collect()
+    Leftovers { clients: old_clients.collect(), directories: directories.collect() }
 }

@@ -12,6 +12,9 @@ const MAX_MESSAGE: usize = 1024;
 /// How many names a message spells out.
 const MAX_NAMES: usize = 5;
 
+/// Leaves room for the suffixes of the objects that are named after another.
+const MAX_STEM: usize = 100;
+
 /// An enum whose variants' names are the reasons, and whose `Display` is the message.
 pub trait Reason {
     fn finding(&self) -> Finding;
@@ -39,6 +42,15 @@ pub fn names(items: impl IntoIterator<Item = impl Display>) -> String {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }
+}
+
+/// `name`, or a shorter stand-in that is as unique, to build other names on.
+pub fn stem(name: &str) -> String {
+    if name.len() <= MAX_STEM {
+        return name.to_owned();
+    }
+    let start = clip(name, MAX_STEM - 17).trim_end_matches(['.', '-']);
+    format!("{start}-{:016x}", super::witness::hash(name))
 }
 
 /// `1 pod`, `2 pods`.

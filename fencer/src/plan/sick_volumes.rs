@@ -14,8 +14,6 @@ use super::reason::finding;
 
 /// A pod that is not in a list this fresh is looked for again in the next.
 const POD_LIST_AGE: Duration = Duration::from_secs(30);
-/// Kubernetes drops an event after an hour, and the volume may still be sick.
-const REPEAT_EVERY: Duration = Duration::from_secs(45 * 60);
 
 fn sick_volumes(health: &NodeHealth) -> impl Iterator<Item = (&Problem, &VolumeNames)> {
     let findings =
@@ -85,7 +83,7 @@ pub fn announce(cluster: &Cluster, pass: &mut Pass) {
                 if pass.is_due(
                     node,
                     Topic::Announced(format!("{uid} {} {}", problem.reason, problem.subject)),
-                    REPEAT_EVERY,
+                    News::LIFETIME,
                 ) {
                     let about = ObjectReference {
                         api_version: Some("v1".into()),

@@ -13,7 +13,7 @@ use super::reason::{finding, names};
 use crate::snapshot::Node;
 
 /// The fewest that still give a majority with one of them down.
-const WITNESSES: usize = 3;
+pub const WITNESSES: usize = 3;
 
 /// The same in every process and release, so that a restart changes nobody's orders.
 pub fn hash(name: &str) -> u64 {

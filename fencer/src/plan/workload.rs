@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use picket_api::failover::VolumeSource;
+use picket_api::failover::{PodOutcome, PodRecord, VolumeSource};
 use picket_api::node_health::VolumeId;
 
 use super::cluster::Cluster;
+use super::policy::Policy;
 use crate::snapshot::{Claim, Node, Pod, PodVolume, Snapshot, Volume};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
@@ -16,6 +17,10 @@ pub enum Stay {
     DaemonSet,
     #[error("its controller keeps putting pods on this node, as with spec.nodeName")]
     ComesBack,
+    #[error("it has opted out, by its annotation or by the policy's `workloads`")]
+    OptedOut,
+    #[error("it shares its volumes with {0}, which owns it or is owned by it, and stays")]
+    TiedToPod(String),
     #[error("claim {0} is not bound to one known volume")]
     UnknownVolume(String),
     #[error("it can write to {0}, which is not a ceph-csi volume")]
@@ -100,20 +105,57 @@ pub struct Assessment<'p> {
     pub is_cut_off: bool,
 }
 
+/// What, besides its volumes, decides about a pod.
+pub struct Wishes<'w> {
+    pub policy: Option<&'w Policy<'w>>,
+    /// What the failover has found before.
+    pub records: &'w [PodRecord],
+}
+
+impl Wishes<'_> {
+    fn record(&self, pod: &Pod) -> Option<&PodRecord> {
+        self.records.iter().find(|record| record.uid == pod.uid)
+    }
+
+    /// Deleting the policy does not take back what it has excluded.
+    fn keep(&self, pod: &Pod) -> bool {
+        let was_excluded = || {
+            let why = self.record(pod).and_then(|record| record.why.as_ref());
+            why.is_some_and(|why| why.reason == <&str>::from(Stay::OptedOut))
+        };
+        pod.has_opted_out || self.policy.map_or_else(was_excluded, |policy| policy.excludes(pod))
+    }
+}
+
+/// KubeVirt attaches a hotplugged volume to a second pod, but it is the owner that writes to it.
+fn are_tied(a: &Pod, b: &Pod) -> bool {
+    a.controller_uid.as_ref() == Some(&b.uid) || b.controller_uid.as_ref() == Some(&a.uid)
+}
+
 /// Judges those of one node's pods that have a Ceph volume.
-pub fn assess<'p>(cluster: &Cluster, pods: &'p [Pod], coverage: &Coverage) -> Vec<Assessment<'p>> {
+pub fn assess<'p>(
+    cluster: &Cluster,
+    pods: &'p [Pod],
+    coverage: &Coverage,
+    wishes: &Wishes,
+) -> Vec<Assessment<'p>> {
     let volumes = cluster.volumes();
+    let is_covered =
+        |pod: &Pod| volumes.of_pod(pod).iter().any(|(_, volume)| coverage.covers(volume));
     let mut assessments = Vec::new();
     let mut staying = Vec::new();
     for pod in pods {
-        let own = volumes.of_pod(pod);
-        let is_cut_off = own.iter().any(|(_, volume)| coverage.covers(volume));
-        let stays = why_it_stays(cluster, pod, coverage);
-        if stays.is_some() || !is_cut_off {
+        // By its record, an owner is still known when its other half has been removed.
+        let is_cut_off = is_covered(pod)
+            || pods.iter().any(|other| are_tied(pod, other) && is_covered(other))
+            || wishes.record(pod).is_some_and(|record| record.outcome == PodOutcome::Movable);
+        let stays =
+            why_it_stays(cluster, pod, coverage).or(wishes.keep(pod).then_some(Stay::OptedOut));
+        if stays.is_some() || (!is_cut_off && pods.iter().all(|other| !are_tied(pod, other))) {
             staying.push(pod);
         }
-        if is_cut_off || (stays.is_some() && own.iter().any(|(_, volume)| volume.source.is_some()))
-        {
+        let has_ceph_volume = volumes.of_pod(pod).iter().any(|(_, volume)| volume.source.is_some());
+        if is_cut_off || (stays.is_some() && has_ceph_volume) {
             assessments.push(Assessment { pod, stays, is_cut_off });
         }
     }
@@ -124,13 +166,16 @@ pub fn assess<'p>(cluster: &Cluster, pods: &'p [Pod], coverage: &Coverage) -> Ve
             let is_held = |volume: &Volume| {
                 volume.single_node && held.iter().any(|(_, theirs)| same_volume(volume, theirs))
             };
-            if let Some((claim, _)) =
-                volumes.of_pod(assessment.pod).into_iter().find(|(_, volume)| is_held(volume))
-            {
-                assessment.stays =
-                    Some(Stay::SharedVolume { claim: claim.to_owned(), other: other.name.clone() });
-                staying.push(assessment.pod);
-            }
+            let shared =
+                volumes.of_pod(assessment.pod).into_iter().find(|(_, volume)| is_held(volume));
+            let other_name = || other.name.clone();
+            assessment.stays = are_tied(assessment.pod, other)
+                .then(|| Stay::TiedToPod(other_name()))
+                .or(shared.map(|(claim, _)| Stay::SharedVolume {
+                    claim: claim.to_owned(),
+                    other: other_name(),
+                }));
+            staying.extend(assessment.stays.is_some().then_some(assessment.pod));
         }
     }
     assessments
@@ -176,25 +221,33 @@ fn uncovered(
     })
 }
 
-/// The node's `volumesInUse`, less the fenced ones that none of its pods needs.
-pub fn volumes_to_keep(
-    cluster: &Cluster,
-    node: &Node,
-    pods: &[Pod],
-    coverage: &Coverage,
-) -> Vec<String> {
-    let needed = cluster.volumes().used_by(pods);
-    let can_go = |entry: &str| {
-        let Some((driver, handle)) =
-            entry.strip_prefix("kubernetes.io/csi/").and_then(|id| id.split_once('^'))
-        else {
-            return false;
-        };
-        let volumes = cluster.volumes().with_id(driver, handle);
+/// The fenced volumes that none of a node's pods needs.
+pub struct Releasable<'c, 'a> {
+    volumes: &'c Volumes<'a>,
+    coverage: &'c Coverage,
+    needed: BTreeSet<&'a VolumeId>,
+}
+
+impl<'c, 'a> Releasable<'c, 'a> {
+    pub fn new(cluster: &'c Cluster<'a>, pods: &[Pod], coverage: &'c Coverage) -> Self {
+        Self { volumes: cluster.volumes(), coverage, needed: cluster.volumes().used_by(pods) }
+    }
+
+    pub fn contains(&self, driver: &str, handle: &str) -> bool {
+        let volumes = self.volumes.with_id(driver, handle);
         let is_free = |volume: &&Volume| {
-            coverage.covers(volume) && volume.id.as_ref().is_none_or(|id| !needed.contains(id))
+            self.coverage.covers(volume)
+                && volume.id.as_ref().is_none_or(|id| !self.needed.contains(id))
         };
         !volumes.is_empty() && volumes.iter().all(is_free)
-    };
-    node.volumes_in_use.iter().filter(|entry| !can_go(entry)).cloned().collect()
+    }
+
+    /// The rest of the node's `volumesInUse`.
+    pub fn to_keep(&self, node: &Node) -> Vec<String> {
+        let can_go = |entry: &str| {
+            let id = entry.strip_prefix("kubernetes.io/csi/").and_then(|id| id.split_once('^'));
+            id.is_some_and(|(driver, handle)| self.contains(driver, handle))
+        };
+        node.volumes_in_use.iter().filter(|entry| !can_go(entry)).cloned().collect()
+    }
 }

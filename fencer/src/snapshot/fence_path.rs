@@ -6,6 +6,7 @@ use kube::ResourceExt;
 use picket_api::ceph_csi::DriverKind;
 
 use super::installed::is_ready;
+use super::pod::tolerates_fence;
 use crate::network_fence::CSIAddonsNode;
 use crate::time::Moment;
 
@@ -17,7 +18,7 @@ pub struct FencePath {
     pub sidecars: Vec<Sidecar>,
     /// The pods of the csi-addons controller.
     pub controllers: Vec<PathPod>,
-    /// The pods of all Deployments in the drivers' namespaces.
+    /// The pods in the drivers' namespaces, other than DaemonSets'.
     pub pods: Vec<PathPod>,
     /// All Leases in the namespaces of the drivers and of the controller.
     pub leases: Vec<PathLease>,
@@ -52,6 +53,7 @@ pub struct PathPod {
     pub uid: String,
     pub node: String,
     pub is_ready: bool,
+    pub tolerates_fence: bool,
 }
 
 impl PathPod {
@@ -59,6 +61,7 @@ impl PathPod {
     pub fn distil(pod: Pod) -> Option<Self> {
         Some(Self {
             is_ready: is_ready(&pod) && pod.metadata.deletion_timestamp.is_none(),
+            tolerates_fence: pod.spec.as_ref().is_some_and(tolerates_fence),
             namespace: pod.metadata.namespace?,
             name: pod.metadata.name?,
             uid: pod.metadata.uid?,

@@ -61,9 +61,10 @@ impl Pod {
             .flatten()
             .find(|owner| owner.controller == Some(true));
         let spec = pod.spec.unwrap_or_default();
+        let tolerates_fence = tolerates_fence(&spec);
         let volumes = spec.volumes.unwrap_or_default();
         Some(Self {
-            tolerates_fence: spec.tolerations.iter().flatten().any(tolerates_fence),
+            tolerates_fence,
             labels: metadata.labels.unwrap_or_default(),
             has_opted_out: metadata.annotations.is_some_and(|all| super::is_set(all.get(EXCLUDE))),
             volumes: volumes
@@ -81,11 +82,13 @@ impl Pod {
     }
 }
 
-fn tolerates_fence(toleration: &core::Toleration) -> bool {
+pub(super) fn tolerates_fence(spec: &core::PodSpec) -> bool {
     let is_blank_or = |field: &Option<String>, value: &str| {
         field.as_deref().is_none_or(|field| field.is_empty() || field == value)
     };
-    is_blank_or(&toleration.key, FENCED_TAINT) && is_blank_or(&toleration.effect, "NoSchedule")
+    let mut tolerations = spec.tolerations.iter().flatten();
+    tolerations
+        .any(|it| is_blank_or(&it.key, FENCED_TAINT) && is_blank_or(&it.effect, "NoSchedule"))
 }
 
 impl PodVolume {

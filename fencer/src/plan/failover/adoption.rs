@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kube::ResourceExt;
-use picket_api::failover::{FailoverSpec, Phase, Trigger};
+use picket_api::failover::{FailoverSpec, FenceState, Phase, Trigger};
 
-use super::step::Step;
+use super::opening;
+use super::step::{Step, objects_of};
 use crate::network_fence::{NetworkFence, Record};
-use crate::plan::Seen;
 use crate::plan::cluster::Cluster;
 use crate::plan::pass::{Pass, Topic};
 use crate::plan::reason::{finding, names};
+use crate::plan::{Action, Seen};
 
 /// Fences and failovers come through separate watches, and either can be a little ahead.
 const ORPHANED_FOR: Duration = Duration::from_secs(3);
@@ -21,7 +22,7 @@ fn orphans<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = (&'a NetworkFence,
     let is_owned = move |name: &str| {
         let unfinished =
             snapshot.failovers.values().filter(|failover| !failover.phase().is_finished());
-        unfinished.flat_map(|failover| failover.fences()).any(|fence| fence.name == name)
+        unfinished.flat_map(|failover| &failover.status).flat_map(objects_of).any(|own| own == name)
     };
     let unowned = snapshot
         .fences
@@ -32,14 +33,19 @@ fn orphans<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = (&'a NetworkFence,
 
 pub fn open(cluster: &Cluster, pass: &mut Pass) {
     let mut by_node = BTreeMap::<_, Vec<_>>::new();
-    for (object, record) in
-        orphans(cluster).filter(|(_, record)| cluster.failover_of(&record.node_name).is_none())
-    {
-        by_node.entry(record.node_name).or_default().push(Seen::of(object));
+    for (object, record) in orphans(cluster) {
+        // It only repeated an unfence, and must not stay to lift a later fence.
+        if record.fence.state == FenceState::Repeating {
+            if pass.has_lasted(&record.fence.name, Topic::Orphaned, ORPHANED_FOR) {
+                pass.act(Action::DiscardFence(Seen::of(object)));
+            }
+        } else if cluster.failover_of(&record.node_name).is_none() {
+            by_node.entry(record.node_name).or_default().push(Seen::of(object));
+        }
     }
     for (node_name, fences) in by_node {
         if pass.has_lasted(&node_name, Topic::Orphaned, ORPHANED_FOR) {
-            super::create(
+            opening::create(
                 pass,
                 FailoverSpec { node_name, trigger: Trigger::Adopted, ..Default::default() },
                 fences,
@@ -60,7 +66,7 @@ pub fn take_over(step: &mut Step) -> bool {
     }
     let mut adopted = Vec::new();
     for (_, Record { node_name, machine, fence }) in orphans(step.cluster) {
-        if node_name != step.node_name() {
+        if node_name != step.node_name() || fence.state == FenceState::Repeating {
             continue;
         }
         let own = step.status.machine.get_or_insert_with(|| machine.clone());

@@ -5,13 +5,16 @@ use std::collections::BTreeSet;
 use picket_api::failover::{Phase, PodOutcome, PodRecord};
 
 use super::step::Step;
-use super::{PODS_TO_ACT, PODS_TO_WAIT, fencing};
+use super::{PODS_TO_ACT, PODS_TO_WAIT, fencing, requests};
 use crate::plan::Action;
 use crate::plan::blocklist::ConfirmedFence;
 use crate::plan::fenceable::{self, Target, Unfenceable};
+use crate::plan::pass::Topic;
 use crate::plan::reason::{Reason, count, finding, names};
-use crate::plan::workload::{self, Stay};
-use crate::snapshot::{Node, Pod};
+use crate::plan::workload::{Releasable, Stay};
+use crate::snapshot::{Attachment, Node, Pod};
+
+const REPLACED: &str = "MachineReplaced";
 
 pub fn advance(step: &mut Step) {
     let Some(fence) = fencing::hold(step) else { return };
@@ -26,13 +29,18 @@ pub fn advance(step: &mut Step) {
 /// Takes the next step, if there is one. When there is none, returns the pods that remain.
 pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Option<&'p [Pod]> {
     let node = step.node();
-    if node.is_none() && step.any_node().is_some() {
-        // Another machine has taken the name. Our fence says nothing about its pods.
+    let is_superseded = step.cluster.is_superseded(step.failover);
+    if is_superseded && !step.has_recorded(REPLACED) {
+        step.record(finding(REPLACED, "another machine has taken the node's name"));
+    }
+    // Our fence says nothing about that machine's pods, even after its Node is deleted.
+    if node.is_none() && step.has_recorded(REPLACED) {
         return Some(&[]);
     }
+    requests::clear_attachers(step);
     let pods = step.pods(PODS_TO_WAIT)?;
     let coverage = step.coverage();
-    let mut assessments = workload::assess(step.cluster, pods, &coverage);
+    let mut assessments = step.assess(pods);
     for assessment in assessments.iter_mut().filter(|it| comes_back(&step.status.pods, it.pod)) {
         assessment.stays.get_or_insert(Stay::ComesBack);
     }
@@ -48,20 +56,44 @@ pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Opti
         .filter(|assessment| assessment.stays.is_none())
         .map(|assessment| assessment.pod.clone())
         .collect();
+    let releasable = Releasable::new(step.cluster, pods, &coverage);
     let release = node.and_then(|node| {
-        let keep = workload::volumes_to_keep(step.cluster, node, pods, &coverage);
+        let keep = releasable.to_keep(node);
         (keep != node.volumes_in_use).then(|| (node.resource_version.clone(), keep))
     });
-    if movable.is_empty() && release.is_none() {
+    let attachments = if node.is_none() && movable.is_empty() {
+        attachments_to_delete(step, pods, &releasable)?
+    } else {
+        Vec::new()
+    };
+    if movable.is_empty() && release.is_none() && attachments.is_empty() {
         return Some(pods);
     }
 
-    step.pods(PODS_TO_ACT)?;
-    if let Err(unfenceable) = node.map_or(Ok(()), |node| fence_new_addresses(step, node)) {
+    // A cached Node may hide a reboot, or another machine, that is running these pods.
+    let listed = step.pods(PODS_TO_ACT).and(step.cluster.snapshot.pods.get(step.node_name()));
+    let since = listed.map_or(step.pass.now.moment, |list| list.asked);
+    if !step.pass.has_read_node(step.node_name(), since) || listed.is_none() {
+        return None;
+    }
+    let last_known = step.cluster.node(step.node_name());
+    if let Err(unfenceable) = last_known.map_or(Ok(()), |node| fence_new_addresses(step, node)) {
         step.wait(unfenceable.finding(), true);
         return None;
     }
+    if node
+        .is_some_and(|node| movable.iter().any(|pod| pod.tolerates_fence) && !step.pass.close(node))
+    {
+        return None;
+    }
     let node = step.node_name().to_owned();
+    if !attachments.is_empty() {
+        step.actions.push(Action::DeleteAttachments {
+            behind: behind.clone(),
+            node: node.clone(),
+            attachments,
+        });
+    }
     if let Some((resource_version, keep)) = release {
         step.actions.push(Action::ReleaseVolumes {
             behind: behind.clone(),
@@ -74,6 +106,35 @@ pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Opti
         step.actions.push(Action::RemovePods { behind, node, pods: movable });
     }
     None
+}
+
+/// Kubernetes keeps a deleted Node's volumes attached for seven minutes. `None` until they are listed.
+fn attachments_to_delete(
+    step: &mut Step,
+    pods: &[Pod],
+    releasable: &Releasable,
+) -> Option<Vec<Attachment>> {
+    let (snapshot, node) = (step.cluster.snapshot, step.node_name());
+    // They cannot be listed by node, and a deleted Node gets no new ones.
+    if step.pass.recall(node, Topic::Detached(pods.len())).is_some() {
+        return Some(Vec::new());
+    }
+    let since = step.pass.since(node, Topic::Detaching);
+    let Some((_, attachments)) =
+        snapshot.attachments.get(node).filter(|(asked, _)| *asked >= since)
+    else {
+        step.actions.push(Action::ListAttachments { node: node.to_owned() });
+        return None;
+    };
+    let is_free = |attachment: &&Attachment| {
+        let id = snapshot.volumes.get(&attachment.volume).and_then(|volume| volume.id.as_ref());
+        id.is_some_and(|id| releasable.contains(&id.driver, &id.handle))
+    };
+    let free: Vec<_> = attachments.iter().filter(is_free).cloned().collect();
+    if free.is_empty() {
+        step.pass.since(node, Topic::Detached(pods.len()));
+    }
+    Some(free)
 }
 
 /// One pod can be bound just before the taint lands. A controller that sends another after that
@@ -99,6 +160,7 @@ fn fence_new_addresses(step: &mut Step, node: &Node) -> Result<(), Unfenceable> 
         // What this boot reported is fenced, and a lost report takes nothing away from that.
         Err(_)
             if is_known_boot
+                && step.status.ceded.is_empty()
                 && cluster
                     .report(&node.name)
                     .is_none_or(|report| report.boot_id == node.boot_id) =>

@@ -2,24 +2,22 @@
 
 use picket_api::failover::{FenceState, Phase};
 
-use super::PODS_TO_ACT;
 use super::step::Step;
+use super::{PODS_TO_ACT, requests};
 use crate::plan::blocklist::{self, ConfirmedFence};
 use crate::plan::pass::Topic;
 use crate::plan::reason::{Reason, finding, names};
-use crate::plan::{proof, verdict, workload};
+use crate::plan::{proof, verdict};
 
 pub fn advance(step: &mut Step) {
-    let evidence = step.failover.spec.evidence.as_ref();
-    let life = evidence
-        .and_then(|evidence| verdict::sign_of_life(step.cluster, step.node_name(), evidence));
+    let life = verdict::sign_of_life(step.cluster, step.failover);
     if let Some((life, node)) = life.zip(step.node()) {
         // A list from before the sign of life may lack a deletion, and so a new owner elsewhere.
         let is_fresh = step.pass.has_listed_since(&node.name, Topic::CalledOff);
         let Some(pods) = step.pods(PODS_TO_ACT).filter(|_| is_fresh) else { return };
         if let Some(grounds) = proof::nothing_moved(&life, &step.status, node, pods) {
             // A pod that was bound just before the taint may have lost its mounts too.
-            step.record_pods(&workload::assess(step.cluster, pods, &step.coverage()));
+            step.record_pods(&step.assess(pods));
             step.status.called_off = true;
             return step.unfence(grounds);
         }
@@ -38,9 +36,11 @@ pub fn hold(step: &mut Step) -> Option<ConfirmedFence> {
     step.correct_secrets();
     // Without the taint, a removed pod's replacement could be scheduled straight back.
     let tainted = step.node().is_none_or(|node| step.set_tainted(node, true));
+    requests::delete_retired(step);
     match blocklist::raise(step.cluster.snapshot, step.failover, &mut step.actions) {
         Err(unconfirmed) => {
             step.wait(unconfirmed.finding(), unconfirmed.is_trouble());
+            requests::send_when_clear(step);
             None
         }
         Ok(confirmed) => {

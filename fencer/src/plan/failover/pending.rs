@@ -1,15 +1,19 @@
 //! `Pending`: nothing has been touched. Checks whether to fence, and commits what.
 
 use kube::ResourceExt;
-use picket_api::failover::{Finding, Machine, Phase, Trigger};
+use picket_api::failover::{BEST_EFFORT, Finding, Machine, Phase, Trigger};
 use picket_api::failover_policy::Mode;
 
+use super::opening::{foresee, is_worth_it};
 use super::step::Step;
-use super::{PODS_TO_WAIT, foresee};
+use super::{PODS_TO_WAIT, admission};
+use crate::plan::fence_path;
 use crate::plan::fenceable::{self, Target};
-use crate::plan::reason::{Reason, count, finding, names};
+use crate::plan::pass::Topic;
+use crate::plan::policy::Policy;
+use crate::plan::reason::{Reason, count, finding, names, set_condition};
+use crate::plan::verdict::{self, Suspicion};
 use crate::plan::workload::Assessment;
-use crate::plan::{limits, verdict};
 use crate::snapshot::Node;
 
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
@@ -22,6 +26,8 @@ enum Ending {
     CalledOff(verdict::SignOfLife),
     #[error("no FailoverPolicy has this trigger on for the node any more")]
     TriggerOff,
+    #[error("{0}, and nothing had been fenced yet")]
+    Withdrawn(&'static str),
     #[error("the node has no movable pod any more")]
     NothingMovable,
     #[error("the node has no fence to adopt")]
@@ -48,6 +54,17 @@ fn opening(step: &Step) -> Finding {
             "{node} has been silent for {seconds:.1} s, confirmed by {}",
             names(&evidence.confirmed_by)
         ),
+        Trigger::KubeletSilence => {
+            format!("{node} is alive, but has been Ready=Unknown for {seconds:.1} s")
+        }
+        Trigger::StorageLoss => format!(
+            "{node} has reached no monitor for {seconds:.1} s, unlike {}",
+            names(&evidence.confirmed_by)
+        ),
+        Trigger::NodeDeleted => {
+            format!("Node {node} was deleted while it had pods with Ceph volumes")
+        }
+        Trigger::OutOfService => format!("{node} has been tainted out-of-service"),
         _ => format!("{node} has been Ready=Unknown with no sign of life for {seconds:.1} s"),
     };
     finding("NodeLost", message)
@@ -77,65 +94,60 @@ fn consider(step: &mut Step) -> Result<(), Ending> {
         }
         return Err(Ending::Joined(leader.name_any()));
     }
-    let node = step.any_node().ok_or_else(|| Ending::NodeNotFound(step.node_name().to_owned()))?;
-    let suspicions = suspicions(step, node)?;
+    let node = cluster
+        .node(step.node_name())
+        .ok_or_else(|| Ending::NodeNotFound(step.node_name().to_owned()))?;
+    let mut automatic = suspicions(step, node)?;
     let Some(pods) = step.pods(PODS_TO_WAIT) else { return Ok(()) };
     let assessments = foresee(cluster, node, pods);
-    if suspicions.is_some() && assessments.iter().all(|assessment| assessment.stays.is_some()) {
-        return Err(Ending::NothingMovable);
-    }
-    match fenceable::targets(cluster, node) {
-        Err(unfenceable) => step.wait(unfenceable.finding(), true),
-        Ok(targets) => {
-            match suspicions.map_or(Ok(()), |suspicions| check_limits(step, node, &suspicions)) {
-                Ok(()) => begin(step, node, targets, &assessments),
-                Err((why, is_trouble)) => step.wait(why, is_trouble),
-            }
+    if let Some((_, suspicions)) = &mut automatic {
+        suspicions.retain(|suspicion| is_worth_it(cluster, node, &assessments, suspicion.trigger));
+        if suspicions.is_empty() && !is_worth_it(cluster, node, &assessments, failover.spec.trigger)
+        {
+            return Err(Ending::NothingMovable);
         }
     }
+    let targets = match fenceable::targets(cluster, node) {
+        Ok(targets) => targets,
+        Err(unfenceable) => {
+            step.wait(unfenceable.finding(), true);
+            return Ok(());
+        }
+    };
+    if let Some((policy, suspicions)) = &automatic {
+        if let Err(hold) = admission::admit(step, node, policy, suspicions) {
+            hold.show(step);
+            return Ok(());
+        }
+        for suspicion in suspicions.iter().filter(|_| policy.object.spec.mode == Mode::Observe) {
+            step.pass.since(&node.name, Topic::Observed(suspicion.trigger));
+        }
+    }
+    begin(step, node, targets, &assessments);
     Ok(())
 }
 
 /// `None` for a manual failover, which needs no verdict and skips the limits.
-fn suspicions(step: &mut Step, node: &Node) -> Result<Option<Vec<verdict::Suspicion>>, Ending> {
-    let Some(evidence) = &step.failover.spec.evidence else { return Ok(None) };
-    if let Some(life) = verdict::sign_of_life(step.cluster, &node.name, evidence) {
+fn suspicions<'s, 'a>(
+    step: &mut Step<'s, 'a, '_>,
+    node: &Node,
+) -> Result<Option<(&'s Policy<'a>, Vec<Suspicion>)>, Ending> {
+    match step.failover.spec.trigger {
+        Trigger::Manual => return Ok(None),
+        Trigger::NodeDeleted if !node.is_deleted => {
+            return Err(Ending::Withdrawn("a Node of this name exists again"));
+        }
+        Trigger::OutOfService if !node.is_out_of_service() => {
+            return Err(Ending::Withdrawn("the out-of-service taint is gone"));
+        }
+        _ => {}
+    }
+    if let Some(life) = verdict::sign_of_life(step.cluster, step.failover) {
         return Err(Ending::CalledOff(life));
     }
-    let policy = &step.cluster.policy_of(node).ok_or(Ending::TriggerOff)?.object.spec;
-    let delay = if step.failover.spec.trigger == Trigger::Silence {
-        policy.silence()
-    } else {
-        policy.unwitnessed()
-    };
-    delay.ok_or(Ending::TriggerOff)?;
-    Ok(Some(verdict::suspicions(step.cluster, step.pass, node, policy)))
-}
-
-/// The verdict has to hold now: the one that opened the failover may be days old.
-fn check_limits(
-    step: &mut Step,
-    node: &Node,
-    suspicions: &[verdict::Suspicion],
-) -> Result<(), (Finding, bool)> {
-    let cluster = step.cluster;
-    let roll_call = || {
-        (
-            finding("RollCall", "waiting for a roll call to confirm that the node is still lost"),
-            false,
-        )
-    };
-    let policy = cluster.policy_of(node).ok_or_else(roll_call)?;
-    limits::budget(cluster, policy).map_err(|limit| (limit.finding(), true))?;
-    let Some(verdict) = verdict::confirm(cluster, step.pass, node, suspicions) else {
-        // Between two roll calls, the last one's answer is still the news.
-        let held = step.failover.waiting().filter(|held| held.reason == "Minority");
-        return Err(
-            held.map_or_else(roll_call, |held| (finding(&held.reason, &held.message), true))
-        );
-    };
-    limits::quorum(cluster, policy, &verdict, step.pass.now.moment)
-        .map_err(|limit| (limit.finding(), true))
+    let policy = step.cluster.policy_of(node).ok_or(Ending::TriggerOff)?;
+    verdict::delay_of(step.failover.spec.trigger, &policy.object.spec).ok_or(Ending::TriggerOff)?;
+    Ok(Some((policy, verdict::suspicions(step.cluster, step.pass, node, &policy.object.spec))))
 }
 
 fn begin(step: &mut Step, node: &Node, targets: Vec<Target>, assessments: &[Assessment]) {
@@ -149,7 +161,7 @@ fn begin(step: &mut Step, node: &Node, targets: Vec<Target>, assessments: &[Asse
     step.record_pods(assessments);
     let movable =
         count(assessments.iter().filter(|assessment| assessment.stays.is_none()).count(), "pod");
-    match step.cluster.policy_of(node).filter(|policy| policy.object.spec.mode == Mode::Observe) {
+    match step.cluster.selecting(node).filter(|policy| policy.object.spec.mode == Mode::Observe) {
         Some(policy) => {
             let message = format!(
                 "would fence {addresses} and move {movable}, but policy {} only observes",
@@ -157,9 +169,19 @@ fn begin(step: &mut Step, node: &Node, targets: Vec<Target>, assessments: &[Asse
             );
             step.enter(Phase::Observed, finding("Observed", message));
         }
-        None => step.enter(
-            Phase::Fencing,
-            finding("FenceRequested", format!("fencing {addresses}, to move {movable}")),
-        ),
+        None => {
+            let message = format!("fencing {addresses}, to move {movable}");
+            step.enter(Phase::Fencing, finding("FenceRequested", message));
+            // The first thing that the next phase needs.
+            step.pass.act(fence_path::read(step.cluster));
+        }
+    }
+    if node.is_out_of_service() {
+        let why = finding(
+            "OutOfService",
+            "the out-of-service taint came first, so Kubernetes may have moved volumes ahead of the fence",
+        );
+        let (generation, now) = (step.status.observed_generation, step.pass.now.wall);
+        set_condition(&mut step.status.conditions, BEST_EFFORT, true, why, generation, now);
     }
 }

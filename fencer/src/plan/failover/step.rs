@@ -16,8 +16,8 @@ use crate::plan::cluster::Cluster;
 use crate::plan::fenceable::Target;
 use crate::plan::pass::Pass;
 use crate::plan::proof::{self, Grounds};
-use crate::plan::reason::{Reason, finding, set_condition};
-use crate::plan::workload::{Assessment, Coverage};
+use crate::plan::reason::{Reason, finding, set_condition, stem};
+use crate::plan::workload::{self, Assessment, Coverage, Wishes};
 use crate::plan::{Action, News, taint};
 use crate::snapshot::{Node, Pod};
 
@@ -25,6 +25,11 @@ use crate::snapshot::{Node, Pod};
 const MAX_TIMELINE: usize = 64;
 /// Twice the pods that a large node holds. Beyond it, the oldest records go.
 const MAX_PODS: usize = 1024;
+
+/// The names of all its `NetworkFence`s.
+pub fn objects_of(status: &FailoverStatus) -> impl Iterator<Item = &String> {
+    status.fences.iter().chain(&status.ceded).map(|fence| &fence.name).chain(&status.retired)
+}
 
 pub struct Step<'s, 'a, 'p> {
     pub cluster: &'s Cluster<'a>,
@@ -73,6 +78,21 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
 
     pub fn coverage(&self) -> Coverage {
         Coverage::of(self.status.fences.iter().flat_map(|fence| &fence.covers))
+    }
+
+    pub fn assess<'q>(&self, pods: &'q [Pod]) -> Vec<Assessment<'q>> {
+        let policy =
+            self.cluster.node(self.node_name()).and_then(|node| self.cluster.selecting(node));
+        workload::assess(
+            self.cluster,
+            pods,
+            &self.coverage(),
+            &Wishes { policy, records: &self.status.pods },
+        )
+    }
+
+    pub fn has_recorded(&self, reason: &str) -> bool {
+        self.status.timeline.iter().any(|entry| entry.reason == reason)
     }
 
     /// `None` until a list is there, in which case the step should change nothing.
@@ -165,15 +185,28 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
     }
 
     /// The UID makes the name new for each attempt, even if a `Failover`'s name is used again.
-    pub fn plan_fence(&mut self, target: Target) {
+    fn next_fence_name(&self) -> String {
         let uid = self.failover.uid().unwrap_or_default();
         let attempt = uid.split('-').next().unwrap_or_default();
+        let prefix = format!("picket-{}-{attempt}-", stem(self.node_name()));
+        let numbers = objects_of(&self.status)
+            .filter_map(|name| name.strip_prefix(&prefix)?.parse::<u32>().ok());
+        format!("{prefix}{}", numbers.max().map_or(0, |last| u64::from(last) + 1))
+    }
+
+    /// The same fence under a new name, not yet sent.
+    pub fn successor_of(&self, fence: &Fence) -> Fence {
+        Fence {
+            name: self.next_fence_name(),
+            state: FenceState::Planned,
+            unanswered: false,
+            ..fence.clone()
+        }
+    }
+
+    pub fn plan_fence(&mut self, target: Target) {
         self.status.fences.push(Fence {
-            name: format!(
-                "picket-{}-{attempt}-{}",
-                super::stem(self.node_name()),
-                self.status.fences.len()
-            ),
+            name: self.next_fence_name(),
             backend: target.backend.to_owned(),
             via: target.via.clone(),
             cidrs: target.cidrs,
@@ -185,7 +218,7 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
 
     /// Takes up a corrected secret for a fence that csi-addons has failed with the recorded one.
     pub fn correct_secrets(&mut self) {
-        for fence in &mut self.status.fences {
+        for fence in self.status.fences.iter_mut().chain(&mut self.status.ceded) {
             let object = self.cluster.snapshot.fences.get(&fence.name);
             let has_failed =
                 object.is_some_and(|object| matches!(object.progress(), Progress::Failed(_)));

@@ -2,8 +2,13 @@
 
 mod checks;
 mod discovery;
+mod drills;
+mod fence_path;
 mod fencing;
+mod limits;
 mod rejoining;
+mod succession;
+mod triggers;
 mod verdicts;
 mod workloads;
 mod world;

@@ -67,7 +67,13 @@ fn each_doubt_keeps_the_fence_and_is_named() {
         ),
         (|world| world.machine("n2").reaches_monitor = false, "MonitorsUnreachable"),
         (|world| world.machine("n2").kubelet_runs = false, "KubeletNotReady"),
-        (|world| world.machine("n2").system_uuid = "another".into(), "MachineReplaced"),
+        (
+            |world| {
+                (world.machine("n2").system_uuid, world.machine("n2").is_behind_nat) =
+                    ("another".into(), true)
+            },
+            "MachineReplaced",
+        ),
         (
             |world| {
                 world.machine("n2").taints =
@@ -200,4 +206,61 @@ fn a_directory_from_before_a_reboot_is_no_client() {
         vec![PodVolume { pod_uid: "db".into(), persistent_volume: "data".into() }];
     world.run(45);
     assert_rejoined(&world);
+}
+
+#[test]
+fn a_node_that_flaps_settles_twice_as_long_each_time() {
+    let mut world = World::new(3);
+    for (round, settle_for) in [30, 60, 120].into_iter().enumerate() {
+        world.add_pod("n2", &format!("db{round}"), Some("StatefulSet"), json!([claim("data")]));
+        world.lose_n2();
+        world.heal("n2");
+        world.run(settle_for - 1);
+        assert_eq!(world.reason_of("n2"), "Settling");
+        world.run(13);
+        assert!(world.fenced().is_empty());
+    }
+}
+
+#[test]
+fn a_cleanup_is_ordered_for_what_blocks_and_a_reboot_only_once() {
+    for (cleanup, after_reboot) in [("Unmount", true), ("Reboot", false)] {
+        let mut world = quarantined();
+        let order = |world: &World| world.snapshot.healths.get("n2").unwrap().spec.cleanup.clone();
+        world.add_volume("far", RBD, "unfenced", "ReadWriteOnce");
+        world.machine("n2").clients.found = vec![client(RBD, Some("far")), client(RBD, None)];
+        world.heal("n2");
+        world.run(30);
+        assert_eq!(order(&world), None);
+        world.set_policy(json!({"mode": "Enforce", "rejoin": {"cleanup": cleanup}}));
+        world.run(9);
+        assert_eq!(order(&world), None, "the kubelet goes first");
+        world.run(2);
+        assert_eq!(order(&world).unwrap().clients, [client(RBD, None)]);
+        world.machine("n2").cleanup_error = Some("not privileged");
+        world.run(1);
+        assert_eq!(world.state(), (Phase::Quarantined, "CleanupFailed"));
+        world.machine("n2").boot_id = "second".into();
+        world.run(15);
+        assert_eq!(order(&world).is_some(), after_reboot);
+        world.machine("n2").clients.found.clear();
+        world.run(35);
+        assert_eq!(order(&world), None);
+        assert_rejoined(&world);
+    }
+}
+
+#[test]
+fn a_pod_that_came_just_before_the_fence_of_a_live_node_is_stopped_too() {
+    let mut world = World::new(3);
+    world.add_volume("files", CEPHFS, "rook-ceph", "ReadWriteMany");
+    world.machine("n2").pods.clear();
+    world.machine("n2").volumes_in_use.clear();
+    world.csi_addons = CsiAddons::Absent;
+    world.request_failover("by-hand", "n2");
+    world.run(1);
+    world.add_pod("n2", "daemon", Some("DaemonSet"), json!([claim("files")]));
+    world.csi_addons = CsiAddons::Works;
+    world.run(15);
+    assert_eq!(world.deleted, [("daemon".to_owned(), false)]);
 }

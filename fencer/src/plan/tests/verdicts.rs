@@ -101,7 +101,9 @@ fn more_suspects_than_room_are_all_held_until_one_returns() {
         world.add_volume(node, RBD, "rook-ceph", "ReadWriteOnce");
         world.add_pod(node, node, Some("StatefulSet"), json!([claim(node)]));
     }
-    world.set_policy(json!({"mode": "Enforce", "triggers": {"silence": "Never"}}));
+    world.set_policy(
+        json!({"mode": "Enforce", "triggers": {"silence": "Never"}, "limits": {"stormWait": "0s"}}),
+    );
     world.run(11);
     for node in ["n2", "n4", "n6", "n8"] {
         world.cut(node);
@@ -115,6 +117,8 @@ fn more_suspects_than_room_are_all_held_until_one_returns() {
         .collect();
     assert_eq!((reasons, world.fenced().len()), (vec!["TooManyFenced".to_owned(); 4], 0));
     world.heal("n8");
+    world.run(10);
+    assert_eq!((world.reason_of("n2"), world.fenced().len()), ("Stragglers", 0));
     world.run(10);
     assert_eq!(world.fenced(), ["10.1.0.2/32", "10.1.0.4/32", "10.1.0.6/32"]);
 }

@@ -116,3 +116,70 @@ fn a_controller_that_ignores_the_taint_is_not_fought_for_ever() {
     assert_eq!(world.deleted.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["db", "db.1"]);
     assert_eq!(world.status().pods[2].why.as_ref().unwrap().reason, "ComesBack");
 }
+
+fn reasons(world: &World) -> Vec<(&str, &str)> {
+    let records = world.status().pods.iter();
+    records.map(|pod| (&*pod.name, pod.why.as_ref().map_or("moved", |why| &why.reason))).collect()
+}
+
+#[test]
+fn a_pod_opts_out_by_namespace_selector_or_annotation_even_past_its_policy() {
+    let mut world = World::new(3);
+    world.add_volume("files", CEPHFS, "rook-ceph", "ReadWriteMany");
+    for (name, field, value) in [
+        ("labelled", "labels", json!({"app": "etcd"})),
+        ("annotated", "annotations", json!({"picket.dev/exclude": "true"})),
+    ] {
+        world.add_pod("n2", name, Some("Job"), json!([claim("files")]));
+        world.machine("n2").pods.last_mut().unwrap()["metadata"][field] = value;
+    }
+    world.set_policy(json!({"mode": "Enforce", "workloads": {"excludeNamespaces": ["default"]}}));
+    world.lose_n2();
+    assert!(world.failovers().is_empty());
+    world.set_policy(
+        json!({"mode": "Enforce", "workloads": {"excludePods": {"matchLabels": {"app": "etcd"}}}}),
+    );
+    world.run(3);
+    world.remove(|s| &mut s.policies, "default");
+    world.run(30);
+    assert_eq!(
+        reasons(&world),
+        [("db", "moved"), ("labelled", "OptedOut"), ("annotated", "OptedOut")]
+    );
+}
+
+#[test]
+fn a_virtual_machine_moves_or_stays_with_its_hotplug_pods() {
+    let mut world = World::bare(3);
+    world.add_volume("disk", RBD, "rook-ceph", "ReadWriteMany");
+    world.add_volume("ebs", "ebs.csi.aws.com", "", "ReadWriteOnce");
+    let scratch = json!({"name": "scratch", "emptyDir": {}});
+    for (name, own, hotplugged) in [
+        ("diskless", scratch.clone(), claim("disk")),
+        ("mixed", claim("disk"), claim("ebs")),
+        ("plain", claim("disk"), scratch),
+    ] {
+        world.add_pod("n2", name, Some("VirtualMachineInstance"), json!([own]));
+        world.machine("n2").pods.last_mut().unwrap()["metadata"]["ownerReferences"][0]["uid"] =
+            json!("vmi");
+        world.add_pod("n2", &format!("{name}.hotplug"), Some("Pod"), json!([hotplugged]));
+    }
+    world.run(11);
+    world.lose_n2();
+    let moved = ["diskless", "diskless.hotplug", "plain", "plain.hotplug"];
+    assert_eq!(world.deleted, moved.map(|name| (name.to_owned(), true)));
+    assert!(reasons(&world).contains(&("mixed", "TiedToPod")));
+}
+
+#[test]
+fn the_node_is_closed_only_for_a_pod_that_tolerates_the_taint() {
+    for (toleration, room) in [
+        (json!({"operator": "Exists"}), "0"),
+        (json!({"operator": "Exists", "effect": "NoExecute"}), "110"),
+    ] {
+        let mut world = World::new(3);
+        world.machine("n2").pods[0]["spec"]["tolerations"] = json!([toleration]);
+        world.lose_n2();
+        assert_eq!((world.machine("n2").room, world.deleted.len()), (room, 1));
+    }
+}

@@ -13,7 +13,7 @@ use picket_api::{Failover, NodeHealth};
 use serde_json::{Value, json};
 
 use crate::cache::StoreIn;
-use crate::network_fence::{NetworkFence, NetworkFenceStatus, Wanted};
+use crate::network_fence::{NetworkFence, NetworkFenceStatus, Progress, Wanted};
 use crate::plan::{Action, Memory, Plan, plan};
 use crate::snapshot::{Attachment, Cached, FencePath, FencingFlag, Pod, PodList, Snapshot, Store};
 use crate::time::{Moment, Now};
@@ -25,6 +25,10 @@ const TICK: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub struct Machine {
     pub labels: Value,
+    pub annotations: Value,
+    has_node: bool,
+    pub is_behind_nat: bool,
+    pub cleanup_error: Option<&'static str>,
     pub system_uuid: String,
     pub boot_id: String,
     pub address: String,
@@ -48,6 +52,7 @@ pub struct Machine {
 pub enum CsiAddons {
     Works,
     Fails,
+    CannotUnfence,
     Absent,
 }
 
@@ -83,6 +88,10 @@ impl World {
     pub fn bare(nodes: usize) -> Self {
         let machine = |n| Machine {
             labels: json!({}),
+            annotations: json!({}),
+            has_node: true,
+            is_behind_nat: false,
+            cleanup_error: None,
             system_uuid: format!("machine-{n}"),
             boot_id: "first".into(),
             address: format!("10.1.0.{n}"),
@@ -225,6 +234,20 @@ impl World {
             (None, true, true, "True");
     }
 
+    pub fn delete_node(&mut self, node: &str) {
+        self.cut(node);
+        self.machine(node).has_node = false;
+        self.remove(|s| &mut s.nodes, node);
+        self.remove(|s| &mut s.leases, node);
+    }
+
+    /// Passes that much time in one step.
+    pub fn leap(&mut self, seconds: u64) {
+        self.now = self.now + Duration::from_secs(seconds);
+        // Or every report would be out of date.
+        self.run_machines();
+    }
+
     /// Cuts n2 off, and waits until its failover has had the time to release its volumes.
     pub fn lose_n2(&mut self) {
         self.cut("n2");
@@ -249,6 +272,17 @@ impl World {
     /// The one failover's phase and reason.
     pub fn state(&self) -> (Phase, &str) {
         (self.status().phase, &self.status().conditions[0].reason)
+    }
+
+    /// What the node's unfinished failover is waiting for.
+    pub fn reason_of(&self, node: &str) -> &str {
+        let mut own = self.snapshot.failovers.values().filter(|it| it.spec.node_name == node);
+        own.find_map(Failover::waiting).map_or("nothing", |waiting| &waiting.reason)
+    }
+
+    pub fn slots(&self) -> Vec<&str> {
+        let status = self.snapshot.policies.get("default").unwrap().status.as_ref().unwrap();
+        status.slots.iter().map(|slot| slot.node.as_str()).collect()
     }
 
     pub fn condition(&self, node: &str, type_: &str) -> &str {
@@ -299,10 +333,13 @@ impl World {
 
     fn publish_node(&mut self, name: &str) {
         let machine = &self.machines[name];
+        if !machine.has_node {
+            return;
+        }
         let ready = json!({"type": "Ready", "status": machine.ready});
         let conditions: Vec<_> = machine.conditions.values().chain([&ready]).collect();
         let node = json!({
-            "metadata": {"name": name, "uid": machine.system_uuid, "labels": machine.labels},
+            "metadata": {"name": name, "uid": machine.system_uuid, "labels": machine.labels, "annotations": machine.annotations},
             "spec": {"taints": machine.taints},
             "status": {
                 "addresses": [{"type": "InternalIP", "address": format!("10.0.0.{}", &name[1..])}],
@@ -324,14 +361,16 @@ impl World {
         let monitors =
             json!([{"name": "m", "rollCall": roll_call, "reachable": machine.reaches_monitor}]);
         let addresses: Vec<_> = machine.address.split_whitespace().collect();
+        let local = if machine.is_behind_nat { &[] } else { &addresses[..] };
         let backends = orders.backends.iter().map(
-            |backend| json!({"name": backend.name, "addresses": addresses, "monitors": monitors}),
+            |backend| json!({"name": backend.name, "addresses": addresses, "localAddresses": local, "monitors": monitors}),
         );
         json!({
             "time": Time(self.wall()),
             "nodeUID": orders.node_uid,
             "bootID": machine.boot_id,
             "rollCall": roll_call,
+            "cleanupError": machine.cleanup_error,
             "peers": peers.collect::<Vec<_>>(),
             "backends": backends.collect::<Vec<_>>(),
             "clients": ClientsReport { roll_call, ..machine.clients.clone() },
@@ -339,11 +378,14 @@ impl World {
     }
 
     fn run_csi_addons(&mut self) {
-        for mut object in self.snapshot.fences.values().cloned().collect::<Vec<NetworkFence>>() {
+        let undone = self.snapshot.fences.values().filter(|it| it.progress() != Progress::Done);
+        for mut object in undone.cloned().collect::<Vec<NetworkFence>>() {
             let (result, message) = match (self.csi_addons, object.spec.fence_state) {
                 (CsiAddons::Absent, _) => continue,
-                (CsiAddons::Fails, _) => ("Failed", "permission denied"),
-                (CsiAddons::Works, Wanted::Fenced) => {
+                (CsiAddons::Fails, _) | (CsiAddons::CannotUnfence, Wanted::Unfenced) => {
+                    ("Failed", "permission denied")
+                }
+                (_, Wanted::Fenced) => {
                     self.blocklist.extend(object.spec.cidrs.clone());
                     ("Succeeded", "fencing operation successful")
                 }
@@ -496,7 +538,10 @@ impl World {
                 "{node} is evacuated while {address} is not fenced"
             );
         }
-        assert!(self.is_tainted(node), "{node} is evacuated while it can take new pods");
+        assert!(
+            !self.machines[node].has_node || self.is_tainted(node),
+            "{node} is evacuated while it can take new pods"
+        );
     }
 }
 

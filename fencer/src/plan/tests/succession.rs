@@ -1,0 +1,113 @@
+//! Other machines take over a fenced node's name or address.
+
+use picket_api::failover::{FENCED_ADDRESS_TAINT, Phase};
+use picket_api::node_health::{CephClient, ClientKind};
+use serde_json::json;
+
+use super::world::{RBD, World, claim};
+
+fn lost_for_good(addresses: &str) -> World {
+    let mut world = World::new(4);
+    world.machine("n2").address = addresses.into();
+    world.run(1);
+    world.lose_n2();
+    world.machine("n2").ready = "Unknown";
+    world.run(1);
+    world
+}
+
+fn replace_n2(world: &mut World, address: &str) {
+    let machine = world.machine("n2");
+    (machine.system_uuid, machine.boot_id, machine.address) =
+        ("new".into(), "new".into(), address.into());
+    world.heal("n2");
+    world.run(12);
+}
+
+fn is_warned(world: &World, node: &str) -> bool {
+    world.snapshot.nodes.get(node).unwrap().has_taint(FENCED_ADDRESS_TAINT)
+}
+
+#[test]
+fn a_replacement_with_a_new_address_is_protected_while_the_old_fence_stands() {
+    let mut world = lost_for_good("10.1.0.2");
+    replace_n2(&mut world, "10.1.0.20");
+    assert_eq!(
+        (world.state(), world.is_tainted("n2")),
+        ((Phase::Quarantined, "MachineReplaced"), false)
+    );
+    world.add_volume("more", RBD, "rook-ceph", "ReadWriteOnce");
+    world.add_pod("n2", "more", Some("Job"), json!([claim("more")]));
+    world.run(30);
+    assert_eq!(world.deleted.len(), 1, "the old fence says nothing about the new machine's pods");
+    world.lose_n2();
+    assert_eq!((world.fenced(), world.deleted.len()), (vec!["10.1.0.2/32", "10.1.0.20/32"], 2));
+    world.heal("n2");
+    world.run(45);
+    assert_eq!((world.fenced(), world.is_tainted("n2")), (vec!["10.1.0.2/32"], false));
+}
+
+#[test]
+fn a_replacement_with_the_old_address_ends_the_failover() {
+    let mut world = lost_for_good("10.1.0.2");
+    replace_n2(&mut world, "10.1.0.2");
+    assert_eq!((world.status().phase, world.fenced().len()), (Phase::Completed, 0));
+    assert!(!world.is_tainted("n2") && !is_warned(&world, "n2"));
+    assert!(world.snapshot.fences.values().next().is_none());
+}
+
+#[test]
+fn only_the_inherited_address_is_lifted_and_its_heir_is_fenceable_again() {
+    for crashes in [false, true] {
+        let mut world = lost_for_good("10.1.0.2 fd00::2");
+        world.crashes = crashes;
+        world.machine("n3").address = "10.1.0.2".into();
+        world.run(20);
+        assert_eq!(
+            (world.state(), world.fenced()),
+            ((Phase::Quarantined, "NodeAway"), vec!["fd00::2/128"])
+        );
+        assert_eq!(
+            (is_warned(&world, "n3"), world.condition("n3", "Fenceable")),
+            (false, "AddressKnown")
+        );
+        assert_eq!(world.snapshot.fences.values().count(), 1);
+    }
+}
+
+#[test]
+fn each_doubt_about_an_heir_keeps_the_fence() {
+    type Doubt = fn(&mut World);
+    let doubts: [Doubt; 4] = [
+        |world| world.machine("n3").is_behind_nat = true,
+        |world| {
+            let client =
+                CephClient { kind: ClientKind::Mapping, name: "rbd0".into(), volume: None };
+            world.machine("n3").clients.found = vec![client];
+        },
+        |world| world.machine("n3").clients.incomplete = Some("no /proc".into()),
+        |world| world.machine("n2").agent_runs = true,
+    ];
+    for doubt in doubts {
+        let mut world = lost_for_good("10.1.0.2");
+        world.machine("n3").address = "10.1.0.2".into();
+        doubt(&mut world);
+        world.run(120);
+        assert_eq!((world.fenced(), is_warned(&world, "n3")), (vec!["10.1.0.2/32"], true));
+        assert_eq!(world.condition("n3", "Fenceable"), "AddressFenced");
+        assert!(world.events.iter().any(|reason| reason == "AddressFenced"));
+    }
+}
+
+#[test]
+fn the_old_fence_never_covers_the_pods_of_a_replacement_whose_node_is_deleted() {
+    let mut world = lost_for_good("10.1.0.2");
+    let orders = json!(world.snapshot.healths.get("n2"));
+    replace_n2(&mut world, "10.1.0.20");
+    world.add_pod("n2", "new", Some("Job"), json!([claim("data")]));
+    world.set_policy(json!({"mode": "Enforce", "triggers": {"nodeDeleted": false}}));
+    world.delete_node("n2");
+    world.put(|s| &mut s.healths, orders);
+    world.run(30);
+    assert_eq!(world.deleted.len(), 1);
+}
