@@ -141,6 +141,7 @@ impl World {
     pub(super) fn read_fence_path(&self) -> FencePath {
         let namespace = || CSI_NAMESPACE.to_owned();
         let pod = |replica: &Replica| PathPod {
+            tolerates_fence: false,
             namespace: namespace(),
             name: replica.name.clone(),
             uid: replica.name.clone(),
