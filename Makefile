@@ -1,11 +1,14 @@
-.PHONY: demo test image crds setup check faults scenarios bench fuzz
+.PHONY: demo test test-all image crds setup check faults scenarios bench fuzz
 .NOTPARALLEL:
 
 # Cuts a node's power in the lab, and shows its volumes fail over.
 demo: setup
 	cargo lab demo
 
-test: check faults scenarios
+test: check faults
+	$(MAKE) scenarios ONLY='--skip slow::'
+
+test-all: check faults scenarios
 
 # Writes target/image/picket.tar. IMAGE=registry.example/picket:TAG names it.
 image:
