@@ -1,4 +1,4 @@
-.PHONY: demo test test-all image crds setup check faults scenarios bench fuzz
+.PHONY: demo test test-all image crds setup check faults scenarios bench bench-fence-path bench-api-server fuzz
 .NOTPARALLEL:
 
 # Cuts a node's power in the lab, and shows its volumes fail over.
@@ -41,6 +41,14 @@ scenarios: setup
 # Times how long the agent takes to report each fault. The profile is only the harness's.
 bench: setup image
 	cargo bench --workspace --locked --profile test --bench detection
+
+# Times a failover when the lost node also ran the fencer or a part of the fence path.
+bench-fence-path: setup
+	cargo bench --workspace --locked --profile test --bench fence_path
+
+# Times how long the daemons take to notice an API server that is frozen or has vanished.
+bench-api-server: setup
+	cargo bench --workspace --locked --profile test --bench api_server
 
 # Runs each fuzz target for FOR seconds. Takes ONLY too.
 FOR = 20

@@ -3,13 +3,12 @@
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::machine::CONTROL;
-use crate::network::{API_ADDRESS, SERVICE_NETWORK};
-use crate::{Lab, Run, wait_until};
+use crate::{ApiServer, Lab, Run, Writer, wait_until};
 
 /// Pods start in seconds, as their images are already on the nodes.
 const ROLLOUT_DEADLINE: Duration = Duration::from_secs(120);
@@ -94,12 +93,37 @@ impl Lab {
         })
     }
 
+    /// Cordons every other node while `work` is done.
+    pub(crate) fn scheduling_only_on(
+        &self,
+        node: &str,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let others = format!("--selector=kubernetes.io/hostname!={node}");
+        self.kubectl(&["cordon", &others])?;
+        work()?;
+        self.kubectl(&["uncordon", &others]).map(drop)
+    }
+
+    /// Restarts the writers' pods gracefully, and returns once they write on this node.
+    pub fn bring_writers_to(&self, node: &str, writers: &[Writer]) -> Result<()> {
+        let owners: Result<Vec<_>> = writers.iter().map(|it| Ok(it.owners()?.len())).collect();
+        self.scheduling_only_on(node, || {
+            let mut kubectl = self.admin_command("kubectl")?;
+            kubectl.args(["delete", "pods"]).args(writers.iter().map(Writer::pod)).run()?;
+            for (writer, next) in writers.iter().zip(owners?) {
+                let found = writer.wait_for_owner(next, ROLLOUT_DEADLINE)?.first.node;
+                ensure!(found == node, "{} went to {found}, not {node}", writer.pod());
+                wait_until("the kubelet to say that the writer runs", ROLLOUT_DEADLINE, || {
+                    Ok(self.get(&format!("pod/{}", writer.pod()))?["status"]["phase"] == "Running")
+                })?;
+            }
+            Ok(())
+        })
+    }
+
     pub(crate) fn start_control_plane(&self) -> Result<()> {
-        let settings = [
-            ("API_ADDRESS", API_ADDRESS.to_string()),
-            ("SERVICE_NETWORK", SERVICE_NETWORK.to_owned()),
-        ];
-        let unbooted = self.machine(CONTROL).start(CONTROL, &settings)?;
+        let unbooted = self.machine(CONTROL).start(CONTROL, &ApiServer::First.settings())?;
         self.plug_in_control()?;
         unbooted.boot()
     }

@@ -2,6 +2,8 @@
 //!
 //! A [`Lab`] holds no state but the name of its folder, so any process can open one that is up.
 
+mod api_servers;
+pub mod casualties;
 mod ceph;
 mod cgroups;
 mod credentials;
@@ -30,6 +32,7 @@ mod writer;
 
 use std::path::PathBuf;
 
+pub use api_servers::ApiServer;
 pub use ceph::Blocklist;
 pub use demo::demo;
 pub use fence_path::{Office, Part};

@@ -184,6 +184,9 @@ impl Lab {
         self.start_control_plane()?;
         self.start_ceph()?;
         nodes.iter().try_for_each(|node| self.start_node(node))?;
+        if !self.options.second_api_server_for.is_empty() {
+            self.start_second_api_server()?;
+        }
         progress("the machines are booting");
 
         self.machine(CONTROL).wait_until_booted()?;

@@ -11,6 +11,7 @@ use crate::{Lab, Run};
 /// The host number of the control plane and of Ceph, each on its network.
 const SERVER: u8 = 2;
 pub(crate) const API_ADDRESS: Ipv4Addr = Network::Cluster.address(SERVER);
+pub(crate) const SECOND_API_ADDRESS: Ipv4Addr = Network::Cluster.address(SERVER + 1);
 /// Where Ceph's monitor listens, on 3300 and 6789.
 pub const MONITOR_ADDRESS: Ipv4Addr = Network::Storage.address(SERVER);
 pub(crate) const API_SERVICE: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 1);

@@ -12,6 +12,8 @@ pub struct Options {
     pub nodes: u8,
     /// Picket waits for 2 s of silence, and kubelets update their status every second.
     pub tuned: bool,
+    /// Nodes that reach the API through a second server. With none, there is no such server.
+    pub second_api_server_for: Vec<String>,
     /// Install Picket.
     pub picket: bool,
     /// Install the stand-ins for ceph-csi and csi-addons.
@@ -22,7 +24,14 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { nodes: 3, tuned: false, picket: true, csi: true, nat: Vec::new() }
+        Self {
+            nodes: 3,
+            tuned: false,
+            second_api_server_for: Vec::new(),
+            picket: true,
+            csi: true,
+            nat: Vec::new(),
+        }
     }
 }
 

@@ -59,13 +59,15 @@ impl Lab {
     /// lost without either. The first replica to run leads, so the other is held back till then.
     fn start_fencer_on_n1(&self, install: impl FnOnce() -> Result<()>) -> Result<()> {
         let (fencer, last) = (Replicas::fencer(), format!("n{}", self.options.nodes));
-        let others = "--selector=kubernetes.io/hostname!=n1";
-        self.attract(&fencer, &last)?;
-        self.kubectl(&["cordon", others])?;
-        install()?;
-        self.wait_for_leases(&fencer)?;
         self.attract(&fencer, "n1")?;
-        self.kubectl(&["uncordon", others]).map(drop)
+        self.attract(&fencer, &last)?;
+        self.scheduling_only_on("n1", || {
+            install()?;
+            self.wait_for_leases(&fencer)?;
+            // The standby takes the first node that opens, preferred or not.
+            self.kubectl(&["uncordon", &last])?;
+            self.wait_for_replica(&fencer, &last).map(drop)
+        })
     }
 
     /// Restarts the fencer with its leader on the first of these nodes, and a standby on each
@@ -107,6 +109,13 @@ impl Lab {
                 Ok(true)
             })?;
         }
+        // A scenario would otherwise meet the drill's entry in Ceph's blocklist.
+        wait_until("the drill to pass", READY_DEADLINE, || {
+            let backend = self.get("cephbackend/rook-ceph")?;
+            let conditions = &backend["status"]["conditions"];
+            ensure!(condition_is_true(&backend, "Drilled"), "the conditions are {conditions}");
+            Ok(self.find("networkfence/picket-drill-rook-ceph")?.is_none())
+        })?;
         for node in self.nodes() {
             let conditions = self.conditions_within_reach(&node);
             let description = format!("{node} to be {}", conditions.join(" and "));

@@ -1,8 +1,9 @@
 //! Deployments that elect a leader: where their pods run, and which of them leads.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::coordination::v1::Lease;
 use serde_json::{Value, json};
 
 use crate::{Lab, wait_for, wait_until};
@@ -22,6 +23,8 @@ pub(crate) struct Replicas {
 pub struct Leader {
     pub pod: String,
     pub node: String,
+    /// When the Lease was last taken over.
+    pub since: Option<SystemTime>,
 }
 
 impl Replicas {
@@ -93,14 +96,15 @@ impl Lab {
     }
 
     pub(crate) fn leader(&self, namespace: &str, lease: &str) -> Result<Leader> {
-        let found = self.get(&format!("-n {namespace} lease/{lease}"))?;
-        let holder = found["spec"]["holderIdentity"].as_str().filter(|it| !it.is_empty());
+        let found: Lease = self.get_as(&format!("-n {namespace} lease/{lease}"))?;
+        let spec = found.spec.unwrap_or_default();
+        let holder = spec.holder_identity.as_deref().filter(|it| !it.is_empty());
         let holder = holder.with_context(|| format!("nobody holds {lease}"))?;
         // controller-runtime adds an id of the process.
         let pod = holder.split_once('_').map_or(holder, |(pod, _)| pod).to_owned();
         let found = self.get(&format!("-n {namespace} pod/{pod}"))?;
         let node = found["spec"]["nodeName"].as_str().context("the holder has no node")?;
-        Ok(Leader { node: node.to_owned(), pod })
+        Ok(Leader { node: node.to_owned(), pod, since: spec.acquire_time.map(|it| it.0.into()) })
     }
 
     fn pods_of(&self, replicas: &Replicas) -> Result<Vec<Value>> {

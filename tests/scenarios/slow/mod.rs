@@ -1,6 +1,11 @@
 //! The stories that only `make test-all` plays.
 
+mod api_server;
 mod cleanup;
+mod fence_path;
+mod fencer_crash;
 mod guest_cleanup;
+mod late_fence;
+mod relapse;
 mod replacement;
 mod shapes;

@@ -10,7 +10,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use crate::cluster::{ThisPod, call, connect};
+use crate::cluster::{ThisPod, call, connect, watch_config};
 use crate::lease::{Candidate, Timing};
 
 pub async fn run(driver: &str, pod: &ThisPod) -> Result<()> {
@@ -21,7 +21,7 @@ pub async fn run(driver: &str, pod: &ThisPod) -> Result<()> {
 }
 
 async fn serve(api: Api<VolumeAttachment>, driver: &str) -> Result<()> {
-    let changes = watcher(api.clone(), watcher::Config::default());
+    let changes = watcher(api.clone(), watch_config());
     let mut changes = pin!(changes.default_backoff().applied_objects());
     while let Some(change) = changes.next().await {
         match change {

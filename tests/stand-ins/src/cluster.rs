@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kube::Client;
+use kube::runtime::watcher;
 
 /// Far longer than a healthy API server takes on a busy machine.
 const CALL_DEADLINE: Duration = Duration::from_secs(10);
@@ -25,6 +26,11 @@ pub async fn connect() -> Result<Client> {
     // This fails only when a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     Ok(Client::try_default().await?)
+}
+
+/// Gives up on a silently dead API server after 45 s, as client-go does. kube adds 5 s to this.
+pub fn watch_config() -> watcher::Config {
+    watcher::Config::default().timeout(40)
 }
 
 /// Puts a deadline on a call to the API server.

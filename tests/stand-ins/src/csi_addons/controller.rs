@@ -11,8 +11,8 @@ use futures::StreamExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, Patch, PatchParams};
+use kube::runtime::Controller;
 use kube::runtime::controller::Action;
-use kube::runtime::{Controller, watcher};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -22,7 +22,7 @@ use tokio::time::{sleep, timeout};
 
 use super::resources::{CsiAddonsNode, FenceState, NetworkFence};
 use super::{Answer, NetworkFenceSpec, SIDECAR_PORT, sidecar_endpoint, sidecar_lease};
-use crate::cluster::{ThisPod, call, connect};
+use crate::cluster::{ThisPod, call, connect, watch_config};
 use crate::lease::{Candidate, Timing};
 
 const LEASE: &str = "e8cd140a.openshift.io";
@@ -50,7 +50,7 @@ pub async fn run(pod: &ThisPod) -> Result<()> {
     let attempts = Mutex::default();
     let state = Arc::new(State { client, attempts });
     let work = async {
-        Controller::new(fences, watcher::Config::default())
+        Controller::new(fences, watch_config())
             .run(reconcile, |_, _, _| Action::await_change(), state)
             .for_each(async |outcome| {
                 if let Err(error) = outcome {

@@ -1,0 +1,120 @@
+//! The fencer can die in any phase, and the outcome is the same.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
+use picket_api::failover::{FenceState, Phase, PodOutcome};
+use picket_lab::{Lab, Office, PICKET_NAMESPACE, Storage, Writer, scenario, wait_until};
+use serde_json::{Value, json};
+
+use crate::expect::{self, DEADLINE};
+
+const SIDECAR: Office = Office::Sidecar(Storage::Rbd);
+/// Its deletion is refused for a while, which stops the evacuation half way.
+const HELD_POD: &str = "cephfs-0";
+
+#[derive(Debug, PartialEq)]
+struct Outcome {
+    timeline: Vec<(Phase, String)>,
+    pods: Vec<(String, PodOutcome)>,
+    fences: Vec<FenceState>,
+}
+
+fn pause(lab: &Lab, until: Value) -> Result<()> {
+    lab.patch("failoverpolicy/default", &json!({"spec": {"pausedUntil": until}}))
+}
+
+fn refuse_deletion(lab: &Lab) -> Result<()> {
+    let object = |kind, spec| {
+        let version = "admissionregistration.k8s.io/v1";
+        json!({"apiVersion": version, "kind": kind, "metadata": {"name": "hold"}, "spec": spec})
+    };
+    let deletions = json!({
+        "apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"],
+        "resources": ["pods"], "resourceNames": [HELD_POD],
+    });
+    let policy = json!({
+        "matchConstraints": {"resourceRules": [deletions]},
+        "validations": [{"expression": "false", "message": "held by the scenario"}],
+    });
+    let binding = json!({"policyName": "hold", "validationActions": ["Deny"]});
+    lab.apply(&[
+        object("ValidatingAdmissionPolicy", policy),
+        object("ValidatingAdmissionPolicyBinding", binding),
+    ])?;
+    wait_until("the policy to take effect", DEADLINE, || {
+        let deletion = lab.kubectl(&["delete", "pod", HELD_POD, "--dry-run=server"]);
+        Ok(deletion.is_err_and(|error| error.to_string().contains("held by the scenario")))
+    })
+}
+
+/// Takes n2 from a power cut to its rejoin, and holds each phase open while `meanwhile` is done.
+fn fail_over(lab: &Lab, writers: &[Writer], meanwhile: fn(&Lab) -> Result<()>) -> Result<Outcome> {
+    let held_in = |phase, reason| {
+        let before = lab.wait_for_failover("n2", phase, reason, DEADLINE)?;
+        meanwhile(lab)?;
+        let after = lab.latest_failover("n2")?;
+        assert_eq!((after.phase(), after.metadata.uid), (phase, before.metadata.uid));
+        anyhow::Ok(())
+    };
+    let successor = writers[0].owners()?.len();
+    pause(lab, json!((Timestamp::now() + Duration::from_secs(3600)).to_string()))?;
+    refuse_deletion(lab)?;
+    lab.power_off("n2")?;
+    held_in(Phase::Pending, "Paused")?;
+
+    lab.signal_holder(SIDECAR, "STOP")?;
+    pause(lab, Value::Null)?;
+    held_in(Phase::Fencing, "FenceUnanswered")?;
+    assert!(expect::untouched(lab, writers)?);
+
+    lab.signal_holder(SIDECAR, "CONT")?;
+    held_in(Phase::Evacuating, "ApiError")?;
+
+    lab.kubectl(&["delete", "validatingadmissionpolicybinding", "hold"])?;
+    held_in(Phase::Quarantined, "NodeAway")?;
+    expect::moved_off("n2", writers, successor)?;
+    expect::only_fenced(lab, "n2")?;
+
+    lab.signal_holder(SIDECAR, "STOP")?;
+    lab.power_on("n2")?;
+    held_in(Phase::Unfencing, "UnfenceUnanswered")?;
+
+    lab.signal_holder(SIDECAR, "CONT")?;
+    expect::rejoined(lab, "n2")?;
+    expect::clean_audits(writers)?;
+    for writer in writers {
+        assert_eq!(writer.owners()?.len(), successor + 1, "{} moved twice", writer.name());
+    }
+    let status = lab.latest_failover("n2")?.status.unwrap();
+    Ok(Outcome {
+        timeline: status.timeline.into_iter().map(|it| (it.phase, it.reason)).collect(),
+        pods: status.pods.into_iter().map(|it| (it.name, it.outcome)).collect(),
+        fences: status.fences.into_iter().map(|it| it.state).collect(),
+    })
+}
+
+/// Returns when another process leads. Its pod goes too, or the kubelet would restart it ever later.
+fn kill_the_leader(lab: &Lab) -> Result<()> {
+    lab.wait_for_rollout(PICKET_NAMESPACE)?;
+    let killed = lab.fencer_leader()?.pod;
+    lab.signal_pod(PICKET_NAMESPACE, &killed, "KILL")?;
+    lab.kubectl(&["-n", PICKET_NAMESPACE, "delete", "pod", &killed, "--force", "--wait=false"])?;
+    wait_until("another fencer to lead", DEADLINE, || Ok(lab.fencer_leader()?.pod != killed))
+}
+
+#[test]
+fn a_fencer_that_is_killed_in_every_phase_ends_where_an_undisturbed_one_does() -> Result<()> {
+    scenario(expect::tuned(), |lab| {
+        expect::settle_quickly(lab)?;
+        let writers = lab.start_writers("n2")?;
+        let undisturbed = fail_over(lab, &writers, |_| Ok(()))?;
+        // The second failover would otherwise count as a flap.
+        lab.kubectl(&["delete", "failovers", "--all"])?;
+        lab.bring_writers_to("n2", &writers)?;
+        assert_eq!(fail_over(lab, &writers, kill_the_leader)?, undisturbed);
+        assert_eq!(lab.failovers()?.len(), 1);
+        Ok(())
+    })
+}
