@@ -45,6 +45,10 @@ pub const MAX_MONITORS: usize = 32;
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.fenceSecret) || !has(self.networkFenceClassName)",
+    "message": "set fenceSecret or networkFenceClassName, not both",
+}]))]
 pub struct CephBackendSpec {
     /// The namespace in which ceph-csi runs.
     #[schemars(length(max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))]
@@ -74,6 +78,10 @@ pub struct CephBackendSpec {
     /// The Secret that csi-addons fences with. Default: a StorageClass's provisioner secret.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fence_secret: Option<SecretName>,
+    /// A NetworkFenceClass from which to take the driver, clusterID and secret to fence with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub network_fence_class_name: Option<String>,
     /// What each node's path to the monitors should be. The agents report one that is not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<ExpectedNetwork>,

@@ -59,6 +59,22 @@ pub struct NetworkFenceStatus {
 pub struct NetworkFenceClassSpec {
     /// The name of a CSI driver.
     pub provisioner: String,
+    pub parameters: BTreeMap<String, String>,
+}
+
+impl NetworkFenceClassSpec {
+    /// Our fences spell the route out, so that they can be lifted after the class is deleted.
+    pub fn route(&self) -> Option<FenceRoute> {
+        let parameter = |key| self.parameters.get(key).cloned();
+        Some(FenceRoute {
+            driver: self.provisioner.clone(),
+            cluster_id: parameter("clusterID")?,
+            secret: SecretName {
+                name: parameter("csiaddons.openshift.io/networkfence-secret-name")?,
+                namespace: parameter("csiaddons.openshift.io/networkfence-secret-namespace")?,
+            },
+        })
+    }
 }
 
 /// Each sidecar registers one.

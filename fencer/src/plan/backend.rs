@@ -43,6 +43,10 @@ pub enum Unready {
     AmbiguousDrivers(String),
     #[error("no StorageClass of this cluster names a provisioner secret; set spec.fenceSecret")]
     NoFenceSecret,
+    #[error(
+        "NetworkFenceClass {0} does not exist, lacks a secret, or is not for a driver and a clusterID of this cluster; correct spec.networkFenceClassName"
+    )]
+    UnusableFenceClass(String),
     #[error("the NetworkFence CRD is not installed; install csi-addons")]
     CsiAddonsMissing,
 }
@@ -113,7 +117,12 @@ impl<'a> Backend<'a> {
             let sources = if elsewhere { &mut self.out_of_reach } else { &mut self.covers };
             sources.push(VolumeSource { driver: driver.clone(), cluster_id: cluster_id.clone() });
         }
-        let route = self.route(snapshot).ok_or(Unready::NoFenceSecret)?;
+        let route = match &spec.network_fence_class_name {
+            None => self.route(snapshot).ok_or(Unready::NoFenceSecret)?,
+            Some(name) => (snapshot.fence_classes.get(name).and_then(|class| class.spec.route()))
+                .filter(|route| self.is_reached_by(route))
+                .ok_or_else(|| Unready::UnusableFenceClass(name.clone()))?,
+        };
         if snapshot.fences.is_unserved() {
             return Err(Unready::CsiAddonsMissing);
         }
@@ -141,6 +150,11 @@ impl<'a> Backend<'a> {
         Ok(monitors.iter().map(Monitor::to_string).collect())
     }
 
+    /// A fence that went to another cluster would be confirmed, and stop nothing.
+    fn is_reached_by(&self, route: &FenceRoute) -> bool {
+        self.drivers.contains(&route.driver) && self.cluster_ids.contains(&route.cluster_id)
+    }
+
     /// Prefers RBD: its fence covers CephFS too, and works while the MDS is down.
     fn route(&self, snapshot: &Snapshot) -> Option<FenceRoute> {
         let spec = &self.object.spec;
@@ -156,13 +170,9 @@ impl<'a> Backend<'a> {
             let VolumeSource { driver, cluster_id } = class.source.clone()?;
             Some(FenceRoute { driver, cluster_id, secret: class.provisioner_secret.clone()? })
         });
-        routes
-            .filter(|route| {
-                self.drivers.contains(&route.driver) && self.cluster_ids.contains(&route.cluster_id)
-            })
-            .min_by_key(|route| {
-                (DriverKind::of(&route.driver), route.cluster_id != spec.cluster_id)
-            })
+        routes.filter(|route| self.is_reached_by(route)).min_by_key(|route| {
+            (DriverKind::of(&route.driver), route.cluster_id != spec.cluster_id)
+        })
     }
 }
 

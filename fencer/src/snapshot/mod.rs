@@ -40,10 +40,10 @@ pub struct Snapshot {
     pub failovers: Store<Failover>,
     /// Not listed while csi-addons is not installed.
     pub fences: Store<NetworkFence>,
-    /// No failover depends on these three, so a plan does not wait for them.
+    pub fence_classes: Store<NetworkFenceClass>,
+    /// No failover depends on these two, so a plan does not wait for them.
     pub agents: Store<AgentPod>,
     pub node_feature_crd: Store<Definition>,
-    pub fence_classes: Store<NetworkFenceClass>,
     /// The pods of those nodes that the planner has asked about.
     pub pods: BTreeMap<String, PodList>,
     /// When the last uncached read of each node's Lease began.
@@ -83,7 +83,11 @@ impl Snapshot {
 
     /// The kinds without which no plan can be made, and that have not been listed yet.
     pub fn unlisted(&self) -> Vec<&'static str> {
+        let classes = &self.fence_classes;
+        let needs_class =
+            self.backends.values().any(|it| it.spec.network_fence_class_name.is_some());
         let kinds = [
+            ("networkfenceclasses", classes.is_listed() || classes.is_unserved() || !needs_class),
             ("nodes", self.nodes.is_listed()),
             ("leases", self.leases.is_listed()),
             ("persistentvolumes", self.volumes.is_listed()),

@@ -133,6 +133,14 @@ spec:
                     nullable: true
                     type: integer
                 type: object
+              networkFenceClassName:
+                description: >-
+                  A NetworkFenceClass from which to take the driver, clusterID and secret to
+                  fence with.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
               nodeSelector:
                 description: "The nodes that use this cluster. Default: all."
                 nullable: true
@@ -190,6 +198,9 @@ spec:
             - clusterID
             - namespace
             type: object
+            x-kubernetes-validations:
+            - message: set fenceSecret or networkFenceClassName, not both
+              rule: "!has(self.fenceSecret) || !has(self.networkFenceClassName)"
           status:
             nullable: true
             properties:

@@ -95,3 +95,21 @@ fn a_broken_config_map_does_not_wipe_the_agents_orders() {
     );
     assert_eq!(world.condition("n2", "Fenceable"), "BackendNotReady");
 }
+
+#[test]
+fn a_fence_class_gives_the_route_only_if_it_is_for_this_cluster() {
+    for (cluster_id, secret) in [("rook-ceph", Some("of-class")), ("another", None)] {
+        let mut world = World::new(3);
+        let parameters = json!({
+            "clusterID": cluster_id,
+            "csiaddons.openshift.io/networkfence-secret-name": "of-class",
+            "csiaddons.openshift.io/networkfence-secret-namespace": "rook-ceph",
+        });
+        let spec = json!({"provisioner": RBD, "parameters": parameters});
+        world.put(|s| &mut s.fence_classes, json!({"metadata": {"name": "c"}, "spec": spec}));
+        world.set_backend(json!({"namespace": "rook-ceph", "clusterID": "rook-ceph", "networkFenceClassName": "c"}));
+        world.lose_n2();
+        let fence = world.snapshot.fences.values().next();
+        assert_eq!(fence.map(|fence| fence.spec.secret["name"].as_str()), secret);
+    }
+}
