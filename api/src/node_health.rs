@@ -114,6 +114,9 @@ pub struct NodeRecord {
     /// The FailoverPolicy that applies to the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,
+    /// The Node's annotation.
+    #[serde(rename = "pausedUntil", skip_serializing_if = "Option::is_none")]
+    pub paused_until: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -129,6 +129,14 @@ impl Executor<'_> {
                 )
                 .await
             }
+            Action::ReopenNode { node, resource_version, pods } => {
+                self.patch_node_status(
+                    node,
+                    resource_version,
+                    json!({"allocatable": {"pods": pods}}),
+                )
+                .await
+            }
             Action::ClearFencePath { leases, pods, .. } => {
                 self.clear_fence_path(leases, pods).await
             }

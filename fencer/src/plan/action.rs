@@ -123,10 +123,15 @@ pub enum Action {
         resource_version: String,
         taints: Vec<Taint>,
     },
-    /// Sets the Node's allocatable pods to none, which its kubelet undoes.
+    /// Sets the Node's allocatable pods to none.
     CloseNode {
         node: String,
         resource_version: String,
+    },
+    ReopenNode {
+        node: String,
+        resource_version: String,
+        pods: String,
     },
     /// Gives each Lease the holder that is named in it, and then deletes the pods by force.
     ClearFencePath {
@@ -192,6 +197,7 @@ impl Action {
             | Self::ListAttachments { node }
             | Self::ReadFencingFlag { namespace: node }
             | Self::CloseNode { node, .. }
+            | Self::ReopenNode { node, .. }
             | Self::DeleteAttachments { node, .. }
             | Self::SetHealthConditions { node, .. }
             | Self::SetNodeConditions { node, .. }

@@ -8,7 +8,7 @@ use picket_api::failover::FENCED_TAINT;
 use super::cluster::Cluster;
 use super::pass::Pass;
 use super::reason::{finding, names};
-use super::{Action, News, verdict};
+use super::{Action, News, closing, verdict};
 use crate::network_fence::Progress;
 use crate::snapshot::{FencePath, PathLease, PathPod};
 
@@ -203,7 +203,7 @@ impl<'c, 'a, 'p> Clearing<'c, 'a, 'p> {
             is_ready &= if gets_taint && !pod.tolerates_fence {
                 node.has_taint(FENCED_TAINT)
             } else {
-                self.pass.close(node)
+                closing::close(self.cluster, self.pass, node)
             };
         }
         if !is_ready || (self.leases.is_empty() && self.pods.is_empty()) {

@@ -3,6 +3,7 @@
 mod action;
 mod backend;
 mod blocklist;
+mod closing;
 mod cluster;
 mod drill;
 mod exclusive;
@@ -52,6 +53,7 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory, now: Now) -> Plan {
     failover::open_new(&cluster, &mut pass);
     policy::publish(&cluster, &mut pass);
     orders::give(&cluster, &mut pass);
+    closing::reopen(&cluster, &mut pass);
     heirs::taint(&cluster, &mut pass);
     fenceable::publish(&cluster, &mut pass);
     mirror::publish(&cluster, &mut pass);

@@ -38,6 +38,7 @@ pub fn give(cluster: &Cluster, pass: &mut Pass) {
             node: Some(NodeRecord {
                 system_uuid: node.system_uuid.clone(),
                 boot_id: node.boot_id.clone(),
+                paused_until: node.paused_until.clone(),
                 policy: cluster.policy_of(node).map(|policy| policy.name.clone()),
             }),
             cleanup: pass.cleanups.remove(&node.name),

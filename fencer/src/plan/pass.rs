@@ -10,7 +10,7 @@ use picket_api::failover_policy::Slot;
 use picket_api::node_health::CleanupOrder;
 
 use super::{Action, News, Plan};
-use crate::snapshot::{Node, Pod, Snapshot};
+use crate::snapshot::{Pod, Snapshot};
 use crate::time::{Moment, Now};
 
 /// What a stopwatch or a roll call is about.
@@ -30,6 +30,7 @@ pub enum Topic {
     SlotOrphaned,
     Clearing,
     PathObstructed,
+    Closed,
     Detaching,
     /// A deleted Node had no attachment left to delete, while it had this many pods.
     Detached(usize),
@@ -227,20 +228,6 @@ impl<'a> Pass<'a> {
             self.act(read);
         }
         is_fresh
-    }
-
-    /// Keeps even a pod that tolerates our taint off the node. Returns whether to go on.
-    pub fn close(&mut self, node: &Node) -> bool {
-        let close = Action::CloseNode {
-            node: node.name.clone(),
-            resource_version: node.resource_version.clone(),
-        };
-        // A webhook may refuse it, and it only saves time.
-        let is_done = node.is_closed || self.snapshot.failures.contains_key(&close.key());
-        if !is_done {
-            self.act(close);
-        }
-        is_done
     }
 
     /// Whether the node's pod list was asked for after this topic came up. If not, one will be.

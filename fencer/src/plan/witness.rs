@@ -43,6 +43,13 @@ pub fn testimonies<'c, 'a>(
         .filter_map(move |witness| Some((*witness, cluster.report(witness)?.peer(node)?)))
 }
 
+/// Whether a witness that is itself in touch last found the host alive.
+pub fn reaches(cluster: &Cluster, node: &Node) -> bool {
+    let is_heard = |name| cluster.snapshot.nodes.get(name).is_some_and(|node| node.ready.is_some());
+    testimonies(cluster, &node.name)
+        .any(|(witness, said)| said.state == PeerState::Alive && is_heard(witness))
+}
+
 fn can_witness(cluster: &Cluster, node: &Node) -> bool {
     node.ready == Some(true)
         && cluster.failover_of(&node.name).is_none()

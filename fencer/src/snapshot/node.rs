@@ -36,6 +36,7 @@ pub struct Node {
     pub paused_until: Option<String>,
     /// Whether its status leaves the scheduler no room for a pod.
     pub is_closed: bool,
+    pub pod_capacity: Option<String>,
     /// The Node is gone, and this is what its `NodeHealth` remembers of it.
     pub is_deleted: bool,
 }
@@ -48,6 +49,7 @@ impl Node {
             uid: health.spec.node_uid.clone(),
             boot_id: record.boot_id.clone(),
             system_uuid: record.system_uuid.clone(),
+            paused_until: record.paused_until.clone(),
             is_deleted: true,
             ..Default::default()
         })
@@ -116,6 +118,7 @@ impl Cached for Node {
             is_closed: status
                 .allocatable
                 .is_some_and(|room| room.get("pods").is_some_and(|pods| pods.0 == "0")),
+            pod_capacity: status.capacity.and_then(|mut all| all.remove("pods")).map(|pods| pods.0),
             is_deleted: false,
         }
     }

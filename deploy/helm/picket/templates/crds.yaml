@@ -938,6 +938,10 @@ spec:
                   bootID:
                     description: As the kubelet last gave it.
                     type: string
+                  pausedUntil:
+                    description: The Node's annotation.
+                    nullable: true
+                    type: string
                   policy:
                     description: The FailoverPolicy that applies to the node.
                     nullable: true

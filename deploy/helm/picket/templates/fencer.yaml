@@ -11,7 +11,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "picket.selector" "fencer" | nindent 4 }}
 spec:
-  replicas: {{ .Values.fencer.replicas | default 2 }}
+  replicas: {{ .Values.fencer.replicas }}
   strategy:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
@@ -40,7 +40,7 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}
-{{- if gt (int (.Values.fencer.replicas | default 2)) 1 }}
+{{- if gt (int .Values.fencer.replicas) 1 }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -27,13 +27,22 @@ pub fn consider(step: &mut Step) {
     });
     let proven: Vec<_> = inheritances.collect();
     let proven: Vec<_> = proven.into_iter().filter(|it| is_proven(step, it)).collect();
-    if let Some(Inheritance { heir, address, fence, .. }) = proven.first() {
+    // Two backends may be one cluster, so an address goes on all of them or on none.
+    // A request that may still land would fence the heir again.
+    let is_whole = |address: IpAddr| {
+        let mut fences =
+            step.failover.fences().iter().filter(|it| it.cidrs.contains(&address.into()));
+        fences.all(|fence| {
+            !fence.unanswered && proven.iter().any(|it| it.address == address && it.fence == fence)
+        })
+    };
+    if let Some(Inheritance { heir, address, .. }) = proven.iter().find(|it| is_whole(it.address)) {
         let message = format!(
             "{address} now belongs to {}, which has no Ceph client; lifting its fence",
             heir.name
         );
         step.record(finding("AddressInherited", message));
-        split_off(step, *address, &fence.backend);
+        split_off(step, *address);
     }
 }
 
@@ -65,9 +74,9 @@ fn is_proven(step: &mut Step, &Inheritance { heir, address, fence, .. }: &Inheri
 }
 
 /// An object's `cidrs` are never edited, so it is succeeded by one for the address and one for the rest.
-fn split_off(step: &mut Step, address: IpAddr, backend: &str) {
+fn split_off(step: &mut Step, address: IpAddr) {
     let cidr = address.into();
-    let names_it = |fence: &Fence| fence.backend == backend && fence.cidrs.contains(&cidr);
+    let names_it = |fence: &Fence| fence.cidrs.contains(&cidr);
     while let Some(index) = step.status.fences.iter().position(names_it) {
         let old = step.status.fences[index].clone();
         let ceded = Fence { cidrs: vec![cidr], ..step.successor_of(&old) };

@@ -6,19 +6,19 @@ use picket_api::failover::{Phase, PodOutcome, PodRecord};
 
 use super::step::Step;
 use super::{PODS_TO_ACT, PODS_TO_WAIT, fencing, requests};
-use crate::plan::Action;
 use crate::plan::blocklist::ConfirmedFence;
 use crate::plan::fenceable::{self, Target, Unfenceable};
 use crate::plan::pass::Topic;
 use crate::plan::reason::{Reason, count, finding, names};
 use crate::plan::workload::{Releasable, Stay};
+use crate::plan::{Action, closing};
 use crate::snapshot::{Attachment, Node, Pod};
 
 const REPLACED: &str = "MachineReplaced";
 
 pub fn advance(step: &mut Step) {
     let Some(fence) = fencing::hold(step) else { return };
-    if evacuate(step, fence).is_some() {
+    if evacuate(step, fence).is_some_and(|remaining| remaining.are_released) {
         let with = |outcome| step.status.pods.iter().filter(|pod| pod.outcome == outcome).count();
         let (moved, left) = (count(with(PodOutcome::Moved), "pod"), with(PodOutcome::Left));
         let message = format!("removed {moved} and released the volumes; {left} left on the node");
@@ -26,8 +26,15 @@ pub fn advance(step: &mut Step) {
     }
 }
 
-/// Takes the next step, if there is one. When there is none, returns the pods that remain.
-pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Option<&'p [Pod]> {
+/// The node's pods, once none of them is movable.
+pub struct Remaining<'p> {
+    pub pods: &'p [Pod],
+    /// Whether the volumes of the others are. A live kubelet can undo that again and again.
+    pub are_released: bool,
+}
+
+/// Takes the next step, if there is one.
+pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Option<Remaining<'p>> {
     let node = step.node();
     let is_superseded = step.cluster.is_superseded(step.failover);
     if is_superseded && !step.has_recorded(REPLACED) {
@@ -35,7 +42,7 @@ pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Opti
     }
     // Our fence says nothing about that machine's pods, even after its Node is deleted.
     if node.is_none() && step.has_recorded(REPLACED) {
-        return Some(&[]);
+        return Some(Remaining { pods: &[], are_released: true });
     }
     requests::clear_attachers(step);
     let pods = step.pods(PODS_TO_WAIT)?;
@@ -66,25 +73,38 @@ pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Opti
     } else {
         Vec::new()
     };
-    if movable.is_empty() && release.is_none() && attachments.is_empty() {
-        return Some(pods);
+    let are_released = release.is_none() && attachments.is_empty();
+    let remaining = movable.is_empty().then_some(Remaining { pods, are_released });
+    if !movable.is_empty() || !are_released {
+        act(step, behind, movable, release, attachments);
     }
+    remaining
+}
 
+/// `release` is the Node's version, and the `volumesInUse` that it is to keep.
+fn act(
+    step: &mut Step,
+    behind: ConfirmedFence,
+    movable: Vec<Pod>,
+    release: Option<(String, Vec<String>)>,
+    attachments: Vec<Attachment>,
+) {
     // A cached Node may hide a reboot, or another machine, that is running these pods.
     let listed = step.pods(PODS_TO_ACT).and(step.cluster.snapshot.pods.get(step.node_name()));
     let since = listed.map_or(step.pass.now.moment, |list| list.asked);
     if !step.pass.has_read_node(step.node_name(), since) || listed.is_none() {
-        return None;
+        return;
     }
     let last_known = step.cluster.node(step.node_name());
     if let Err(unfenceable) = last_known.map_or(Ok(()), |node| fence_new_addresses(step, node)) {
         step.wait(unfenceable.finding(), true);
-        return None;
+        return;
     }
-    if node
-        .is_some_and(|node| movable.iter().any(|pod| pod.tolerates_fence) && !step.pass.close(node))
-    {
-        return None;
+    if step.node().is_some_and(|node| {
+        movable.iter().any(|pod| pod.tolerates_fence)
+            && !closing::close(step.cluster, step.pass, node)
+    }) {
+        return;
     }
     let node = step.node_name().to_owned();
     if !attachments.is_empty() {
@@ -105,7 +125,6 @@ pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Opti
     if !movable.is_empty() {
         step.actions.push(Action::RemovePods { behind, node, pods: movable });
     }
-    None
 }
 
 /// Kubernetes keeps a deleted Node's volumes attached for seven minutes. `None` until they are listed.

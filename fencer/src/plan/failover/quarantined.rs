@@ -28,7 +28,7 @@ pub fn advance(step: &mut Step) {
     // Pods can be bound late, and a live kubelet writes `volumesInUse` back.
     let fence = fencing::hold(step);
     let stands = fence.is_some();
-    let remaining = fence.and_then(|fence| evacuating::evacuate(step, fence));
+    let remaining = fence.and_then(|fence| evacuating::evacuate(step, fence)).map(|it| it.pods);
     let grounds = match (proof::overridden(step.failover, step.any_node()), returned.zip(remaining))
     {
         (Some(overridden), _) => Some(overridden),

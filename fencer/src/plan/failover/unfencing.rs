@@ -101,9 +101,10 @@ fn is_in_trouble(step: &mut Step) -> bool {
         .any(|other| other.spec.node_name == node.name && other.phase() == Phase::Pending);
     let policy = cluster.policy_of(node).map(|policy| &policy.object.spec);
     is_requested
-        || verdict::is_doubted(cluster, step.pass, node)
-        || policy
-            .is_some_and(|policy| !verdict::suspicions(cluster, step.pass, node, policy).is_empty())
+        || policy.is_some_and(|policy| {
+            let suspicions = verdict::suspicions(cluster, step.pass, node, policy);
+            verdict::confirm(cluster, step.pass, node, &suspicions).is_some()
+        })
 }
 
 /// Returns what is still in the way. `Lifted` is committed before an object is deleted, because

@@ -128,6 +128,9 @@ fn a_request_that_hangs_costs_the_controller_a_restart_and_the_unfence_a_repeat(
     world.heal("n2");
     world.run(45);
     assert_eq!((world.state(), world.is_tainted("n2")), ((Phase::Unfencing, "Repeating"), false));
+    world.cut("n2");
+    world.run(3);
+    world.heal("n2");
     world.blocklist.insert("10.1.0.2/32".into());
     world.run(210);
     assert_eq!((world.status().phase, world.fenced().len()), (Phase::Completed, 0));

@@ -162,3 +162,13 @@ fn of_two_policies_the_first_by_name_applies_even_to_its_only_node() {
     assert_eq!((default.nodes, default.conditions[0].reason.as_str()), (2, "Overlapping"));
     assert_eq!(world.fenced(), ["10.1.0.2/32"]);
 }
+
+#[test]
+fn a_pause_outlives_its_node() {
+    let mut world = World::new(3);
+    world.machine("n2").annotations = json!({"picket.dev/paused-until": "2100-01-01T00:00:00Z"});
+    world.run(1);
+    world.delete_node("n2");
+    world.run(10);
+    assert_eq!((world.state(), world.fenced().len()), ((Phase::Pending, "Paused"), 0));
+}

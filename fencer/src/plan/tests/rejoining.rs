@@ -264,3 +264,16 @@ fn a_pod_that_came_just_before_the_fence_of_a_live_node_is_stopped_too() {
     world.run(15);
     assert_eq!(world.deleted, [("daemon".to_owned(), false)]);
 }
+
+#[test]
+fn a_kubelet_that_keeps_claiming_a_moved_volume_holds_up_no_rejoin() {
+    let mut world = World::new(3);
+    let in_use = world.machine("n2").volumes_in_use.clone();
+    world.lose_n2();
+    world.heal("n2");
+    for _ in 0..45 {
+        world.machine("n2").volumes_in_use = in_use.clone();
+        world.run(1);
+    }
+    assert_rejoined(&world);
+}

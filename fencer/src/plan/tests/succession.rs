@@ -111,3 +111,16 @@ fn the_old_fence_never_covers_the_pods_of_a_replacement_whose_node_is_deleted() 
     world.run(30);
     assert_eq!(world.deleted.len(), 1);
 }
+
+#[test]
+fn an_address_is_inherited_on_every_backend_at_once() {
+    let mut world = World::new(4);
+    world.add_class("second", RBD, "second", "secret");
+    let spec = json!({"namespace": "rook-ceph", "clusterID": "second", "monitors": ["other"]});
+    world.put(|s| &mut s.backends, json!({"metadata": {"name": "second"}, "spec": spec}));
+    world.run(1);
+    world.lose_n2();
+    assert_eq!(world.status().fences.len(), 2);
+    replace_n2(&mut world, "10.1.0.2");
+    assert_eq!((world.status().phase, world.fenced().len()), (Phase::Completed, 0));
+}

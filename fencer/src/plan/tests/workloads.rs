@@ -183,3 +183,15 @@ fn the_node_is_closed_only_for_a_pod_that_tolerates_the_taint() {
         assert_eq!((world.machine("n2").room, world.deleted.len()), (room, 1));
     }
 }
+
+#[test]
+fn a_closed_node_is_reopened_before_its_kubelet_can_start() {
+    for host_boots in [true, false] {
+        let mut world = World::new(3);
+        world.machine("n2").pods[0]["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+        world.lose_n2();
+        world.machine("n2").silent_since.take_if(|_| host_boots);
+        world.run(if host_boots { 1 } else { 30 });
+        assert_eq!(world.machine("n2").room, "110");
+    }
+}

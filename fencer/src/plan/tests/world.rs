@@ -343,6 +343,7 @@ impl World {
             "spec": {"taints": machine.taints},
             "status": {
                 "addresses": [{"type": "InternalIP", "address": format!("10.0.0.{}", &name[1..])}],
+                "capacity": {"pods": "110"},
                 "allocatable": {"pods": machine.room},
                 "conditions": conditions,
                 "nodeInfo": {"bootID": machine.boot_id, "systemUUID": machine.system_uuid},
@@ -451,6 +452,10 @@ impl World {
             }
             Action::CloseNode { node, .. } => {
                 self.machine(&node).room = "0";
+                self.publish_node(&node);
+            }
+            Action::ReopenNode { node, .. } => {
+                self.machine(&node).room = "110";
                 self.publish_node(&node);
             }
             Action::ClearFencePath { leases, pods, .. } => {

@@ -48,10 +48,7 @@ pub fn is_doubted(cluster: &Cluster, pass: &mut Pass, node: &Node) -> bool {
     let lease = cluster.snapshot.leases.get(&node.name);
     let is_silent = (silences(cluster, pass, node).last())
         .is_some_and(|start| lease.is_none_or(|lease| !lease.renewed_after(*start)));
-    let is_heard = |name| cluster.snapshot.nodes.get(name).is_some_and(|node| node.ready.is_some());
-    let is_reached = witness::testimonies(cluster, &node.name)
-        .any(|(witness, said)| said.state == PeerState::Alive && is_heard(witness));
-    is_silent || (node.ready.is_none() && !is_reached)
+    is_silent || (node.ready.is_none() && !witness::reaches(cluster, node))
 }
 
 pub(super) fn confirm<'a>(

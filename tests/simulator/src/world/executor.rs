@@ -230,7 +230,14 @@ impl World {
             Action::CloseNode { node, resource_version } => {
                 self.edit_node(node, Some(resource_version), |node| {
                     let none = [("pods".into(), Quantity("0".into()))].into();
-                    node.status.get_or_insert_default().allocatable = Some(none);
+                    let status = node.status.get_or_insert_default();
+                    status.allocatable = Some(none);
+                    status.capacity = Some([("pods".into(), Quantity("110".into()))].into());
+                })
+            }
+            Action::ReopenNode { node, resource_version, .. } => {
+                self.edit_node(node, Some(resource_version), |node| {
+                    node.status.get_or_insert_default().allocatable = None;
                 })
             }
             Action::ClearFencePath { leases, pods, .. } => {
