@@ -10,7 +10,7 @@ use super::pass::Pass;
 use super::reason::{finding, names};
 use super::{Action, News, closing, verdict};
 use crate::network_fence::Progress;
-use crate::snapshot::{FencePath, PathLease, PathPod};
+use crate::snapshot::{FencePath, Node, PathLease, PathPod};
 
 const CONTROLLER_LEASE: &str = "e8cd140a.openshift.io";
 
@@ -69,7 +69,12 @@ impl<'c, 'a, 'p> Clearing<'c, 'a, 'p> {
     }
 
     fn host(&mut self, pod: &PathPod) -> Host {
-        let Some(node) = self.cluster.snapshot.nodes.get(&pod.node) else { return Host::Lost };
+        let nodes = &self.cluster.snapshot.nodes;
+        let has_room = |node: &Node| node.ready == Some(true) && !node.has_taint(FENCED_TAINT);
+        // With nowhere to go, a pod that is deleted would be missing when its node returns.
+        let can_move = nodes.values().any(|node| node.name != pod.node && has_room(node));
+        let lost = if can_move { Host::Lost } else { Host::Fenced };
+        let Some(node) = nodes.get(&pod.node) else { return lost };
         let failover = self.cluster.failover_of(&node.name).filter(|it| it.phase().needs_fence());
         let is_away = |failover: &Failover| {
             failover.spec.evidence.is_some()
@@ -77,7 +82,7 @@ impl<'c, 'a, 'p> Clearing<'c, 'a, 'p> {
                 && failover.status.as_ref().is_none_or(|status| !status.node_returned)
         };
         if failover.is_some_and(is_away) || verdict::is_doubted(self.cluster, self.pass, node) {
-            Host::Lost
+            lost
         } else if failover.is_some() || node.ready != Some(true) {
             Host::Fenced
         } else {

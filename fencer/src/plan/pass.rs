@@ -46,6 +46,8 @@ pub enum Topic {
     Proof,
     CalledOff,
     Restarting,
+    Ending,
+    Unsurveyed,
     Orphaned,
     NodeGone,
     AgentAway,

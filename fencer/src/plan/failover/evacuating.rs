@@ -10,7 +10,7 @@ use crate::plan::blocklist::ConfirmedFence;
 use crate::plan::fenceable::{self, Target, Unfenceable};
 use crate::plan::pass::Topic;
 use crate::plan::reason::{Reason, count, finding, names};
-use crate::plan::workload::{Releasable, Stay};
+use crate::plan::workload::{Assessment, Releasable, Stay};
 use crate::plan::{Action, closing};
 use crate::snapshot::{Attachment, Node, Pod};
 
@@ -48,6 +48,9 @@ pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Opti
     let pods = step.pods(PODS_TO_WAIT)?;
     let coverage = step.coverage();
     let mut assessments = step.assess(pods);
+    if fence_new_backends(step, &assessments) {
+        return None;
+    }
     for assessment in assessments.iter_mut().filter(|it| comes_back(&step.status.pods, it.pod)) {
         assessment.stays.get_or_insert(Stay::ComesBack);
     }
@@ -167,6 +170,23 @@ fn comes_back(records: &[PodRecord], pod: &Pod) -> bool {
             && record.bound_late_by == pod.controller_uid
     };
     records.iter().any(came_before) && !records.iter().any(is_under_way)
+}
+
+/// A pod that stays for want of a CephBackend can move once there is one. Returns whether there is.
+fn fence_new_backends(step: &mut Step, assessments: &[Assessment]) -> bool {
+    let is_wanted = assessments.iter().any(|it| matches!(it.stays, Some(Stay::UnfencedCluster(_))));
+    let cluster = step.cluster;
+    let node = cluster.node(step.node_name()).filter(|_| is_wanted && !step.status.node_returned);
+    let mut new = node.and_then(|node| fenceable::targets(cluster, node).ok()).unwrap_or_default();
+    let known = step.status.fences.iter().chain(&step.status.ceded);
+    new.retain(|target| known.clone().all(|fence| fence.backend != target.backend));
+    let is_any = !new.is_empty();
+    for target in new {
+        let message = format!("fencing {} on {} too", names(&target.cidrs), target.backend);
+        step.record(finding("NewBackend", message));
+        step.plan_fence(target);
+    }
+    is_any
 }
 
 /// A node that has rebooted or changed its address may be writing past the fence. Whatever this

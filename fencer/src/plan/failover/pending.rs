@@ -1,5 +1,7 @@
 //! `Pending`: nothing has been touched. Checks whether to fence, and commits what.
 
+use std::time::Duration;
+
 use kube::ResourceExt;
 use picket_api::failover::{BEST_EFFORT, Finding, Machine, Phase, Trigger};
 use picket_api::failover_policy::Mode;
@@ -8,13 +10,16 @@ use super::opening::{foresee, is_worth_it};
 use super::step::Step;
 use super::{PODS_TO_WAIT, admission};
 use crate::plan::fence_path;
-use crate::plan::fenceable::{self, Target};
+use crate::plan::fenceable::{self, Target, Unfenceable};
 use crate::plan::pass::Topic;
 use crate::plan::policy::Policy;
 use crate::plan::reason::{Reason, count, finding, names, set_condition};
 use crate::plan::verdict::{self, Suspicion};
 use crate::plan::workload::Assessment;
 use crate::snapshot::Node;
+
+/// A live agent has reported on a new backend well within this time.
+const SURVEY_TAKES: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
 enum Ending {
@@ -107,7 +112,8 @@ fn consider(step: &mut Step) -> Result<(), Ending> {
             return Err(Ending::NothingMovable);
         }
     }
-    let targets = match fenceable::targets(cluster, node) {
+    let targets = fenceable::targets(cluster, node);
+    let targets = match targets.and_then(|targets| once_surveyed(step, targets)) {
         Ok(targets) => targets,
         Err(unfenceable) => {
             step.wait(unfenceable.finding(), true);
@@ -125,6 +131,29 @@ fn consider(step: &mut Step) -> Result<(), Ending> {
     }
     begin(step, node, targets, &assessments);
     Ok(())
+}
+
+/// When a backend is deleted and applied again, only a lost node still has its address on record.
+/// A node that shares it has to be given the time to say so.
+fn once_surveyed<'t>(
+    step: &mut Step,
+    targets: Vec<Target<'t>>,
+) -> Result<Vec<Target<'t>>, Unfenceable> {
+    let cluster = step.cluster;
+    for Target { backend, .. } in &targets {
+        let is_unheard = |node: &&Node| {
+            cluster.backends_of(node).any(|its| its.name == *backend)
+                && cluster.report(&node.name).is_some_and(|it| it.backend(backend).is_none())
+        };
+        if let Some(other) = cluster.snapshot.nodes.values().find(is_unheard)
+            && !step.pass.has_lasted(backend, Topic::Unsurveyed, SURVEY_TAKES)
+        {
+            let why =
+                format!("{} has yet to report its address, which may be the same", other.name);
+            return Err(Unfenceable::BackendNotReady(backend.to_string(), why));
+        }
+    }
+    Ok(targets)
 }
 
 /// `None` for a manual failover, which needs no verdict and skips the limits.

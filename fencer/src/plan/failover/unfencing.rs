@@ -56,6 +56,11 @@ pub fn advance(step: &mut Step) {
     if !step.status.retired.is_empty() || repeat_if_need_be(step) {
         return;
     }
+    // A cached Node may be from before the taint, which nothing would remove after this.
+    let since = step.pass.since(&step.failover.name_any(), Topic::Ending);
+    if !step.pass.has_read_node(step.node_name(), since) {
+        return;
+    }
     if step.status.called_off {
         step.enter(
             Phase::Aborted,

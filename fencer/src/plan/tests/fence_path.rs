@@ -151,3 +151,16 @@ fn a_standing_fence_is_sent_again_after_four_minutes_and_then_hourly() {
         assert_eq!((world.fenced(), world.state().1), (vec!["10.1.0.2/32"], "NodeAway"));
     }
 }
+
+#[test]
+fn pods_that_have_nowhere_to_go_are_left_for_their_nodes_return() {
+    let mut world = with_path(&["n2"], "n2");
+    world.csi_addons = CsiAddons::Absent;
+    ["n1", "n3", "n4"].into_iter().for_each(|node| world.machine(node).ready = "False");
+    world.machine("n2").ready = "Unknown";
+    world.cut("n2");
+    world.run(1);
+    world.request_failover("by-hand", "n2");
+    world.run(2);
+    assert_eq!((world.status().phase, pods(&world).len()), (Phase::Fencing, 2));
+}

@@ -191,3 +191,43 @@ fn a_failing_fence_takes_up_a_corrected_secret() {
     world.run(1);
     assert_eq!(json!(world.snapshot.fences.values().next().unwrap().spec.secret), secret);
 }
+
+#[test]
+fn a_backend_that_comes_during_the_quarantine_is_fenced_too() {
+    let mut world = World::new(3);
+    world.configure_csi(json!([
+        {"clusterID": "rook-ceph", "monitors": ["mon"]},
+        {"clusterID": "far", "monitors": ["other"]},
+    ]));
+    world.add_class("far", RBD, "far", "far-secret");
+    world.add_volume("far", RBD, "far", "ReadWriteOnce");
+    world.add_pod("n2", "far", Some("StatefulSet"), json!([claim("far")]));
+    let far = json!({"metadata": {"name": "far"}, "spec": {"namespace": "rook-ceph", "clusterID": "far"}});
+    world.put(|s| &mut s.backends, far.clone());
+    world.run(1);
+    world.cut("n2");
+    world.remove(|s| &mut s.backends, "far");
+    world.run(12);
+    assert_eq!((world.status().phase, world.deleted.len()), (Phase::Quarantined, 1));
+    world.put(|s| &mut s.backends, far);
+    world.run(2);
+    assert_eq!((world.status().fences.len(), world.deleted.len()), (2, 2));
+}
+
+#[test]
+fn a_backend_that_is_applied_again_does_not_hide_a_shared_address() {
+    let mut world = World::new(3);
+    world.machine("n1").address = "10.1.0.2".into();
+    world.run(1);
+    world.cut("n2");
+    world.remove(|s| &mut s.backends, "ceph");
+    world.request_failover("by-hand", "n2");
+    world.run(1);
+    world.machine("n1").agent_runs = false;
+    world.set_backend(json!({"namespace": "rook-ceph", "clusterID": "rook-ceph"}));
+    world.run(2);
+    assert_eq!(world.state(), (Phase::Pending, "BackendNotReady"));
+    world.machine("n1").agent_runs = true;
+    world.run(1);
+    assert_eq!(world.state(), (Phase::Pending, "AddressShared"));
+}

@@ -277,3 +277,17 @@ fn a_kubelet_that_keeps_claiming_a_moved_volume_holds_up_no_rejoin() {
     }
     assert_rejoined(&world);
 }
+
+#[test]
+fn a_stale_node_does_not_leave_the_taint_behind() {
+    let mut world = World::new(3);
+    world.lose_n2();
+    world.csi_addons = CsiAddons::Absent;
+    world.heal("n2");
+    world.run(45);
+    assert_eq!(world.status().phase, Phase::Unfencing);
+    (world.csi_addons, world.misses_taints) = (CsiAddons::Works, true);
+    world.run(2);
+    assert_eq!(world.status().phase, Phase::Completed);
+    assert_eq!(world.machine("n2").taints, json!([]));
+}

@@ -70,6 +70,8 @@ pub struct World {
     pub writes: usize,
     /// Whether the fencer loses its memory after every write.
     pub crashes: bool,
+    /// Whether cached Nodes lack their taints, until one is read past the cache.
+    pub misses_taints: bool,
     now: Moment,
     memory: Memory,
     version: u64,
@@ -119,6 +121,7 @@ impl World {
             events: Vec::new(),
             writes: 0,
             crashes: false,
+            misses_taints: false,
             now: Moment::default(),
             memory: Memory::default(),
             version: 0,
@@ -340,7 +343,7 @@ impl World {
         let conditions: Vec<_> = machine.conditions.values().chain([&ready]).collect();
         let node = json!({
             "metadata": {"name": name, "uid": machine.system_uuid, "labels": machine.labels, "annotations": machine.annotations},
-            "spec": {"taints": machine.taints},
+            "spec": {"taints": (!self.misses_taints).then_some(&machine.taints)},
             "status": {
                 "addresses": [{"type": "InternalIP", "address": format!("10.0.0.{}", &name[1..])}],
                 "capacity": {"pods": "110"},
@@ -431,7 +434,12 @@ impl World {
                     .insert(node, PodList { asked: self.now, received: self.now, pods });
             }
             Action::ReadLease { node } => drop(self.snapshot.lease_reads.insert(node, self.now)),
-            Action::ReadNode { node } => drop(self.snapshot.node_reads.insert(node, self.now)),
+            Action::ReadNode { node } => {
+                if std::mem::take(&mut self.misses_taints) {
+                    self.publish_node(&node);
+                }
+                self.snapshot.node_reads.insert(node, self.now);
+            }
             Action::ListAttachments { node } => {
                 let attachments = self.machines[&node].attachments.clone();
                 self.snapshot.attachments.insert(node, (self.now, attachments));
