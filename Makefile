@@ -1,4 +1,4 @@
-.PHONY: demo test test-all image crds setup check faults scenarios bench bench-fence-path bench-api-server fuzz
+.PHONY: demo test test-all image crds setup check faults scenarios bench bench-fence-path bench-api-server fuzz simulate guards
 .NOTPARALLEL:
 
 # Cuts a node's power in the lab, and shows its volumes fail over.
@@ -54,3 +54,17 @@ bench-api-server: setup
 FOR = 20
 fuzz: setup
 	fuzz/run.sh $(FOR) $(ONLY)
+
+# Runs SEEDS seeds of the simulator. SEED=N replays that one, with a trace.
+SEEDS = 100000
+SIMULATOR = target/simulate/picket-simulator
+simulate: $(SIMULATOR)
+	$(SIMULATOR) $(if $(SEED),replay $(SEED),run --seeds $(SEEDS))
+
+# Removes each of the fencer's guards in turn, and requires a violation. Takes ONLY too.
+guards: $(SIMULATOR)
+	$(SIMULATOR) guards $(ONLY)
+
+.PHONY: $(SIMULATOR)
+$(SIMULATOR):
+	cargo build --workspace --locked --profile simulate --bin picket-simulator

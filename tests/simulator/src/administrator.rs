@@ -58,6 +58,7 @@ pub fn calm(world: &mut World) {
             }
         }
     }
+    world.fencers.iter_mut().for_each(|fencer| fencer.clock_skew = 0);
     world.apply_configuration();
     world.disturb(now);
 }
@@ -101,7 +102,23 @@ pub fn make_rounds(world: &mut World) -> Vec<Exclusion> {
         }
     }
     answer_failovers(world);
-    lift_forgotten(world)
+    let mut undone = lift_forgotten(world);
+    undone.extend(rehouse_csi_addons(world));
+    undone
+}
+
+/// With every node lost or tainted, its pods have nowhere to run, and no fence can be lifted.
+fn rehouse_csi_addons(world: &mut World) -> Option<Exclusion> {
+    let has_room = (0..world.layout.nodes).any(|node| {
+        world.reaches_api(world.machine_of(node))
+            && world.api.node(node).is_none_or(|it| api::taints(it).is_empty())
+    });
+    let is_up = (0..world.layout.nodes).any(|node| world.reaches_api(world.machine_of(node)));
+    (is_up && !has_room && world.is_fence_path_stranded()).then(|| {
+        note!(world, "the administrator finds csi-addons a place outside the nodes");
+        world.move_csi_addons_away();
+        Exclusion::NoNodeForCsiAddons
+    })
 }
 
 fn answer_failovers(world: &mut World) {

@@ -4,6 +4,7 @@ mod administrator;
 mod checker;
 mod dice;
 mod faults;
+pub mod guards;
 mod run;
 mod tally;
 mod world;

@@ -24,6 +24,11 @@ enum Command {
     },
     /// Runs one seed, and shows all that happens in it.
     Replay { seed: u64 },
+    /// Removes each guard in turn from a copy of the sources, and requires a violation.
+    Guards {
+        /// Only those whose name contains one of these.
+        words: Vec<String>,
+    },
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -47,6 +52,7 @@ fn main() -> anyhow::Result<ExitCode> {
             }
             outcome.violation.is_none()
         }
+        Command::Guards { words } => picket_simulator::guards::remove_each(&words)?,
     };
     Ok(if is_clean { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use picket_api::failover::Phase;
 
 use super::data::why_immovable;
-use super::verdicts::budget;
+use super::verdicts::{budget, governed};
 use super::{Exclusion, Promise, Violation, require};
 use crate::administrator::LEFTOVER;
 use crate::world::layout::{CLUSTERS, NODES};
@@ -82,13 +82,15 @@ fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
 }
 
 fn why_it_is_not_fenced(world: &World, node: usize) -> Option<Exclusion> {
-    let (layout, nodes) = (&world.layout, 0..world.layout.nodes);
+    let layout = &world.layout;
+    let nodes = governed(world).filter(|node| world.api.node(*node).is_some());
     let is_fenced = |node: usize| {
         let mut failovers = world.api.unfinished_failovers();
         failovers.any(|it| it.spec.node_name == NODES[node] && it.phase() != Phase::Pending)
     };
-    let lost = nodes.clone().filter(|node| is_lost(world, *node)).count();
-    if lost == layout.nodes {
+    let is_lost = |node: &usize| is_lost(world, *node);
+    let all = (0..layout.nodes).filter(|node| world.api.node(*node).is_some());
+    if all.clone().all(|node| is_lost(&node)) {
         Some(Exclusion::NowhereToRun)
     } else if !is_fenceable(world, node) {
         Some(Exclusion::NotFenceable)
@@ -96,11 +98,13 @@ fn why_it_is_not_fenced(world: &World, node: usize) -> Option<Exclusion> {
         None
     } else if layout.policy.observes || layout.opted_out_node == Some(node) {
         Some(Exclusion::NotEnforced)
-    } else if 2 * lost > layout.nodes {
+    } else if 2 * nodes.clone().filter(is_lost).count() > nodes.clone().count()
+        || 2 * all.clone().filter(is_lost).count() > all.count()
+    {
         Some(Exclusion::Minority)
     } else {
-        let wanted = nodes.filter(|node| is_lost(world, *node) || is_fenced(*node)).count();
-        (wanted > budget(world)).then_some(Exclusion::OverBudget)
+        let wanted = governed(world).filter(|node| is_lost(node) || is_fenced(*node)).count();
+        (wanted > budget(world, nodes.count())).then_some(Exclusion::OverBudget)
     }
 }
 

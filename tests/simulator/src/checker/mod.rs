@@ -56,6 +56,7 @@ pub enum Exclusion {
     UnreportedAddress,
     AddressTakenUnseen,
     EveryRecordDeleted,
+    NoNodeForCsiAddons,
     LateLeases,
     NotMovable,
     NotEnforced,

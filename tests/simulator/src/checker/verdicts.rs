@@ -1,8 +1,9 @@
 //! P5 and P6: who may be fenced, and how many.
 
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use picket_api::Failover;
-use picket_api::failover::{Phase, Trigger};
+use picket_api::failover::{BEST_EFFORT, Phase, Trigger};
 
 use super::{Checker, Exclusion, Promise, Violation, require};
 use crate::world::api::{self, OUT_OF_SERVICE};
@@ -16,12 +17,35 @@ const SILENCE_AGE: Ms = 8 * SECOND;
 /// The slower triggers' roll calls last 10 s, and a kubelet that is back renews within 7 s.
 const SLOW_VERDICT_AGE: Ms = 20 * SECOND;
 
-pub fn budget(world: &World) -> usize {
-    world.layout.policy.max_fenced.unwrap_or(world.layout.nodes.div_ceil(3))
+/// The nodes that the policy applies to.
+pub fn governed(world: &World) -> impl Iterator<Item = usize> + Clone {
+    (0..world.layout.nodes).filter(|node| world.layout.opted_out_node != Some(*node))
 }
 
+pub fn budget(world: &World, nodes: usize) -> usize {
+    world.layout.policy.max_fenced.unwrap_or(nodes.div_ceil(3))
+}
+
+/// The out-of-service taint lets through even a failover that another trigger opened.
 fn is_limited(failover: &Failover) -> bool {
+    let mut conditions = failover.status.iter().flat_map(|status| &status.conditions);
     !matches!(failover.spec.trigger, Trigger::Manual | Trigger::OutOfService | Trigger::Adopted)
+        && !conditions.any(|condition| condition.type_ == BEST_EFFORT)
+}
+
+/// Whether the Node, or its absence, was like that at any time that a verdict may rest on.
+fn node_was(world: &World, node: usize, basis: Basis, is_so: fn(Option<&Node>) -> bool) -> bool {
+    let oldest = basis.view.min(basis.planned.saturating_sub(SLOW_VERDICT_AGE));
+    let changes = world.api.nodes.history.iter().rev();
+    for change in changes.filter(|it| it.object.metadata.name.as_deref() == Some(NODES[node])) {
+        if is_so(Some(&*change.object).filter(|_| !change.is_deletion)) {
+            return true;
+        }
+        if change.at < oldest {
+            break;
+        }
+    }
+    false
 }
 
 impl Checker {
@@ -44,7 +68,7 @@ impl Checker {
         );
         require!(
             world,
-            is_in_trouble(world, node, failover, basis),
+            is_in_trouble(world, node, basis),
             Promise::P6,
             "{name} fences a healthy node"
         );
@@ -70,11 +94,12 @@ impl Checker {
         fenced.dedup();
         require!(
             world,
-            fenced.len() <= budget(world),
+            fenced.len() <= budget(world, governed(world).count()),
             Promise::P5,
             "{fenced:?} are fenced, beyond the budget"
         );
         match failover.spec.trigger {
+            _ if node_was(world, node, basis, |node| node.is_none()) => Ok(()),
             Trigger::Silence | Trigger::Unwitnessed => self.has_majority(world, node, basis),
             _ => Ok(()),
         }
@@ -87,16 +112,17 @@ impl Checker {
         suspect: usize,
         basis: Basis,
     ) -> Result<(), Violation> {
-        let Some(lost) = out_of_touch_since(world, suspect) else { return Ok(()) };
+        let machine = &world.machines[world.machine_of(suspect)];
+        let outages = machine.hidden_from.iter().chain([&machine.off, &machine.cut_from_api]);
+        let lost = outages.filter(|it| it.since(basis.planned)).map(|it| it.from).min();
+        // A loss that is any younger follows an earlier one, of which no time is kept.
+        let is_the_cause = |lost: &Ms| lost + world.layout.policy.silence <= basis.planned;
+        let Some(lost) = lost.filter(is_the_cause) else { return Ok(()) };
         let nodes =
-            (0..world.layout.nodes).filter(|node| world.kubernetes.deleted[*node].is_none());
-        let alive = |since: Ms| {
-            let is_alive =
-                |node: &usize| out_of_touch_since(world, *node).is_none_or(|at| at > since);
-            (0..world.layout.nodes).filter(is_alive).count()
-        };
-        let nodes = nodes.count();
-        if 2 * alive(lost) >= nodes {
+            governed(world).filter(|it| !node_was(world, *it, basis, |node| node.is_none()));
+        let is_alive = |node: &usize| out_of_touch_since(world, *node).is_none_or(|at| at > lost);
+        let (alive, nodes) = (governed(world).filter(is_alive).count(), nodes.count());
+        if 2 * alive >= nodes || nodes < 2 {
             return Ok(());
         }
         let fencer = &world.fencers[basis.fencer];
@@ -106,8 +132,7 @@ impl Checker {
             world,
             were_held_up,
             Promise::P5,
-            "n{suspect} is fenced with {} of {nodes} nodes alive",
-            alive(lost)
+            "n{suspect} is fenced with {alive} of {nodes} nodes alive"
         );
         self.exclusions.insert(Exclusion::LateLeases);
         Ok(())
@@ -123,7 +148,8 @@ fn out_of_touch_since(world: &World, node: usize) -> Option<Ms> {
         let is_blind = [witness.off, witness.cut_from_api, machine.hidden_from[witness.node]];
         is_blind.into_iter().filter_map(since).min()
     });
-    let isolated = hidden.collect::<Option<Vec<_>>>().and_then(|all| all.into_iter().max());
+    let cuts = hidden.chain([since(machine.cut_from_api)]).collect::<Option<Vec<_>>>();
+    let isolated = cuts.and_then(|cuts| cuts.into_iter().max());
     since(machine.off).into_iter().chain(isolated).min()
 }
 
@@ -139,8 +165,9 @@ fn takes_slot(world: &World, failover: &Failover) -> bool {
     is_limited(failover) && failover.phase() != Phase::Pending && is_same_node
 }
 
-/// Whether the node itself was as the trigger says, and recently.
-fn is_in_trouble(world: &World, node: usize, failover: &Failover, basis: Basis) -> bool {
+/// Whether the node itself was as a trigger says, and recently. It need not be the one that opened
+/// the failover.
+fn is_in_trouble(world: &World, node: usize, basis: Basis) -> bool {
     let machine = &world.machines[world.machine_of(node)];
     let within = |age: Ms, outages: &[Outage]| {
         outages.iter().any(|outage| outage.since(basis.planned.saturating_sub(age)))
@@ -151,26 +178,13 @@ fn is_in_trouble(world: &World, node: usize, failover: &Failover, basis: Basis) 
     let could_not_answer = |age| {
         within(age, &[off, cut_from_api, agent_down, world.api.slow, world.api.down, fencer.stale])
     };
-    let is_kubelet_silent = || within(SLOW_VERDICT_AGE, &[off, cut_from_api, kubelet_down]);
-    let mut versions = world
-        .api
-        .nodes
-        .history
-        .iter()
-        .filter(|it| it.object.metadata.name.as_deref() == Some(NODES[node]));
-    match failover.spec.trigger {
-        Trigger::Silence => {
-            (within(SILENCE_AGE, &[off]) || within(SILENCE_AGE, &machine.hidden_from))
-                && could_not_answer(SILENCE_AGE + 2 * SECOND)
-        }
-        Trigger::Unwitnessed => is_kubelet_silent() && could_not_answer(SLOW_VERDICT_AGE),
-        Trigger::KubeletSilence => is_kubelet_silent(),
-        Trigger::StorageLoss => within(SLOW_VERDICT_AGE, &[cut_from_ceph]),
-        Trigger::NodeDeleted => versions.any(|change| change.is_deletion),
-        Trigger::OutOfService => {
-            versions.any(|change| api::has_taint(&change.object, OUT_OF_SERVICE))
-        }
-        Trigger::Manual => true,
-        Trigger::Adopted => false,
-    }
+    let is_unreached = within(SILENCE_AGE, &[off]) || within(SILENCE_AGE, &machine.hidden_from);
+    // Ready is Unknown only after most of a minute.
+    let is_unheard = within(SLOW_VERDICT_AGE, &[off, cut_from_api, kubelet_down])
+        && node_was(world, node, basis, |node| node.is_some_and(|node| !api::is_ready(node)));
+    (is_unreached && could_not_answer(SILENCE_AGE + 2 * SECOND))
+        || is_unheard
+        || (world.layout.policy.storage_loss.is_some()
+            && within(SLOW_VERDICT_AGE, &[cut_from_ceph]))
+        || node_was(world, node, basis, |it| it.is_none_or(|it| api::has_taint(it, OUT_OF_SERVICE)))
 }

@@ -73,6 +73,18 @@ impl World {
         }
     }
 
+    /// Whether the controller or the sidecar has no replica that runs.
+    pub fn is_fence_path_stranded(&self) -> bool {
+        let runs = |role| self.path.replicas.iter().any(|it| it.role == role && self.is_alive(it));
+        self.layout.sidecars > 0 && !(runs(Role::Controller) && runs(Role::Sidecar))
+    }
+
+    /// From now on, no node's loss affects it.
+    pub fn move_csi_addons_away(&mut self) {
+        (self.layout.sidecars, self.path) = (0, Path::default());
+        self.restart_csi_addons();
+    }
+
     pub(super) fn tend_fence_path(&mut self) {
         if self.layout.sidecars == 0 {
             return;

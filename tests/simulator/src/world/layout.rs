@@ -1,4 +1,4 @@
-//! What one seed's cluster is made of. None of it changes during a run.
+//! What one seed's cluster is made of.
 
 use std::net::{IpAddr, Ipv6Addr};
 

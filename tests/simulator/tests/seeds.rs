@@ -1,0 +1,31 @@
+//! The quick fixed set of seeds. `make simulate` runs many more.
+
+use picket_simulator::{run, survey};
+
+#[test]
+fn the_first_seeds_keep_every_promise_and_reach_what_matters() {
+    let survey = survey(0..300, 2, usize::MAX);
+    assert_eq!(survey.violations, [], "`make simulate SEED=N` replays a seed");
+    let triggers = ["Silence", "Manual", "Adopted", "StorageLoss", "NodeDeleted", "OutOfService"];
+    for (heading, names) in [
+        ("Failovers by trigger", &triggers[..]),
+        ("Phases entered", &["Evacuating", "Completed", "Observed"]),
+        ("Timeline entries", &["RolledBack", "ProvenClean"]),
+        ("Holds", &["TooManyFenced", "Minority", "OldClient", "FenceFailed", "ApiError"]),
+        ("Totals", &["pods removed", "volumes released"]),
+    ] {
+        for name in names {
+            assert!(survey.tally.get(heading, name) > 0, "no {name} in:\n{}", survey.tally);
+        }
+    }
+}
+
+#[test]
+fn a_replay_is_the_same_run() {
+    for seed in 0..8 {
+        let (first, second, untraced) = (run(seed, true), run(seed, true), run(seed, false));
+        assert!(first.trace.iter().any(|line| line.contains("FAULT")), "seed {seed}");
+        assert_eq!(first.trace, second.trace, "seed {seed}");
+        assert_eq!(first.tally, untraced.tally, "seed {seed}");
+    }
+}
