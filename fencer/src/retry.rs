@@ -73,6 +73,7 @@ mod tests {
 
     fn taint(resource_version: &str) -> Action {
         Action::SetTaints {
+            failover: None,
             node: "n1".into(),
             resource_version: resource_version.into(),
             taints: Vec::new(),

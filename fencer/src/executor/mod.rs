@@ -114,7 +114,7 @@ impl Executor<'_> {
                 Ok(change)
             }
             Action::DeleteFailover(failover) => self.delete(failover, |s| &mut s.failovers).await,
-            Action::SetTaints { node, resource_version, taints } => {
+            Action::SetTaints { node, resource_version, taints, .. } => {
                 let patch = Patch::Merge(
                     json!({"metadata": {"resourceVersion": resource_version}, "spec": {"taints": taints}}),
                 );

@@ -119,6 +119,8 @@ pub enum Action {
     DeleteFailover(Seen),
 
     SetTaints {
+        /// The one that it is for, if any.
+        failover: Option<Seen>,
         node: String,
         resource_version: String,
         taints: Vec<Taint>,
@@ -264,6 +266,7 @@ impl Action {
             Self::CreateFence { failover, .. }
             | Self::StopPods { failover, .. }
             | Self::DeleteFence { failover, .. } => (Some(failover), &[]),
+            Self::SetTaints { failover, .. } => (failover.as_ref(), &[]),
             Self::CreateFailover { adopting, .. } => (None, adopting),
             _ => (None, &[]),
         }

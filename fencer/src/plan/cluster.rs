@@ -66,6 +66,7 @@ impl<'a> Cluster<'a> {
             }
         }
         cluster.leading = cluster.find_leading();
+        cluster.note_deleted_users();
         cluster.forget_ceded_addresses();
         cluster.inheritances = heirs::find(&cluster);
         cluster
@@ -86,6 +87,20 @@ impl<'a> Cluster<'a> {
         });
         let by_node = |failover: &'a Failover| (failover.spec.node_name.as_str(), failover);
         unfinished.into_iter().rev().map(by_node).collect()
+    }
+
+    /// A machine can outlive its Node. Once it is fenced, its addresses are free for an heir.
+    fn note_deleted_users(&mut self) {
+        for node in self.deleted {
+            if self.failover_of(&node.name).is_some_and(|it| it.phase() != Phase::Pending) {
+                continue;
+            }
+            for backend in self.last_orders(node).into_iter().flat_map(|orders| &orders.backends) {
+                for address in self.last_addresses(&node.name, &backend.name) {
+                    self.users.entry(*address).or_default().push((&node.name, Some(&backend.name)));
+                }
+            }
+        }
     }
 
     /// The last report of a node that is away must not keep its address's heir from being fenceable.

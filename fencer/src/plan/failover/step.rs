@@ -18,7 +18,7 @@ use crate::plan::pass::Pass;
 use crate::plan::proof::{self, Grounds};
 use crate::plan::reason::{Reason, finding, set_condition, stem};
 use crate::plan::workload::{self, Assessment, Coverage, Wishes};
-use crate::plan::{Action, News, taint};
+use crate::plan::{Action, News, Seen, taint};
 use crate::snapshot::{Node, Pod};
 
 /// Several times what one failover writes. Beyond it, entries go from the middle.
@@ -180,7 +180,8 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
 
     /// Asks for the taint to be there, or not. Returns whether it is as asked already.
     pub fn set_tainted(&mut self, node: &Node, tainted: bool) -> bool {
-        self.actions.extend(taint::set(node, FENCED_TAINT, tainted));
+        let failover = Some(Seen::of(self.failover));
+        self.actions.extend(taint::set_for(failover, node, FENCED_TAINT, tainted));
         node.has_taint(FENCED_TAINT) == tainted
     }
 

@@ -2,6 +2,8 @@ use picket_api::failover::{Phase, PodOutcome};
 use serde_json::json;
 
 use super::world::{CsiAddons, RBD, World, claim};
+use crate::plan::{Action, Memory, Seen, plan};
+use crate::time::{Moment, Now};
 
 fn foreign_fence(world: &mut World, state: &str) {
     let spec = json!({"networkFenceClassName": "c", "fenceState": state, "cidrs": ["10.1.0.2/32"]});
@@ -230,4 +232,27 @@ fn a_backend_that_is_applied_again_does_not_hide_a_shared_address() {
     world.machine("n1").agent_runs = true;
     world.run(1);
     assert_eq!(world.state(), (Phase::Pending, "AddressShared"));
+}
+
+#[test]
+fn a_shared_address_stays_shared_when_the_other_node_is_deleted() {
+    let mut world = World::new(3);
+    world.machine("n1").address = "10.1.0.2".into();
+    world.run(1);
+    world.delete_node("n1");
+    world.request_failover("by-hand", "n2");
+    world.run(2);
+    assert_eq!(world.state(), (Phase::Pending, "AddressShared"));
+}
+
+#[test]
+fn the_taint_is_put_back_only_for_a_failover_that_is_still_as_it_was_seen() {
+    let mut world = World::new(3);
+    world.lose_n2();
+    world.machine("n2").taints = json!([]);
+    world.publish_node("n2");
+    let now = Now { moment: Moment::default(), wall: Default::default() };
+    let actions = plan(&world.snapshot, &mut Memory::default(), now).actions;
+    let taint = actions.iter().find(|action| matches!(action, Action::SetTaints { .. })).unwrap();
+    assert_eq!(taint.rests_on().0, Some(&Seen::of(world.failover())));
 }

@@ -334,7 +334,7 @@ impl World {
         }
     }
 
-    fn publish_node(&mut self, name: &str) {
+    pub fn publish_node(&mut self, name: &str) {
         let machine = &self.machines[name];
         if !machine.has_node {
             return;

@@ -9,9 +9,9 @@ use picket_api::failover::Phase;
 use picket_fencer::network_fence::NetworkFence;
 
 use super::{Checker, Exclusion, Promise, Violation, require};
-use crate::world::layout::{CLUSTERS, cluster_named};
+use crate::world::layout::{CLUSTERS, NODES, cluster_named};
 use crate::world::machine::Machine;
-use crate::world::time::Ms;
+use crate::world::time::{Ms, SECOND};
 use crate::world::{Basis, World, api};
 
 /// When a report from the machine's present boot first named the address.
@@ -35,6 +35,18 @@ pub fn first_shown(
         world.api.nodes.history.iter().find(|it| api::boot_id(&it.object) == machine.boot_id);
     let booted = booted.filter(|_| came_with_boot).map(|change| change.at);
     first_reported(world, machine, cluster, address).into_iter().chain(booted).min()
+}
+
+/// Whether no NodeHealth ties the address to the machine any more, and it cannot report it again.
+fn is_forgotten(world: &World, machine: &Machine, address: IpAddr) -> bool {
+    let health = world.api.healths.get(NODES[machine.node]).filter(|_| !machine.is_replaced);
+    health.is_none_or(|health| {
+        let mut reported = health.report().into_iter().flat_map(|report| &report.backends);
+        let troubles = [machine.cut_from_api, machine.cut_from_ceph, machine.agent_down];
+        let is_mute = troubles.iter().any(|it| it.since(world.now.saturating_sub(15 * SECOND)))
+            || world.api.node(machine.node).is_none();
+        is_mute && !reported.any(|backend| backend.addresses.contains(&address))
+    })
 }
 
 pub fn is_ceded(world: &World, address: IpAddr) -> bool {
@@ -89,7 +101,8 @@ impl Checker {
                     let reported = first_reported(world, other, cluster, address);
                     require!(
                         world,
-                        reported.is_none_or(|reported| reported >= basis.view) || other.is_replaced,
+                        reported.is_none_or(|at| at >= basis.view)
+                            || is_forgotten(world, other, address),
                         Promise::P2,
                         "{name} fences {address}, which n{} uses",
                         other.node

@@ -222,7 +222,7 @@ impl World {
             Action::DeleteFailover(seen) => {
                 delete(now, &mut api.failovers, seen, |s| &mut s.failovers)
             }
-            Action::SetTaints { node, resource_version, taints } => {
+            Action::SetTaints { node, resource_version, taints, .. } => {
                 self.edit_node(node, Some(resource_version), |node| {
                     node.spec.get_or_insert_default().taints = Some(taints.clone());
                 })

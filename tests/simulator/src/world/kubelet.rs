@@ -65,7 +65,7 @@ impl World {
         let machine = &self.machines[number];
         let pods = self.pods_on(machine.node).map(|(_, pod)| pod.workload);
         let wanted = pods.flat_map(|workload| &self.layout.workloads[workload].volumes).copied();
-        let mounted = machine.clients.iter().filter(|it| !it.is_stuck).map(|it| it.volume);
+        let mounted = machine.clients.iter().map(|it| it.volume);
         let mut needed: Vec<_> =
             wanted.chain(mounted).filter(|it| self.layout.volumes[*it].is_attached()).collect();
         needed.sort_unstable();

@@ -24,7 +24,7 @@ pub struct Client {
     pub address: IpAddr,
     /// Since when, and by whose doing, its volume may have another owner.
     pub old: Option<(Ms, Mover)>,
-    /// It survived its unmount, and the kubelet has forgotten it.
+    /// It survived its unmount, and nothing ties it to its volume any more.
     pub is_stuck: bool,
 }
 
