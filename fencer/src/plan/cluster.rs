@@ -180,7 +180,7 @@ impl<'a> Cluster<'a> {
         let users = self.users.get(&address).into_iter().flatten();
         users
             .filter(move |(_, towards)| towards.is_none_or(|name| name == backend))
-            .filter_map(|(user, _)| self.snapshot.nodes.get(user))
+            .filter_map(|(user, _)| self.node(user))
     }
 
     fn last_orders(&self, node: &Node) -> Option<&'a NodeHealthSpec> {

@@ -37,7 +37,9 @@ pub fn find<'a>(cluster: &Cluster<'a>) -> Vec<Inheritance<'a>> {
                 let report = fenceable::current_report(cluster, node);
                 report.is_ok_and(|report| report.addresses(&fence.backend).contains(&address))
             };
-            let heirs = cluster.users_of(address, &fence.backend).filter(|node| !is_owner(node));
+            let heirs = cluster
+                .users_of(address, &fence.backend)
+                .filter(|node| !node.is_deleted && !is_owner(node));
             found.extend(heirs.filter(reports_it).map(|heir| Inheritance {
                 heir,
                 address,

@@ -4,12 +4,13 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use kube::ResourceExt;
-use picket_api::failover::{FENCED_TAINT, Override, Phase, Trigger};
+use picket_api::failover::{FENCED_TAINT, FenceState, Override, Phase, Trigger};
 use picket_fencer::network_fence::{NetworkFence, NetworkFenceSpec, Wanted};
 
 use crate::checker::Exclusion;
 use crate::world::api::{self, OUT_OF_SERVICE};
-use crate::world::layout::{CLUSTERS, NODES, RBD, node_named};
+use crate::world::layout::{CLUSTERS, NODES, RBD, cluster_named, node_named};
+use crate::world::machine::Client;
 use crate::world::time::{FOR_GOOD, MINUTE};
 use crate::world::{World, csi_addons, executor, note};
 
@@ -104,7 +105,38 @@ pub fn make_rounds(world: &mut World) -> Vec<Exclusion> {
     answer_failovers(world);
     let mut undone = lift_forgotten(world);
     undone.extend(rehouse_csi_addons(world));
+    undone.extend(reboot_intruder(world));
     undone
+}
+
+/// A pod that mounted while the fence was lifted by another hand blocks the rejoin, by name.
+fn reboot_intruder(world: &mut World) -> Option<Exclusion> {
+    let blocked = world
+        .api
+        .unfinished_failovers()
+        .filter(|it| it.waiting().is_some_and(|held| held.reason == "OldClient"));
+    let number = blocked.into_iter().find_map(|failover| {
+        let number = world.machine_of(node_named(&failover.spec.node_name)?);
+        let is_late = |client: &Client| {
+            let mut versions =
+                world.api.failovers.history.iter().filter(|it| it.at < client.mounted);
+            versions.any(|it| {
+                let mut confirmed =
+                    it.object.fences().iter().filter(|it| it.state == FenceState::Confirmed);
+                it.object.uid() == failover.uid()
+                    && confirmed.any(|fence| {
+                        fence.cidrs.contains(&client.address.into())
+                            && cluster_named(&fence.backend)
+                                == world.layout.volumes[client.volume].cluster
+                    })
+            })
+        };
+        (world.reaches_api(number) && world.machines[number].clients.iter().any(is_late))
+            .then_some(number)
+    })?;
+    note!(world, "the administrator reboots m{number}");
+    world.power_off(number, world.now + 1000);
+    Some(Exclusion::MountedWhileLifted)
 }
 
 /// With every node lost or tainted, its pods have nowhere to run, and no fence can be lifted.

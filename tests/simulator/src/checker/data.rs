@@ -12,7 +12,9 @@ use crate::world::machine::{Client, Machine, Mover};
 use crate::world::time::{Ms, SECOND};
 use crate::world::{Basis, World, manifests};
 
-/// A pod list may take a call's deadline to come, and is then acted on for two seconds.
+/// How long the fencer acts on a read of a Node and of its pods.
+const ACTED_ON_FOR: Ms = 2100;
+/// The same, if the answer has taken as long as it may.
 const POD_LIST_AGE: Ms = 9 * SECOND;
 /// The closing roll call of a proof has this long to be answered.
 const PROOF_AGE: Ms = 20 * SECOND;
@@ -127,7 +129,15 @@ impl Checker {
         }
         let is_unreported = || {
             let known = addresses::first_shown(world, machine, cluster, address);
-            known.is_none_or(|known| known >= basis.checked).then_some(Exclusion::UnreportedAddress)
+            let age = if world.api.slow.since(basis.planned.saturating_sub(POD_LIST_AGE)) {
+                POD_LIST_AGE
+            } else {
+                ACTED_ON_FOR
+            };
+            match known.filter(|known| *known < world.now) {
+                None => Some(Exclusion::UnreportedAddress),
+                Some(known) => (known + age >= basis.planned).then_some(Exclusion::AddressTooNew),
+            }
         };
         let excuse = self.excuse_of_lift(world, cluster, address, basis).or_else(is_unreported);
         require!(

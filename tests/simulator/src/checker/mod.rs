@@ -54,6 +54,8 @@ pub enum Exclusion {
     UnfencedByHand,
     LingeringRequest,
     UnreportedAddress,
+    AddressTooNew,
+    MountedWhileLifted,
     AddressTakenUnseen,
     EveryRecordDeleted,
     NoNodeForCsiAddons,

@@ -150,7 +150,15 @@ impl World {
             for &volume in &self.layout.workloads[self.pods[pod].workload].volumes {
                 self.clients_made += 1;
                 let id = self.clients_made;
-                let client = Client { id, pod, volume, address, old: None, is_stuck: false };
+                let client = Client {
+                    id,
+                    pod,
+                    volume,
+                    address,
+                    mounted: self.now,
+                    old: None,
+                    is_stuck: false,
+                };
                 self.machines[number].clients.push(client);
                 note!(self, "p{pod} mounts v{volume} on m{number} as client {id}, from {address}");
             }

@@ -22,6 +22,7 @@ pub struct Client {
     pub volume: usize,
     /// It keeps the address that it was first seen at.
     pub address: IpAddr,
+    pub mounted: Ms,
     /// Since when, and by whose doing, its volume may have another owner.
     pub old: Option<(Ms, Mover)>,
     /// It survived its unmount, and nothing ties it to its volume any more.
