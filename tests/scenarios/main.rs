@@ -10,7 +10,6 @@ mod maintenance;
 mod manual;
 mod power_cut;
 mod slow;
-mod stand_ins;
 mod teardown;
 mod unconfirmed;
 mod zombie;
