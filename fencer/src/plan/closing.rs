@@ -6,14 +6,24 @@
 
 use std::time::Duration;
 
+use picket_api::node_health::PeerState;
+
 use super::cluster::Cluster;
 use super::pass::{Pass, Topic};
-use super::verdict::RENEWAL_OVERDUE;
+use super::verdict::{self, RENEWAL_OVERDUE};
 use super::{Action, witness};
 use crate::snapshot::Node;
 
 /// Outlasts a Job's first backoff, and an election of the controller manager.
 const CLOSED_FOR: Duration = Duration::from_secs(30);
+
+/// A witness that was lost with the node still says that it is alive.
+fn answers(cluster: &Cluster, pass: &mut Pass, node: &Node) -> bool {
+    witness::testimonies(cluster, &node.name)
+        .filter(|(_, said)| said.state == PeerState::Alive)
+        .filter_map(|(witness, _)| cluster.snapshot.nodes.get(witness))
+        .any(|witness| witness.ready.is_some() && !verdict::is_doubted(cluster, pass, witness))
+}
 
 /// Returns whether to go on.
 pub fn close(cluster: &Cluster, pass: &mut Pass, node: &Node) -> bool {
@@ -21,7 +31,7 @@ pub fn close(cluster: &Cluster, pass: &mut Pass, node: &Node) -> bool {
     let close = Action::CloseNode { node: name, resource_version };
     // A webhook may refuse it, and it only saves time.
     let is_done = node.is_closed
-        || witness::reaches(cluster, node)
+        || answers(cluster, pass, node)
         || cluster.snapshot.failures.contains_key(&close.key());
     if !is_done {
         pass.act(close);
@@ -31,8 +41,8 @@ pub fn close(cluster: &Cluster, pass: &mut Pass, node: &Node) -> bool {
 
 pub fn reopen(cluster: &Cluster, pass: &mut Pass) {
     for node in cluster.snapshot.nodes.values().filter(|node| node.is_closed) {
-        let is_due = pass.has_lasted(&node.name, Topic::Closed, CLOSED_FOR)
-            || witness::reaches(cluster, node);
+        let is_due =
+            pass.has_lasted(&node.name, Topic::Closed, CLOSED_FOR) || answers(cluster, pass, node);
         // A running kubelet sees to that itself, and then it may not be us who closed it.
         let lease = cluster.snapshot.leases.get(&node.name);
         let is_running = cluster.failover_of(&node.name).is_none()

@@ -184,6 +184,16 @@ fn lost_its_record(world: &World, node: usize) -> bool {
     deleted.any(|it| it.object.spec.node_name == NODES[node] && it.object.phase() != Phase::Pending)
 }
 
+/// Whether a drill's object was deleted between its fence and its unfence.
+fn lost_its_drill(world: &World, address: IpAddr) -> bool {
+    let deleted = world.api.fences.history.iter().filter(|change| change.is_deletion);
+    deleted.map(|change| &change.object).any(|fence| {
+        fence.name_any().starts_with("picket-drill-")
+            && fence.spec.fence_state == Wanted::Fenced
+            && csi_addons::addresses(fence).any(|named| named == address)
+    })
+}
+
 fn is_on_record(world: &World, cluster: usize, address: IpAddr) -> bool {
     let mut fences = world.api.unfinished_failovers().flat_map(|failover| failover.fences());
     fences.any(|fence| fence.backend == CLUSTERS[cluster] && fence.cidrs.contains(&address.into()))
@@ -203,7 +213,8 @@ fn lift_forgotten(world: &mut World) -> Vec<Exclusion> {
                 .machines
                 .iter()
                 .filter(|it| it.addresses.iter().any(|(had, _)| *had == address));
-            let is_orphan = owners.into_iter().any(|owner| lost_its_record(world, owner.node));
+            let is_orphan = owners.into_iter().any(|owner| lost_its_record(world, owner.node))
+                || lost_its_drill(world, address);
             let is_in_use =
                 world.clients().any(|(_, it)| it.address == address && it.old.is_some());
             if (lingered || is_orphan) && !is_in_use && !is_on_record(world, cluster, address) {

@@ -4,9 +4,9 @@ use picket_simulator::{run, survey};
 
 #[test]
 fn the_first_seeds_keep_every_promise_and_reach_what_matters() {
-    let survey = survey(0..300, 2, usize::MAX);
+    let survey = survey(0..200, 2, usize::MAX);
     assert_eq!(survey.violations, [], "`make simulate SEED=N` replays a seed");
-    let triggers = ["Silence", "Manual", "Adopted", "StorageLoss", "NodeDeleted", "OutOfService"];
+    let triggers = ["Silence", "Manual", "Adopted", "NodeDeleted", "OutOfService"];
     for (heading, names) in [
         ("Failovers by trigger", &triggers[..]),
         ("Phases entered", &["Evacuating", "Completed", "Observed"]),

@@ -195,3 +195,12 @@ fn a_closed_node_is_reopened_before_its_kubelet_can_start() {
         assert_eq!(world.machine("n2").room, "110");
     }
 }
+
+#[test]
+fn a_witness_that_is_lost_too_does_not_keep_the_node_open() {
+    let mut world = World::new(4);
+    world.machine("n2").pods[0]["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+    world.cut("n3");
+    world.lose_n2();
+    assert_eq!((world.machine("n2").room, world.deleted.len()), ("0", 1));
+}

@@ -30,6 +30,11 @@ fn is_lost(world: &World, node: usize) -> bool {
     [machine.off, machine.cut_from_api].iter().any(|outage| outage.at(world.now + 10_000))
 }
 
+fn is_fenced(world: &World, node: usize) -> bool {
+    let mut failovers = world.api.unfinished_failovers();
+    failovers.any(|it| it.spec.node_name == NODES[node] && it.phase() != Phase::Pending)
+}
+
 /// With some nodes still lost. Returns why those workloads that do not run need not.
 pub fn workloads_run(world: &World) -> Result<Vec<Exclusion>, Violation> {
     let controlled =
@@ -70,6 +75,11 @@ fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
         let has_room = (0..layout.nodes).any(|node| !is_lost(world, node) && !is_blocked(node));
         return (!has_room).then_some(Exclusion::NowhereToRun);
     };
+    let were_here =
+        world.pods.iter().filter(|pod| pod.workload == workload && pod.node == Some(node));
+    if layout.workloads[workload].tolerates_all && were_here.count() > 1 && is_fenced(world, node) {
+        return Some(Exclusion::ComesBack);
+    }
     let attached = layout.workloads[workload]
         .volumes
         .iter()
@@ -84,17 +94,13 @@ fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
 fn why_it_is_not_fenced(world: &World, node: usize) -> Option<Exclusion> {
     let layout = &world.layout;
     let nodes = governed(world).filter(|node| world.api.node(*node).is_some());
-    let is_fenced = |node: usize| {
-        let mut failovers = world.api.unfinished_failovers();
-        failovers.any(|it| it.spec.node_name == NODES[node] && it.phase() != Phase::Pending)
-    };
     let is_lost = |node: &usize| is_lost(world, *node);
     let all = (0..layout.nodes).filter(|node| world.api.node(*node).is_some());
     if all.clone().all(|node| is_lost(&node)) {
         Some(Exclusion::NowhereToRun)
     } else if !is_fenceable(world, node) {
         Some(Exclusion::NotFenceable)
-    } else if is_fenced(node) {
+    } else if is_fenced(world, node) {
         None
     } else if layout.policy.observes || layout.opted_out_node == Some(node) {
         Some(Exclusion::NotEnforced)
@@ -103,7 +109,8 @@ fn why_it_is_not_fenced(world: &World, node: usize) -> Option<Exclusion> {
     {
         Some(Exclusion::Minority)
     } else {
-        let wanted = governed(world).filter(|node| is_lost(node) || is_fenced(*node)).count();
+        let wanted =
+            governed(world).filter(|node| is_lost(node) || is_fenced(world, *node)).count();
         (wanted > budget(world, nodes.count())).then_some(Exclusion::OverBudget)
     }
 }

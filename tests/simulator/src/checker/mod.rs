@@ -61,6 +61,7 @@ pub enum Exclusion {
     NoNodeForCsiAddons,
     LateLeases,
     NotMovable,
+    ComesBack,
     NotEnforced,
     NotFenceable,
     OverBudget,
