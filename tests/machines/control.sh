@@ -32,7 +32,8 @@ if [[ ${OWN_ADDRESS:?} != "${API_ADDRESS:?}" ]]; then
     ready
 fi
 
-daemon etcd --data-dir /run/etcd --logger zap --log-level warn \
+# The data outlasts a power cut of this machine without an fsync, as the kernel is the host's.
+daemon etcd --data-dir etcd --unsafe-no-fsync --logger zap --log-level warn \
     --listen-client-urls http://0.0.0.0:2379 --advertise-client-urls http://127.0.0.1:2379 \
     --heartbeat-interval 20 --election-timeout 200
 await curl --fail --max-time 2 http://127.0.0.1:2379/health

@@ -71,3 +71,27 @@ spec:
             status:
               type: object
               properties: {state: {type: string}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: networkfenceclasses.csiaddons.openshift.io
+spec:
+  group: csiaddons.openshift.io
+  scope: Cluster
+  names: {kind: NetworkFenceClass, plural: networkfenceclasses}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [provisioner]
+              properties:
+                provisioner: {type: string}
+                parameters: {type: object, additionalProperties: {type: string}}

@@ -35,8 +35,28 @@ impl Lab {
 
     /// The blocklist in the monitor's present OSD map.
     pub fn blocklist(&self) -> Result<Blocklist> {
-        let map = self.ceph(&["osd", "dump", "--format=json"])?;
-        parse_blocklist(&serde_json::from_str(&map)?).context("the OSD map has no blocklist")
+        parse_blocklist(&self.osd_map(None)?).context("the OSD map has no blocklist")
+    }
+
+    /// The number of the present OSD map. Each change of the blocklist makes a new one.
+    pub fn osd_epoch(&self) -> Result<u64> {
+        self.osd_map(None)?["epoch"].as_u64().context("the OSD map has no epoch")
+    }
+
+    /// Every range that was fenced in an OSD map after this one, however briefly.
+    pub fn fenced_since(&self, epoch: u64) -> Result<BTreeSet<String>> {
+        let mut ranges = BTreeSet::new();
+        for epoch in epoch + 1..=self.osd_epoch()? {
+            let blocklist = parse_blocklist(&self.osd_map(Some(epoch))?);
+            ranges.extend(blocklist.context("the OSD map has no blocklist")?.ranges);
+        }
+        Ok(ranges)
+    }
+
+    fn osd_map(&self, epoch: Option<u64>) -> Result<Value> {
+        let mut ceph = self.ceph_command("ceph")?;
+        ceph.args(["--format=json", "osd", "dump"]).args(epoch.map(|it| it.to_string()));
+        Ok(serde_json::from_str(&ceph.run()?)?)
     }
 
     /// Starts the monitor of a second, empty cluster on IPv6, and gives `node` a way to it. Returns
