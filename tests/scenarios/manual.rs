@@ -16,6 +16,9 @@ fn bad_specs_are_refused_by_field(lab: &Lab) {
         spec["mode"] = json!("Enforce");
         object("FailoverPolicy", "bad", spec)
     };
+    let trigger = |field: &str, value| policy(json!({"triggers": {field: value}}));
+    let limit = |field: &str, value| policy(json!({"limits": {field: value}}));
+    let workloads = |field: &str, value| policy(json!({"workloads": {field: value}}));
     let backend = |field: &str, value| {
         object("CephBackend", "bad", json!({"namespace": "n", "clusterID": "c", field: value}))
     };
@@ -25,6 +28,21 @@ fn bad_specs_are_refused_by_field(lab: &Lab) {
         (policy(json!({"triggers": {"silence": "ten seconds"}})), "from 2s to 24h"),
         (policy(json!({"triggers": {"unwitnessed": 30}})), "spec.triggers.unwitnessed"),
         (policy(json!({"rejoin": {"settleFor": "Never"}})), "spec.rejoin.settleFor"),
+        (policy(json!({"rejoin": {"cleanup": "Kill"}})), "spec.rejoin.cleanup"),
+        (trigger("kubeletSilence", json!("9s")), "spec.triggers.kubeletSilence"),
+        (trigger("storageLoss", json!("Off")), "spec.triggers.storageLoss"),
+        (trigger("nodeDeleted", json!("Never")), "spec.triggers.nodeDeleted"),
+        (trigger("outOfService", json!("10s")), "spec.triggers.outOfService"),
+        (limit("maxFenced", json!(0)), "spec.limits.maxFenced"),
+        (limit("maxFenced", json!("101%")), "spec.limits.maxFenced"),
+        (limit("maxFenced", json!("3")), "spec.limits.maxFenced"),
+        (limit("stormWait", json!("-1s")), "spec.limits.stormWait"),
+        (limit("stormWait", json!("Never")), "spec.limits.stormWait"),
+        (policy(json!({"pausedUntil": "tomorrow"})), "spec.pausedUntil"),
+        (policy(json!({"pausedUntil": "2100-01-01T00:00:00"})), "spec.pausedUntil"),
+        (workloads("excludeNamespaces", json!(["kube-*"])), "spec.workloads.excludeNamespaces[0]"),
+        (workloads("excludePods", json!("app=db")), "spec.workloads.excludePods"),
+        (backend("drillEvery", json!("59s")), "spec.drillEvery"),
         (backend("drivers", json!(["ebs.csi.aws.com"])), "spec.drivers[0]"),
         (backend("network", json!({"cidr": "10.0.0.0/33"})), "spec.network.cidr"),
         (backend("network", json!({"vlanID": 4095})), "spec.network.vlanID"),
