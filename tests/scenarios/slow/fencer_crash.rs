@@ -8,8 +8,10 @@ use picket_api::failover::{FenceState, Phase, PodOutcome};
 use picket_lab::{Lab, Office, PICKET_NAMESPACE, Storage, Writer, scenario, wait_until};
 use serde_json::{Value, json};
 
-use crate::expect::{self, DEADLINE};
+use crate::expect;
 
+/// No step takes a quarter of this.
+const DEADLINE: Duration = Duration::from_secs(45);
 const SIDECAR: Office = Office::Sidecar(Storage::Rbd);
 /// Its deletion is refused for a while, which stops the evacuation half way.
 const HELD_POD: &str = "cephfs-0";
@@ -97,7 +99,10 @@ fn fail_over(lab: &Lab, writers: &[Writer], meanwhile: fn(&Lab) -> Result<()>) -
 
 /// Returns when another process leads. Its pod goes too, or the kubelet would restart it ever later.
 fn kill_the_leader(lab: &Lab) -> Result<()> {
-    lab.wait_for_rollout(PICKET_NAMESPACE)?;
+    wait_until("a standby", DEADLINE, || {
+        let fencer = lab.get(&format!("-n {PICKET_NAMESPACE} deployment/picket-fencer"))?;
+        Ok(fencer["status"]["readyReplicas"] == 2)
+    })?;
     let killed = lab.fencer_leader()?.pod;
     lab.signal_pod(PICKET_NAMESPACE, &killed, "KILL")?;
     lab.kubectl(&["-n", PICKET_NAMESPACE, "delete", "pod", &killed, "--force", "--wait=false"])?;
