@@ -174,6 +174,10 @@ fn suspicions<'s, 'a>(
     if let Some(life) = verdict::sign_of_life(step.cluster, step.failover) {
         return Err(Ending::CalledOff(life));
     }
+    // A renewal does not look like one if the node's clock has stepped back.
+    if step.failover.spec.trigger == Trigger::KubeletSilence && node.ready.is_some() {
+        return Err(Ending::Withdrawn("the kubelet is in touch again"));
+    }
     let policy = step.cluster.policy_of(node).ok_or(Ending::TriggerOff)?;
     verdict::delay_of(step.failover.spec.trigger, &policy.object.spec).ok_or(Ending::TriggerOff)?;
     Ok(Some((policy, verdict::suspicions(step.cluster, step.pass, node, &policy.object.spec))))

@@ -177,3 +177,17 @@ fn a_node_opts_out_by_either_label_unless_it_says_false() {
         assert_eq!(world.failovers().len(), failovers, "{labels}");
     }
 }
+
+#[test]
+fn a_kubelet_that_is_ready_again_ends_the_wait_whatever_its_lease_says() {
+    let mut world = World::new(3);
+    let triggers = json!({"kubeletSilence": "10s"});
+    let paused = "2099-01-01T00:00:00Z";
+    world.set_policy(json!({"mode": "Enforce", "triggers": triggers, "pausedUntil": paused}));
+    stop_kubelet(&mut world);
+    world.run(15);
+    assert_eq!(world.state(), (Phase::Pending, "Paused"));
+    world.machine("n2").ready = "True";
+    world.run(1);
+    assert_eq!(world.state(), (Phase::Aborted, "Withdrawn"));
+}
