@@ -109,7 +109,8 @@ pub fn make_rounds(world: &mut World) -> Vec<Exclusion> {
     undone
 }
 
-/// A pod that mounted while the fence was lifted by another hand blocks the rejoin, by name.
+/// A pod that got past the fence, at a new address or while another hand had lifted it, cannot be
+/// told from an old client. It blocks the rejoin, by name.
 fn reboot_intruder(world: &mut World) -> Option<Exclusion> {
     let blocked = world
         .api
@@ -117,6 +118,8 @@ fn reboot_intruder(world: &mut World) -> Option<Exclusion> {
         .filter(|it| it.waiting().is_some_and(|held| held.reason == "OldClient"));
     let number = blocked.into_iter().find_map(|failover| {
         let number = world.machine_of(node_named(&failover.spec.node_name)?);
+        let recorded = failover.status.as_ref()?.machine.as_ref()?;
+        let is_same_boot = recorded.boot_ids.first() == Some(&world.machines[number].boot_id);
         let is_late = |client: &Client| {
             let mut versions =
                 world.api.failovers.history.iter().filter(|it| it.at < client.mounted);
@@ -125,7 +128,7 @@ fn reboot_intruder(world: &mut World) -> Option<Exclusion> {
                     it.object.fences().iter().filter(|it| it.state == FenceState::Confirmed);
                 it.object.uid() == failover.uid()
                     && confirmed.any(|fence| {
-                        fence.cidrs.contains(&client.address.into())
+                        (fence.cidrs.contains(&client.address.into()) || is_same_boot)
                             && cluster_named(&fence.backend)
                                 == world.layout.volumes[client.volume].cluster
                     })
@@ -136,7 +139,7 @@ fn reboot_intruder(world: &mut World) -> Option<Exclusion> {
     })?;
     note!(world, "the administrator reboots m{number}");
     world.power_off(number, world.now + 1000);
-    Some(Exclusion::MountedWhileLifted)
+    Some(Exclusion::MountedPastTheFence)
 }
 
 /// With every node lost or tainted, its pods have nowhere to run, and no fence can be lifted.

@@ -55,7 +55,7 @@ pub enum Exclusion {
     LingeringRequest,
     UnreportedAddress,
     AddressTooNew,
-    MountedWhileLifted,
+    MountedPastTheFence,
     AddressTakenUnseen,
     EveryRecordDeleted,
     NoNodeForCsiAddons,
@@ -83,7 +83,7 @@ use require;
 
 #[derive(Default)]
 pub struct Checker {
-    /// Those without which this run would have had a violation.
+    /// Those that have applied in this run.
     pub exclusions: BTreeSet<Exclusion>,
     /// By client: why it is not Picket's fault if it writes beside a new owner.
     excuses: BTreeMap<usize, Exclusion>,

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use picket_api::Failover;
-use picket_api::failover::{BEST_EFFORT, Phase, Trigger};
+use picket_api::failover::{BEST_EFFORT, Fence, FenceState, Trigger};
 
 use super::{Checker, Exclusion, Promise, Violation, require};
 use crate::world::api::{self, OUT_OF_SERVICE};
@@ -153,7 +153,7 @@ fn out_of_touch_since(world: &World, node: usize) -> Option<Ms> {
     since(machine.off).into_iter().chain(isolated).min()
 }
 
-/// A slot comes free when the Node is deleted or replaced.
+/// A slot comes free when the fence is lifted, or the Node is deleted or replaced.
 fn takes_slot(world: &World, failover: &Failover) -> bool {
     let recorded = failover.status.as_ref().and_then(|status| status.machine.as_ref());
     let is_same_node =
@@ -162,7 +162,8 @@ fn takes_slot(world: &World, failover: &Failover) -> bool {
             node.metadata.uid.as_ref() == Some(&own.node_uid)
                 && info.is_some_and(|info| info.system_uuid == own.system_uuid)
         });
-    is_limited(failover) && failover.phase() != Phase::Pending && is_same_node
+    let stands = |fence: &Fence| matches!(fence.state, FenceState::Planned | FenceState::Confirmed);
+    is_limited(failover) && failover.fences().iter().any(stands) && is_same_node
 }
 
 /// Whether the node itself was as a trigger says, and recently. It need not be the one that opened

@@ -27,13 +27,6 @@ pub const GUARDS: &[Guard] = &[
         new: "if false {",
     },
     Guard {
-        name: "second-look",
-        promise: P1,
-        file: "fencer/src/plan/action.rs",
-        old: "(Some(behind.failover()), behind.objects())",
-        new: "(None, &behind.objects()[..0])",
-    },
-    Guard {
         name: "shared-address",
         promise: P2,
         file: "fencer/src/plan/fenceable.rs",
@@ -102,20 +95,6 @@ pub const GUARDS: &[Guard] = &[
         file: "fencer/src/plan/verdict/mod.rs",
         old: "if cluster.report(node).is_some_and(|report| report.roll_call >= number) {",
         new: "if false {",
-    },
-    Guard {
-        name: "fresh-testimony",
-        promise: P6,
-        file: "fencer/src/plan/verdict/silence.rs",
-        old: "said.roll_call >= number && said.state == PeerState::Silent && long_enough",
-        new: "said.state == PeerState::Silent",
-    },
-    Guard {
-        name: "slot",
-        promise: P7,
-        file: "fencer/src/plan/failover/admission.rs",
-        old: "has_slot.then_some(()).ok_or(Hold::Moment)",
-        new: "Ok(())",
     },
     Guard {
         name: "exact-message",

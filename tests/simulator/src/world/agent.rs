@@ -20,6 +20,7 @@ use picket_api::node_health::{
 };
 
 use super::layout::{NODES, node_named};
+use super::machine::Mover;
 use super::time::{Ms, SECOND, wall};
 use super::{Event, World, manifests, note};
 
@@ -217,7 +218,12 @@ impl World {
             let Some(order) = order else { return };
             reboots = order.action == CleanupAction::Reboot;
             let is_named = |id| order.clients.iter().any(|it| it.name == client_name(id));
-            machine.clients.retain(|client| !is_named(client.id));
+            let ended: Vec<_> =
+                machine.clients.extract_if(.., |client| is_named(client.id)).collect();
+            // A pod does not survive the loss of a mount.
+            ended
+                .iter()
+                .for_each(|client| world.terminate_pod(client.pod, Mover::PicketGracefully));
             note!(world, "the agent on m{number} carries out {:?}", order.action);
             world.after(Event::Census(number), 1..=10_000);
             world.stir_kubernetes();
