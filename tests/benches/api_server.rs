@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
-use picket_lab::{ApiServer, Lab, Options, PICKET_NAMESPACE, scenario, wait_for, wait_until};
+use picket_lab::{ApiServer, Lab, Options, PICKET_NAMESPACE, scenario, wait_for};
 
 const TARGET: Duration = Duration::from_secs(5);
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -45,10 +45,7 @@ fn time(lab: &Lab, fault: &str, inject: impl FnOnce() -> Result<()>) -> Result<D
 
 /// A daemon complains once for each outage, and only new pods are sure to be past the last one.
 fn reconnect(lab: &Lab) -> Result<()> {
-    let on_node = format!("--field-selector=spec.nodeName={NODE}");
-    lab.kubectl(&["-n", PICKET_NAMESPACE, "delete", "pods", &on_node])?;
-    wait_until("new daemons", DEADLINE, || {
-        lab.picket_pod("agent", NODE).and(lab.picket_pod("fencer", NODE)).map(|_| true)
-    })?;
+    lab.kubectl(&["-n", PICKET_NAMESPACE, "delete", "pod", &lab.picket_pod("agent", NODE)?])?;
+    lab.place_fencer(&[NODE, "n3"])?;
     lab.wait_for_rollout(PICKET_NAMESPACE)
 }
