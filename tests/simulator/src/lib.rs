@@ -5,6 +5,7 @@ mod checker;
 mod dice;
 mod faults;
 pub mod guards;
+mod plots;
 mod run;
 mod tally;
 mod world;
@@ -14,6 +15,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use checker::{Promise, Violation};
+pub use plots::PLOTTED_SEEDS;
 pub use run::{Outcome, run};
 pub use tally::Tally;
 

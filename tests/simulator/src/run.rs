@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use crate::administrator;
 use crate::checker::{Checker, Promise, Violation, liveness};
 use crate::faults::Fault;
+use crate::plots::{Cue, Plot, THROUGHOUT};
 use crate::tally::Tally;
 use crate::world::layout::node_named;
 use crate::world::time::{Agenda, MINUTE, Ms, SECOND};
@@ -30,7 +31,7 @@ pub fn run(seed: u64, is_traced: bool) -> Outcome {
         tally: Tally::default(),
         ambushes: Vec::new(),
     };
-    let result = catch_unwind(AssertUnwindSafe(|| run.play())).unwrap_or_else(|_| {
+    let result = catch_unwind(AssertUnwindSafe(|| run.play(Plot::of(seed)))).unwrap_or_else(|_| {
         Err(Violation { promise: Promise::NoPanic, at: run.world.now, what: "a panic".into() })
     });
     run.tally.close(&run.world, &run.checker.exclusions);
@@ -47,14 +48,41 @@ struct Run {
 }
 
 impl Run {
-    fn play(&mut self) -> Result<(), Violation> {
+    fn play(&mut self, plot: Option<&Plot>) -> Result<(), Violation> {
         administrator::forget_an_unfence(&mut self.world);
-        self.suffer()?;
+        match plot {
+            Some(plot) => self.follow(plot)?,
+            None => self.suffer()?,
+        }
         administrator::calm(&mut self.world);
         let excused = self.settle(liveness::workloads_run)?;
         self.checker.exclusions.extend(excused);
         administrator::repair(&mut self.world);
         self.settle(liveness::all_is_well)
+    }
+
+    fn follow(&mut self, plot: &Plot) -> Result<(), Violation> {
+        for (cue, strike) in plot.script {
+            self.wait_for(*cue)?;
+            strike(&mut self.world);
+            self.world.disturb(self.world.now + THROUGHOUT);
+            self.judge()?;
+        }
+        self.wait_for(Cue::After(THROUGHOUT))
+    }
+
+    fn wait_for(&mut self, cue: Cue) -> Result<(), Violation> {
+        let (delay, phase) = match cue {
+            Cue::After(delay) => (delay, None),
+            Cue::Entered(phase) => (THROUGHOUT, Some(phase)),
+        };
+        let end = self.world.now + delay;
+        while !self.world.api.unfinished_failovers().any(|it| Some(it.phase()) == phase)
+            && self.world.step(end)
+        {
+            self.judge()?;
+        }
+        Ok(())
     }
 
     /// Some faults come at set times. The others wait for a failover to change its phase, because

@@ -1,6 +1,6 @@
 //! The quick fixed set of seeds. `make simulate` runs many more.
 
-use picket_simulator::{run, survey};
+use picket_simulator::{PLOTTED_SEEDS, run, survey};
 
 #[test]
 fn the_first_seeds_keep_every_promise_and_reach_what_matters() {
@@ -28,4 +28,11 @@ fn a_replay_is_the_same_run() {
         assert_eq!(first.trace, second.trace, "seed {seed}");
         assert_eq!(first.tally, untraced.tally, "seed {seed}");
     }
+}
+
+#[test]
+fn the_plotted_seeds_keep_every_promise() {
+    let survey = survey(PLOTTED_SEEDS, 2, usize::MAX);
+    assert_eq!(survey.violations, [], "`make simulate SEED=N` replays a seed");
+    assert!(survey.tally.get("Totals", "pods removed") > 0, "{}", survey.tally);
 }

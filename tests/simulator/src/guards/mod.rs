@@ -4,6 +4,7 @@
 mod table;
 
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -11,8 +12,10 @@ use anyhow::{Context, Result, ensure};
 
 use table::{GUARDS, Guard};
 
+use crate::PLOTTED_SEEDS;
+
 /// A guard whose removal this many seeds do not show has failed the test.
-const SEEDS: &str = "30000";
+const SEEDS: u64 = 30_000;
 /// All that cargo needs in order to load the workspace and build the simulator.
 const SOURCES: [&str; 8] =
     ["Cargo.toml", "Cargo.lock", "agent", "api", "deploy", "fencer", "fuzz", "tests"];
@@ -86,8 +89,16 @@ fn first_violation(copy: &Path) -> Result<Option<(u64, String)>> {
         .current_dir(copy)
         .output()?;
     ensure!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    match first_among(copy, PLOTTED_SEEDS)? {
+        None => first_among(copy, 0..SEEDS),
+        found => Ok(found),
+    }
+}
+
+fn first_among(copy: &Path, seeds: Range<u64>) -> Result<Option<(u64, String)>> {
+    let (from, count) = (seeds.start.to_string(), (seeds.end - seeds.start).to_string());
     let ran = Command::new(copy.join("target/simulate/picket-simulator"))
-        .args(["run", "--enough", "1", "--seeds", SEEDS])
+        .args(["run", "--enough", "1", "--from", &from, "--seeds", &count])
         .stderr(Stdio::inherit())
         .output()?;
     let found = String::from_utf8_lossy(&ran.stdout).lines().find_map(|line| {

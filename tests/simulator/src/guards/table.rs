@@ -110,4 +110,25 @@ pub const GUARDS: &[Guard] = &[
         old: "adoption::open(cluster, pass);",
         new: "",
     },
+    Guard {
+        name: "second-look",
+        promise: P1,
+        file: "fencer/src/plan/action.rs",
+        old: "(Some(behind.failover()), behind.objects())",
+        new: "(None, &behind.objects()[..0])",
+    },
+    Guard {
+        name: "fresh-testimony",
+        promise: P6,
+        file: "fencer/src/plan/verdict/silence.rs",
+        old: "said.roll_call >= number && said.state == PeerState::Silent && long_enough",
+        new: "said.state == PeerState::Silent && long_enough",
+    },
+    Guard {
+        name: "slot",
+        promise: P5,
+        file: "fencer/src/plan/failover/admission.rs",
+        old: "has_slot.then_some(()).ok_or(Hold::Moment)",
+        new: "Ok(())",
+    },
 ];

@@ -126,6 +126,43 @@ impl Layout {
         layout
     }
 
+    /// Five nodes with nothing odd about them, a workload on n1 and on n2, and one slot.
+    pub fn plain(dice: &mut Dice) -> Self {
+        let policy = Policy::roll(dice, 5);
+        let volume = |number| Volume { name: format!("v{number}"), driver: RBD, cluster: Some(0) };
+        let workload = |number: usize| Workload {
+            controller: Some(Controller::StatefulSet),
+            volumes: vec![number],
+            home: number + 1,
+            has_opted_out: false,
+            tolerates_all: false,
+        };
+        Self {
+            nodes: 5,
+            zones: 1,
+            clusters: 1,
+            backends: 1,
+            drills: false,
+            is_ipv6: false,
+            has_shared_address: false,
+            is_behind_nat: false,
+            leftover_for: None,
+            opted_out_node: None,
+            fencers: 1,
+            sidecars: 0,
+            stickiness: 0,
+            policy: Policy {
+                observes: false,
+                silence: 2 * SECOND,
+                max_fenced: Some(1),
+                paused_until: None,
+                ..policy
+            },
+            volumes: (0..2).map(volume).collect(),
+            workloads: (0..2).map(workload).collect(),
+        }
+    }
+
     fn add_workload(&mut self, dice: &mut Dice) {
         let ceph =
             |dice: &mut Dice| (dice.one_of([RBD, RBD, CEPHFS]), Some(dice.below(self.clusters)));

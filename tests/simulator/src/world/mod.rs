@@ -146,7 +146,10 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, is_traced: bool) -> Self {
         let mut dice = Dice::new(seed);
-        let layout = Layout::roll(&mut dice);
+        let layout = match crate::plots::Plot::of(seed) {
+            Some(plot) => plot.layout(&mut dice),
+            None => Layout::roll(&mut dice),
+        };
         let first_pod = |(workload, it): (usize, &layout::Workload)| Pod {
             workload,
             node: Some(it.home),

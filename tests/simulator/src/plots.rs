@@ -1,0 +1,107 @@
+//! Seeds whose faults follow a script, for guards that matter only when several rare faults meet.
+//! The seed still fixes every delay.
+
+use std::ops::Range;
+
+use picket_api::failover::Phase;
+
+use crate::dice::Dice;
+use crate::faults::Fault;
+use crate::world::World;
+use crate::world::api::Kind;
+use crate::world::layout::Layout;
+use crate::world::time::{Ms, SECOND};
+
+pub const PLOTTED_SEEDS: Range<u64> = 1_000_000_000..1_000_000_060;
+/// Outlasts every plot.
+pub const THROUGHOUT: Ms = 90 * SECOND;
+
+/// When the next faults strike.
+#[derive(Clone, Copy)]
+pub enum Cue {
+    After(Ms),
+    Entered(Phase),
+}
+
+type Act = (Cue, fn(&mut World));
+
+pub struct Plot {
+    fencers: usize,
+    pub script: &'static [Act],
+}
+
+const PLOTS: [Plot; 3] = [
+    // A fence is flipped between its confirmation and the evacuation, behind the cache's back.
+    Plot {
+        fencers: 1,
+        script: &[
+            (Cue::After(12 * SECOND), |world| strike(world, Fault::Isolation, 1)),
+            (Cue::Entered(Phase::Evacuating), |world| {
+                stall(world, 0, &[Kind::Fences]);
+                world.fencers[0].cut_from_api.extend(world.now, world.now + 3 * SECOND);
+                strike(world, Fault::FenceFlipped, 1);
+            }),
+        ],
+    },
+    // One fencer uses the last slot, and another that has heard nothing of it finds a node lost.
+    Plot {
+        fencers: 2,
+        script: &[
+            (Cue::After(12 * SECOND), |world| {
+                stall(world, 1, &[Kind::Policies, Kind::Failovers, Kind::Fences]);
+                world.fencers[1].cut_from_api.extend(world.now, world.now + 20 * SECOND);
+                world.power_off(world.machine_of(1), world.now + THROUGHOUT);
+            }),
+            (Cue::After(25 * SECOND), |world| {
+                world.crash_fencer(0, world.now + THROUGHOUT);
+                world.power_off(world.machine_of(2), world.now + THROUGHOUT);
+            }),
+        ],
+    },
+    // The witnesses freeze during a blip, and long after it the node's own agent dies.
+    Plot {
+        fencers: 1,
+        script: &[
+            (Cue::After(12 * SECOND), |world| {
+                let (now, number) = (world.now, world.machine_of(1));
+                let probes = &mut world.machines[number].hidden_from;
+                probes.iter_mut().for_each(|probe| probe.extend(now, now + 5 * SECOND));
+            }),
+            (Cue::After(4 * SECOND), |world| {
+                [0, 2, 3, 4].into_iter().for_each(|node| freeze(world, node))
+            }),
+            (Cue::After(15 * SECOND), |world| freeze(world, 1)),
+        ],
+    },
+];
+
+impl Plot {
+    pub fn of(seed: u64) -> Option<&'static Self> {
+        PLOTTED_SEEDS.contains(&seed).then(|| &PLOTS[seed as usize % PLOTS.len()])
+    }
+
+    pub fn layout(&self, dice: &mut Dice) -> Layout {
+        Layout { fencers: self.fencers, ..Layout::plain(dice) }
+    }
+}
+
+fn strike(world: &mut World, fault: Fault, node: usize) {
+    fault.strike(world, node);
+}
+
+fn stall(world: &mut World, fencer: usize, kinds: &[Kind]) {
+    let (now, fencer) = (world.now, &mut world.fencers[fencer]);
+    fencer.stale.extend(now, now + THROUGHOUT);
+    if let Some(process) = &mut fencer.process {
+        for kind in kinds {
+            process.watches[*kind as usize].stalled.extend(now, now + THROUGHOUT);
+        }
+    }
+}
+
+fn freeze(world: &mut World, node: usize) {
+    let (now, number) = (world.now, world.machine_of(node));
+    let machine = &mut world.machines[number];
+    machine.agent_down.extend(now, now + THROUGHOUT);
+    machine.agent.iter_mut().for_each(|agent| agent.freeze());
+}
