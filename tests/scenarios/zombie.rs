@@ -8,7 +8,7 @@ use picket_lab::{Lab, Network, Storage, holds_for, scenario, wait_until};
 
 use crate::expect::{self, DEADLINE, LONG_ENOUGH};
 
-/// A mount that the kubelet knows nothing of, and that keeps the CephFS client alive.
+/// A mount that the kubelet knows nothing of.
 const STRAY: &str = "/run/stray";
 
 fn keep_a_stray_mount(lab: &Lab) -> Result<()> {

@@ -91,7 +91,8 @@ impl Lab {
                 mounts.lines().filter_map(|line| Some(line.strip_prefix("fuse.ceph-fuse")?.trim()));
             let ours: Vec<_> = ours.filter(|path| path.starts_with("/var/lib/kubelet")).collect();
             for path in &ours {
-                self.on(node, &["umount", "--no-canonicalize", path])?;
+                // A write that the fence caught half-way can hang for good, and keep its pod alive.
+                self.on(node, &["umount", "--force", "--no-canonicalize", path])?;
                 // The kubelet has given up on the folder as well.
                 if let Some(folder) = path.strip_suffix("/mount") {
                     self.on(node, &["rm", "-rf", "--one-file-system", folder])?;
