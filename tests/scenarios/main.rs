@@ -2,14 +2,11 @@
 
 mod addresses;
 mod by_hand;
-mod checks;
 mod control;
 mod expect;
 mod guest;
 mod maintenance;
-mod manual;
 mod power_cut;
 mod slow;
-mod teardown;
 mod unconfirmed;
 mod zombie;

@@ -1,6 +1,7 @@
 //! The stories that only `make test-all` plays.
 
 mod api_server;
+mod checks;
 mod cleanup;
 mod drill;
 mod false_alarms;
@@ -8,6 +9,7 @@ mod fence_path;
 mod fencer_crash;
 mod guest_cleanup;
 mod late_fence;
+mod manual;
 mod operator;
 mod protocols;
 mod relapse;
@@ -16,6 +18,7 @@ mod restraint;
 mod shapes;
 mod stand_ins;
 mod storms;
+mod teardown;
 mod triggers;
 mod two_nodes;
 mod unwitnessed;
