@@ -77,11 +77,27 @@ pub fn guest_scenario(story: impl FnOnce(&Lab, &Guest) -> Result<()>) -> Result<
     check_can_start()?;
     // With the fencer, as for the image: alone, it would be compiled again with other features.
     let agent = &build_static(&["picket-agent", "picket-fencer"])?[0];
-    let lab = Lab::claim(Options { nodes: 0, picket: false, csi: false, ..Options::default() })?;
+    let lab = Lab::claim(Options::bare())?;
     let play = || {
         lab.start_switch()?;
         lab.start_ceph()?;
         story(&lab, &lab.start_guest(agent)?)
+    };
+    lab.explain(play())?;
+    lab.down()
+}
+
+/// Plays a story in a lab that has only Kubernetes' control plane, with nothing installed.
+pub fn api_scenario(story: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
+    let _turn = take_turn();
+    check_can_start()?;
+    let lab = Lab::claim(Options::bare())?;
+    let play = || {
+        credentials::issue(&lab.folder.join("credentials"), &[])?;
+        lab.start_switch()?;
+        lab.start_control_plane()?;
+        lab.machine(CONTROL).wait_until_booted()?;
+        story(&lab)
     };
     lab.explain(play())?;
     lab.down()

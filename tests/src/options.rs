@@ -36,6 +36,11 @@ impl Default for Options {
 }
 
 impl Options {
+    /// No node, and nothing installed.
+    pub(crate) fn bare() -> Self {
+        Self { nodes: 0, picket: false, csi: false, ..Self::default() }
+    }
+
     /// Puts these nodes behind one more translated address.
     #[must_use]
     pub fn behind_nat(mut self, nodes: &[&str]) -> Self {

@@ -8,6 +8,8 @@ imagePullSecrets: []
 
 # error, warn, info, debug or trace.
 logLevel: info
+# text or json.
+logFormat: text
 
 agent:
   # On the host's network. Every node must be able to reach it on every other.
@@ -53,3 +55,20 @@ fencer:
     requests:
       cpu: 50m
       memory: 64Mi
+
+monitoring:
+  # For the Prometheus operator. `labels` are those by which your Prometheus selects the object.
+  podMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+  prometheusRule:
+    enabled: false
+    labels: {}
+    # Where this repository's docs folder can be read. Each alert's runbook_url begins with it.
+    docsUrl: docs
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"

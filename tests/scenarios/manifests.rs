@@ -1,0 +1,1 @@
+//! The real API server accepts every shipped manifest.

@@ -1,0 +1,1 @@
+//! The API server refuses an invalid spec, and names the field.

@@ -1,0 +1,1 @@
+//! Installing, upgrading and removing Picket as the manual says.

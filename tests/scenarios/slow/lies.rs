@@ -1,0 +1,1 @@
+//! One node's false report harms no other.

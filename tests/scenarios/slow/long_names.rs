@@ -1,0 +1,1 @@
+//! A node with the longest name that Kubernetes allows.

@@ -1,0 +1,1 @@
+//! `kubectl picket` on a real cluster.

@@ -1,0 +1,1 @@
+//! The fencer names what it lacks, and recovers when it gets it.

@@ -1,0 +1,1 @@
+//! What the daemons' own tokens can and cannot do.

@@ -1,0 +1,1 @@
+//! Installs and removes Picket by the commands in its manual.

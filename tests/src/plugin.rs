@@ -1,0 +1,1 @@
+//! Runs `kubectl picket`.
