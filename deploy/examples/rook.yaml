@@ -13,5 +13,6 @@ kind: FailoverPolicy
 metadata:
   name: default
 spec:
-  # Observe records what would be done, and touches nothing.
-  mode: Enforce
+  # Observe records what would be done, and fences no node. Change it to Enforce once
+  # `kubectl get picket` shows every node as Fenceable and Witnessed.
+  mode: Observe

@@ -48,11 +48,16 @@ impl Lab {
         let mut kubectl = self.admin_command("kubectl")?;
         kubectl.args(["apply", "-f"]);
         kubectl.arg(deploy.join("examples/rook.yaml")).run()?;
+        self.enforce()
+    }
+
+    /// The example's policy only observes.
+    pub fn enforce(&self) -> Result<()> {
+        let mut spec = json!({ "mode": "Enforce" });
         if self.options.tuned {
-            let tuned = json!({ "spec": { "triggers": { "silence": "2s" } } });
-            self.patch("failoverpolicy/default", &tuned)?;
+            spec["triggers"] = json!({ "silence": "2s" });
         }
-        Ok(())
+        self.patch("failoverpolicy/default", &json!({ "spec": spec }))
     }
 
     /// The leader goes to n1 and the standby to the last node, so that the nodes between can be
