@@ -1,5 +1,9 @@
-.PHONY: demo test test-all image crds setup check faults scenarios bench bench-fence-path bench-api-server fuzz simulate guards
+.PHONY: demo test test-all image chart generate crds kustomize configuration setup check faults scenarios bench bench-fence-path bench-api-server fuzz simulate guards
 .NOTPARALLEL:
+
+# Where `make setup` puts the tools that are not on the PATH.
+export PATH := $(PATH):$(CURDIR)/target/lab-tools/bin
+CHART = deploy/helm/picket
 
 # Cuts a node's power in the lab, and shows its volumes fail over.
 demo: setup
@@ -14,10 +18,34 @@ test-all: check faults scenarios
 image:
 	cargo run --quiet --locked --package picket-image -- $(if $(IMAGE),--name $(IMAGE))
 
-# Regenerates the chart's CRDs from the types.
+# Packs the chart into target/chart, with REPOSITORY=registry.example/picket as its default image.
+chart:
+	$(if $(REPOSITORY),,$(error Name the image, as in REPOSITORY=registry.example/picket))
+	rm -rf target/chart
+	mkdir -p target/chart
+	cp -RL $(CHART) target/chart/picket
+	sed 's|^  repository: picket$$|  repository: $(REPOSITORY)|' $(CHART)/values.yaml > target/chart/picket/values.yaml
+	helm package target/chart/picket --destination target/chart
+
+# Regenerates every generated file.
+generate: crds kustomize configuration
+
+# The chart's CRDs, from the types.
 crds:
 	cargo run --quiet --locked --package picket-api --example crds > target/crds.yaml
-	mv target/crds.yaml deploy/helm/picket/templates/crds.yaml
+	mv target/crds.yaml $(CHART)/templates/crds.yaml
+
+# The kustomize base, from the chart.
+kustomize:
+	mkdir -p target
+	echo '# Generated from the chart by `make kustomize`. Do not edit.' > target/picket.yaml
+	helm template picket $(CHART) --namespace picket-system --kube-version 1.34.0 >> target/picket.yaml
+	mv target/picket.yaml deploy/kustomize/picket.yaml
+
+# The reference of every field, from the types.
+configuration:
+	cargo run --quiet --locked --package picket-api --example configuration > target/configuration.md
+	mv target/configuration.md docs/configuration.md
 
 # Installs what the lab needs.
 setup:
@@ -28,6 +56,7 @@ check: setup
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy --workspace --test scenarios --test faults --locked -- -D warnings
 	shellcheck .ci/run $$(find . -name '*.sh' -not -path './target/*' -not -path './.lab/*')
+	actionlint .github/workflows/*.yaml
 	cargo test --workspace --locked
 
 # Real faults against the agent alone. They mostly wait, and so run side by side. Takes ONLY too.

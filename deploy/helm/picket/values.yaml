@@ -1,10 +1,20 @@
 image:
-  # Build it with `make image`, push it to a registry that your nodes can reach, and name it here.
+  # A released chart names its own image here. With the chart from Git, name the one that you built.
   repository: picket
   # Default: the chart's appVersion.
   tag: ""
+  # sha256:..., which pins the image whatever the tag says.
+  digest: ""
   pullPolicy: IfNotPresent
+# Each as {name: SECRET}.
 imagePullSecrets: []
+
+# Where both daemons reach the API server. Default: the `kubernetes` Service.
+apiServer:
+  # A name or an IP address that is in the server's certificate, and that outlives any one node.
+  host: ""
+  # Counts only with a host.
+  port: 6443
 
 # error, warn, info, debug or trace.
 logLevel: info
@@ -19,6 +29,12 @@ agent:
   # Adds a direct read of each RBD device, which finds a blocklisted one where debugfs is missing.
   # A policy's rejoin.cleanup needs it too.
   privileged: false
+  # Another address for the agent alone, such as a proxy on the node's loopback.
+  apiServer:
+    host: ""
+    port: 6443
+  podLabels: {}
+  podAnnotations: {}
   priorityClassName: system-node-critical
   nodeSelector:
     kubernetes.io/os: linux
@@ -34,6 +50,8 @@ fencer:
   # Each on its own node. One acts, and the others stand by. Set 1 on a cluster of one node.
   replicas: 2
   port: 9742
+  podLabels: {}
+  podAnnotations: {}
   priorityClassName: system-cluster-critical
   nodeSelector: {}
   # The rule that keeps the replicas apart is added to it.

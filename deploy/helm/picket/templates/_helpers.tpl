@@ -1,11 +1,48 @@
+{{/* Any value may be absent: `helm upgrade --reuse-values` knows only those of the older chart. */}}
+
 {{- define "picket.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{/* As JSON, a tag such as 20300131 is not written with an exponent. */ -}}
+{{ .Values.image.repository }}:{{ kindIs "string" $tag | ternary $tag (toJson $tag) }}
+{{- with .Values.image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
 {{/* Takes a component's name. */}}
 {{- define "picket.selector" -}}
 app.kubernetes.io/name: picket
 app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* A pod's metadata. Takes the root and a component's name. The selector's labels always win. */}}
+{{- define "picket.podMetadata" -}}
+{{- $values := get .root.Values .component -}}
+labels:
+  {{- include "picket.selector" .component | nindent 2 }}
+  {{- range $key, $value := omit ($values.podLabels | default dict) "app.kubernetes.io/name" "app.kubernetes.io/component" }}
+  {{ quote $key }}: {{ quote $value }}
+  {{- end }}
+{{- with $values.podAnnotations }}
+annotations: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/* The arguments that both daemons take. */}}
+{{- define "picket.arguments" -}}
+- --port={{ (get .root.Values .component).port }}
+- --log-level={{ .root.Values.logLevel }}
+{{- if eq (toString .root.Values.logFormat) "json" }}
+- --log-format=json
+{{- end }}
+{{- end }}
+
+{{/* The variables that take the place of the kubelet's, if the API server's address is set. */}}
+{{- define "picket.apiServer" -}}
+{{- $own := (get .root.Values .component).apiServer | default dict -}}
+{{- $server := empty $own.host | ternary (.root.Values.apiServer | default dict) $own -}}
+{{- if $server.host -}}
+- {name: KUBERNETES_SERVICE_HOST, value: {{ trimAll "[]" $server.host | quote }}}
+- {name: KUBERNETES_SERVICE_PORT, value: {{ $server.port | default 6443 | quote }}}
+{{- end }}
 {{- end }}
 
 {{/* The parts of a pod's spec that both daemons set alike. Takes the root and a component's name. */}}

@@ -14,7 +14,7 @@ spec:
       maxUnavailable: 10%
   template:
     metadata:
-      labels: {{- include "picket.selector" "agent" | nindent 8 }}
+      {{- include "picket.podMetadata" $agent | nindent 6 }}
     spec:
       {{- include "picket.placement" $agent | nindent 6 }}
       # Ceph has to see the agent at the address at which it sees the node's own clients.
@@ -28,11 +28,12 @@ spec:
       securityContext:
         runAsUser: 0
         # Under SELinux, an ordinary container may read neither those nor the host's processes.
-        seLinuxOptions: {type: spc_t}
+        # An SCC on OpenShift can require the type only together with a level.
+        seLinuxOptions: {type: spc_t, level: s0}
       containers:
         - {{- include "picket.container" $agent | nindent 10 }}
           args:
-            - --port={{ .Values.agent.port }}
+            {{- include "picket.arguments" $agent | nindent 12 }}
             - {{ printf "--kubelet-dir=%s" $kubelet | quote }}
             - --proc-dir=/host/proc
             - --sys-dir=/host/sys
@@ -40,8 +41,8 @@ spec:
             - --dev-dir=/host/dev
             - --allow-cleanup
             {{- end }}
-            - --log-level={{ .Values.logLevel }}
           env:
+            {{- with include "picket.apiServer" $agent }}{{ nindent 12 . }}{{ end }}
             - name: NODE_NAME
               valueFrom:
                 fieldRef: {fieldPath: spec.nodeName}

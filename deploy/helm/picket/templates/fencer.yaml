@@ -18,7 +18,7 @@ spec:
     matchLabels: {{- include "picket.selector" "fencer" | nindent 6 }}
   template:
     metadata:
-      labels: {{- include "picket.selector" "fencer" | nindent 8 }}
+      {{- include "picket.podMetadata" $fencer | nindent 6 }}
     spec:
       {{- include "picket.placement" $fencer | nindent 6 }}
       affinity: {{ toJson $affinity }}
@@ -34,9 +34,9 @@ spec:
       containers:
         - {{- include "picket.container" $fencer | nindent 10 }}
           args:
-            - --port={{ .Values.fencer.port }}
-            - --log-level={{ .Values.logLevel }}
+            {{- include "picket.arguments" $fencer | nindent 12 }}
           env:
+            {{- with include "picket.apiServer" $fencer }}{{ nindent 12 . }}{{ end }}
             - name: POD_NAME
               valueFrom:
                 fieldRef: {fieldPath: metadata.name}

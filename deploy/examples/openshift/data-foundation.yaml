@@ -1,0 +1,17 @@
+# For OpenShift Data Foundation, which brings csi-addons. Apply it after the chart.
+apiVersion: picket.dev/v1
+kind: CephBackend
+metadata:
+  name: openshift-storage
+spec:
+  namespace: openshift-storage
+  clusterID: openshift-storage
+---
+apiVersion: picket.dev/v1
+kind: FailoverPolicy
+metadata:
+  name: default
+spec:
+  # Observe records what would be done, and fences no node. Change it to Enforce once
+  # `kubectl get picket` shows every node as Fenceable and Witnessed.
+  mode: Observe

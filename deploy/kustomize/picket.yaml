@@ -1,0 +1,2239 @@
+# Generated from the chart by `make kustomize`. Do not edit.
+---
+# Source: picket/templates/fencer.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: picket-fencer
+  namespace: picket-system
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: fencer
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: picket
+      app.kubernetes.io/component: fencer
+
+---
+# Source: picket/templates/agent-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: picket-agent
+  namespace: picket-system
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: agent
+---
+# Source: picket/templates/fencer-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: picket-fencer
+  namespace: picket-system
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: fencer
+---
+# Source: picket/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: cephbackends.picket.dev
+spec:
+  group: picket.dev
+  names:
+    categories:
+    - picket
+    kind: CephBackend
+    plural: cephbackends
+    singular: cephbackend
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.ready
+      name: Ready
+      type: boolean
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Drilled")].reason
+      name: Drill
+      type: string
+    - jsonPath: .status.fenceVia.driver
+      name: Driver
+      type: string
+    - jsonPath: .status.monitors
+      name: Monitors
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A Ceph cluster that Picket can fence nodes from.
+        properties:
+          spec:
+            description: One Ceph cluster. Whatever is left out is discovered and shown in the status.
+            properties:
+              clusterID:
+                description: The `clusterID` parameter of the StorageClasses that use this cluster.
+                maxLength: 253
+                minLength: 1
+                type: string
+              drillEvery:
+                description: |-
+                  How often to fence and unfence an unused address, besides after each change of this object.
+                  Never turns all drills off. Default: 24h.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 1m to 24h, such as 45s or 1m30s, or Never
+                  rule: >-
+                    self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
+                    duration(self) >= duration('1m') && duration(self) <= duration('24h'))
+              drivers:
+                description: "The CSI drivers that serve it. Default: those of its StorageClasses and volumes."
+                items:
+                  maxLength: 63
+                  pattern: ^(.+\.)?(rbd|cephfs)\.csi\.ceph\.com$
+                  type: string
+                maxItems: 8
+                minItems: 1
+                nullable: true
+                type: array
+              fenceSecret:
+                description: "The Secret that csi-addons fences with. Default: a StorageClass's provisioner secret."
+                nullable: true
+                properties:
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  namespace:
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              monitors:
+                description: "Each as HOST, HOST:PORT or `[IPV6]:PORT`. Default: those in ceph-csi's ConfigMap."
+                items:
+                  maxLength: 300
+                  minLength: 1
+                  type: string
+                maxItems: 32
+                minItems: 1
+                nullable: true
+                type: array
+              namespace:
+                description: The namespace in which ceph-csi runs.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              network:
+                description: >-
+                  What each node's path to the monitors should be. The agents report one that is
+                  not.
+                nullable: true
+                properties:
+                  bondMembers:
+                    description: How many working members the bond on the path has.
+                    format: int64
+                    maximum: 32.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  cidr:
+                    description: The network that the node's address towards the monitors is in.
+                    maxLength: 49
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a network such as 10.0.250.0/24
+                      rule: isCIDR(self)
+                  mtu:
+                    format: int64
+                    maximum: 65535.0
+                    minimum: 576.0
+                    nullable: true
+                    type: integer
+                  vlanID:
+                    format: int64
+                    maximum: 4094.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
+              networkFenceClassName:
+                description: >-
+                  A NetworkFenceClass from which to take the driver, clusterID and secret to
+                  fence with.
+                maxLength: 253
+                minLength: 1
+                nullable: true
+                type: string
+              nodeSelector:
+                description: "The nodes that use this cluster. Default: all."
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              siblingClusterIDs:
+                description: "Other clusterIDs of the same cluster. Default: those that share a monitor with it."
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 256
+                nullable: true
+                type: array
+            required:
+            - clusterID
+            - namespace
+            type: object
+            x-kubernetes-validations:
+            - message: set fenceSecret or networkFenceClassName, not both
+              rule: "!has(self.fenceSecret) || !has(self.networkFenceClassName)"
+          status:
+            nullable: true
+            properties:
+              clusterIDs:
+                description: The clusterID of the spec, and its siblings.
+                items:
+                  type: string
+                type: array
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              drill:
+                description: The last drill that passed. The condition `Drilled` tells of the latest.
+                nullable: true
+                properties:
+                  cidr:
+                    description: The range that it fenced and unfenced.
+                    type: string
+                  fenceUID:
+                    description: Of its NetworkFence.
+                    type: string
+                  generation:
+                    description: The generation of the CephBackend that it tried.
+                    format: int64
+                    type: integer
+                  passedAt:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                  via:
+                    description: What a `NetworkFence` needs in order to reach one Ceph cluster.
+                    properties:
+                      clusterID:
+                        type: string
+                      driver:
+                        type: string
+                      secret:
+                        description: Names a Secret. Picket never reads it.
+                        properties:
+                          name:
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          namespace:
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        - namespace
+                        type: object
+                    required:
+                    - clusterID
+                    - driver
+                    - secret
+                    type: object
+                required:
+                - cidr
+                - fenceUID
+                - generation
+                - passedAt
+                - via
+                type: object
+              drivers:
+                items:
+                  type: string
+                type: array
+              fenceVia:
+                description: What a `NetworkFence` needs in order to reach one Ceph cluster.
+                nullable: true
+                properties:
+                  clusterID:
+                    type: string
+                  driver:
+                    type: string
+                  secret:
+                    description: Names a Secret. Picket never reads it.
+                    properties:
+                      name:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      namespace:
+                        maxLength: 63
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    - namespace
+                    type: object
+                required:
+                - clusterID
+                - driver
+                - secret
+                type: object
+              monitors:
+                items:
+                  type: string
+                type: array
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              ready:
+                default: false
+                description: Whether Picket knows all that it needs to fence on this cluster.
+                type: boolean
+            type: object
+        required:
+        - spec
+        title: CephBackend
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: picket/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: failoverpolicies.picket.dev
+spec:
+  group: picket.dev
+  names:
+    categories:
+    - picket
+    kind: FailoverPolicy
+    plural: failoverpolicies
+    singular: failoverpolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.ready
+      name: Ready
+      type: boolean
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.fenceableNodes
+      name: Fenceable
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Says which nodes Picket fails over, and when.
+        properties:
+          spec:
+            description: >-
+              Which nodes are failed over, and when. Of two policies for one node, the first
+              by name applies.
+            properties:
+              limits:
+                description: What holds automatic failovers back.
+                nullable: true
+                properties:
+                  maxFenced:
+                    description: |-
+                      How many of its nodes may be fenced at once: a number, or a percentage, which is rounded up.
+                      Default: a third.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a number from 1, or a percentage from 1% to 100%
+                      rule: "type(self) == int ? self >= 1 && self <= 100000 : self.matches('^([1-9][0-9]?|100)%$')"
+                  stormWait:
+                    description: "How long to wait first when more than two nodes are lost together. Default: 4m."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 0s to 24h, such as 45s or 1m30s
+                      rule: >-
+                        self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') && duration(self) >=
+                        duration('0s') && duration(self) <= duration('24h')
+                type: object
+              mode:
+                description: "`Enforce` fences and moves. `Observe` only records what would be done."
+                enum:
+                - Enforce
+                - Observe
+                type: string
+              nodeSelector:
+                description: "The nodes that it applies to. Default: all."
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: >-
+                      matchExpressions is a list of label selector requirements. The requirements are
+                      ANDed.
+                    items:
+                      description: >-
+                        A label selector requirement is a selector that contains values, a key, and an
+                        operator that relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies to.
+                          type: string
+                        operator:
+                          description: >-
+                            operator represents a key's relationship to a set of values. Valid operators
+                            are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: >-
+                            values is an array of string values. If the operator is In or NotIn, the values
+                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                            array must be empty. This array is replaced during a strategic merge patch.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                      "key", the operator is "In", and the values array contains only "value". The
+                      requirements are ANDed.
+                    type: object
+                type: object
+              pausedUntil:
+                description: No automatic failover starts before this time. Fenced nodes still rejoin.
+                format: date-time
+                nullable: true
+                type: string
+              rejoin:
+                description: How a fenced node is let back in.
+                nullable: true
+                properties:
+                  cleanup:
+                    description: |-
+                      What to do about old Ceph clients on a node that has returned. Unmount and Reboot need a
+                      privileged agent. Default: Wait.
+                    enum:
+                    - Wait
+                    - Unmount
+                    - Reboot
+                    - null
+                    nullable: true
+                    type: string
+                  settleFor:
+                    description: "How long the proof that no old Ceph client is left must hold. Default: 30s."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1s to 24h, such as 45s or 1m30s
+                      rule: >-
+                        self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') && duration(self) >=
+                        duration('1s') && duration(self) <= duration('24h')
+                type: object
+              taintWhenCephUnreachable:
+                description: >-
+                  Keeps new pods off a node that reaches no monitor while most others do. Only in
+                  `Enforce`.
+                type: boolean
+              triggers:
+                description: When a node counts as lost.
+                nullable: true
+                properties:
+                  kubeletSilence:
+                    description: "How long Ready must be Unknown while the host is alive, or Never. Default: 4m."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 10s to 24h, such as 45s or 1m30s, or Never
+                      rule: >-
+                        self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
+                        duration(self) >= duration('10s') && duration(self) <= duration('24h'))
+                  nodeDeleted:
+                    description: "Whether to fence a node whose Node is deleted while it has movable pods. Default: true."
+                    nullable: true
+                    type: boolean
+                  outOfService:
+                    description: "Whether to fence a node that someone taints out-of-service. Default: true."
+                    nullable: true
+                    type: boolean
+                  silence:
+                    description: "How long most of a node's witnesses must fail to reach it, or Never. Default: 10s."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 2s to 24h, such as 45s or 1m30s, or Never
+                      rule: >-
+                        self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
+                        duration(self) >= duration('2s') && duration(self) <= duration('24h'))
+                  storageLoss:
+                    description: "How long a live node must reach no monitor while most others do, or Never. Default: Never."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 10s to 24h, such as 45s or 1m30s, or Never
+                      rule: >-
+                        self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
+                        duration(self) >= duration('10s') && duration(self) <= duration('24h'))
+                  unwitnessed:
+                    description: "How long Ready must be Unknown when the witnesses cannot tell, or Never. Default: 30s."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 10s to 24h, such as 45s or 1m30s, or Never
+                      rule: >-
+                        self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
+                        duration(self) >= duration('10s') && duration(self) <= duration('24h'))
+                type: object
+              workloads:
+                description: Pods that are never moved. A fence of their node still cuts them off from Ceph.
+                nullable: true
+                properties:
+                  excludeNamespaces:
+                    items:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    maxItems: 1024
+                    type: array
+                  excludePods:
+                    description: An empty selector matches every pod.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: >-
+                          matchExpressions is a list of label selector requirements. The requirements are
+                          ANDed.
+                        items:
+                          description: >-
+                            A label selector requirement is a selector that contains values, a key, and an
+                            operator that relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector applies to.
+                              type: string
+                            operator:
+                              description: >-
+                                operator represents a key's relationship to a set of values. Valid operators
+                                are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: >-
+                                values is an array of string values. If the operator is In or NotIn, the values
+                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                array must be empty. This array is replaced during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                          "key", the operator is "In", and the values array contains only "value". The
+                          requirements are ANDed.
+                        type: object
+                    type: object
+                type: object
+            required:
+            - mode
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              fenceableNodes:
+                default: 0
+                description: How many of them could be fenced now.
+                format: int64
+                minimum: 0.0
+                type: integer
+              nodes:
+                default: 0
+                description: How many nodes it applies to.
+                format: int64
+                minimum: 0.0
+                type: integer
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              ready:
+                default: false
+                description: Whether the policy is valid and has a ready CephBackend to fence on.
+                type: boolean
+              slots:
+                description: >-
+                  The part of `maxFenced` that is in use. A failover claims its slot here before
+                  it fences.
+                items:
+                  properties:
+                    failover:
+                      type: string
+                    node:
+                      type: string
+                  required:
+                  - failover
+                  - node
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: FailoverPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: picket/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: nodehealths.picket.dev
+spec:
+  group: picket.dev
+  names:
+    categories:
+    - picket
+    kind: NodeHealth
+    plural: nodehealths
+    singular: nodehealth
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Fenceable")].status
+      name: Fenceable
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Fenceable")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Witnessed")].status
+      name: Witnessed
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="NetworkHealthy")].reason
+      name: Network
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="StoragePathHealthy")].reason
+      name: Storage-Path
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="MountsHealthy")].reason
+      name: Mounts
+      type: string
+    - jsonPath: .status.report.backends[*].addresses
+      name: Addresses
+      type: string
+    - jsonPath: .status.report.time
+      name: Reported
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: One node's orders from the fencer, and its agent's report. Named after the node.
+        properties:
+          spec:
+            description: The fencer's orders to the agent.
+            properties:
+              backends:
+                description: The Ceph clusters whose monitors the agent asks.
+                items:
+                  properties:
+                    lastAddresses:
+                      description: |-
+                        The last addresses that the node reported. They count as its own while it knows none, as
+                        after a reboot, so that another node behind the same NAT does not look safe to fence.
+                      items:
+                        maxLength: 45
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be an IP address
+                          rule: isIP(self)
+                      maxItems: 128
+                      type: array
+                    monitors:
+                      items:
+                        type: string
+                      maxItems: 32
+                      type: array
+                    name:
+                      description: The name of the CephBackend.
+                      type: string
+                    network:
+                      description: Only what is set is checked.
+                      nullable: true
+                      properties:
+                        bondMembers:
+                          description: How many working members the bond on the path has.
+                          format: int64
+                          maximum: 32.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        cidr:
+                          description: The network that the node's address towards the monitors is in.
+                          maxLength: 49
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a network such as 10.0.250.0/24
+                            rule: isCIDR(self)
+                        mtu:
+                          format: int64
+                          maximum: 65535.0
+                          minimum: 576.0
+                          nullable: true
+                          type: integer
+                        vlanID:
+                          format: int64
+                          maximum: 4094.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                      type: object
+                  required:
+                  - monitors
+                  - name
+                  type: object
+                maxItems: 32
+                type: array
+              cleanup:
+                description: Set while a policy's `rejoin.cleanup` is to rid the node of old Ceph clients.
+                nullable: true
+                properties:
+                  action:
+                    enum:
+                    - Unmount
+                    - Reboot
+                    type: string
+                  bootID:
+                    description: An agent in any other boot ignores the order.
+                    type: string
+                  clients:
+                    description: Those of the report that keep the node from rejoining.
+                    items:
+                      properties:
+                        kind:
+                          enum:
+                          - Mount
+                          - DetachedMount
+                          - Mapping
+                          - Process
+                          type: string
+                        name:
+                          description: "Where to find it: a mount point, a device or a process."
+                          type: string
+                        volume:
+                          description: The volume that it serves, where that can be known.
+                          nullable: true
+                          properties:
+                            driver:
+                              type: string
+                            handle:
+                              type: string
+                          required:
+                          - driver
+                          - handle
+                          type: object
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    maxItems: 256
+                    type: array
+                  failover:
+                    description: The name of the Failover that it is for.
+                    type: string
+                  podVolumes:
+                    description: Those of the report that keep the node from rejoining.
+                    items:
+                      properties:
+                        persistentVolume:
+                          type: string
+                        podUID:
+                          type: string
+                      required:
+                      - persistentVolume
+                      - podUID
+                      type: object
+                    maxItems: 256
+                    type: array
+                required:
+                - action
+                - bootID
+                - failover
+                type: object
+              names:
+                description: Names that only the API server knows, for what the agent has found sick.
+                nullable: true
+                properties:
+                  claims:
+                    additionalProperties:
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    description: By the name of the PersistentVolume.
+                    type: object
+                  pods:
+                    additionalProperties:
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
+                    description: By pod UID.
+                    type: object
+                type: object
+              node:
+                description: What the fencer needs in order to fence the node after its Node is deleted.
+                nullable: true
+                properties:
+                  bootID:
+                    description: As the kubelet last gave it.
+                    type: string
+                  pausedUntil:
+                    description: The Node's annotation.
+                    nullable: true
+                    type: string
+                  policy:
+                    description: The FailoverPolicy that applies to the node.
+                    nullable: true
+                    type: string
+                  systemUUID:
+                    type: string
+                required:
+                - bootID
+                - systemUUID
+                type: object
+              nodeFeature:
+                description: Node Feature Discovery is installed, so the agent is to write a NodeFeature.
+                type: boolean
+              nodeUID:
+                description: The Node that these orders are for.
+                type: string
+              peers:
+                description: The nodes that this one is a witness of.
+                items:
+                  properties:
+                    address:
+                      description: Its InternalIP.
+                      maxLength: 45
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an IP address
+                        rule: isIP(self)
+                    kubeletPort:
+                      description: Where silence on the agent's port is confirmed.
+                      format: int64
+                      maximum: 65535.0
+                      minimum: 0.0
+                      type: integer
+                    name:
+                      type: string
+                  required:
+                  - address
+                  - kubeletPort
+                  - name
+                  type: object
+                maxItems: 128
+                type: array
+              rollCall:
+                default: 0
+                description: >-
+                  Raised to ask for fresh answers. Each observation carries the number that it
+                  began under.
+                format: int64
+                type: integer
+            required:
+            - nodeUID
+            type: object
+          status:
+            nullable: true
+            properties:
+              checks:
+                nullable: true
+                properties:
+                  checksOff:
+                    default: []
+                    description: What the agent cannot check on this node.
+                    items:
+                      properties:
+                        check:
+                          type: string
+                        message:
+                          description: Why, and how to turn it on.
+                          type: string
+                      required:
+                      - check
+                      - message
+                      type: object
+                    type: array
+                  counts:
+                    properties:
+                      findings:
+                        default: 0
+                        description: Including those that are not listed.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      links:
+                        default: 0
+                        description: Those under the node's address and its routes to the monitors.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      monitors:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      sickVolumes:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      unreachableMonitors:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      volumes:
+                        default: 0
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                    type: object
+                  findings:
+                    default: []
+                    items:
+                      description: Something that is sick.
+                      properties:
+                        area:
+                          description: Each has a condition.
+                          enum:
+                          - Network
+                          - StoragePath
+                          - Mounts
+                          type: string
+                        message:
+                          description: What is wrong, and the remedy.
+                          type: string
+                        reason:
+                          type: string
+                        subject:
+                          description: The link, address, monitor, backend, volume or device.
+                          type: string
+                        volume:
+                          description: The names of a volume, as far as they are known.
+                          nullable: true
+                          properties:
+                            claim:
+                              nullable: true
+                              properties:
+                                name:
+                                  type: string
+                                namespace:
+                                  type: string
+                              required:
+                              - name
+                              - namespace
+                              type: object
+                            driver:
+                              nullable: true
+                              type: string
+                            handle:
+                              nullable: true
+                              type: string
+                            persistentVolume:
+                              nullable: true
+                              type: string
+                            pods:
+                              items:
+                                properties:
+                                  name:
+                                    nullable: true
+                                    type: string
+                                  namespace:
+                                    nullable: true
+                                    type: string
+                                  uid:
+                                    type: string
+                                required:
+                                - uid
+                                type: object
+                              type: array
+                          type: object
+                      required:
+                      - area
+                      - message
+                      - reason
+                      - subject
+                      type: object
+                    maxItems: 64
+                    type: array
+                required:
+                - counts
+                type: object
+              conditions:
+                description: |-
+                  `Fenceable` and `Witnessed`, from the fencer. `NetworkHealthy`, `StoragePathHealthy` and
+                  `MountsHealthy`, from the agent.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              features:
+                description: The shape of `spec.features` in Node Feature Discovery's `NodeFeature`.
+                nullable: true
+                properties:
+                  attributes:
+                    additionalProperties:
+                      properties:
+                        elements:
+                          additionalProperties:
+                            type: string
+                          type: object
+                      required:
+                      - elements
+                      type: object
+                    default: {}
+                    type: object
+                  instances:
+                    additionalProperties:
+                      properties:
+                        elements:
+                          items:
+                            properties:
+                              attributes:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                            required:
+                            - attributes
+                            type: object
+                          type: array
+                      required:
+                      - elements
+                      type: object
+                    default: {}
+                    type: object
+                type: object
+              observedGeneration:
+                description: The generation of the orders that the report follows.
+                format: int64
+                nullable: true
+                type: integer
+              report:
+                description: What the agent has seen.
+                nullable: true
+                properties:
+                  backends:
+                    items:
+                      properties:
+                        addresses:
+                          description: "Every address from which Ceph may see a client of this node: what a fence has to cover."
+                          items:
+                            maxLength: 45
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be an IP address
+                              rule: isIP(self)
+                          maxItems: 128
+                          type: array
+                        localAddresses:
+                          description: Those of them that are on one of the node's own interfaces.
+                          items:
+                            maxLength: 45
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be an IP address
+                              rule: isIP(self)
+                          maxItems: 128
+                          type: array
+                        monitors:
+                          items:
+                            properties:
+                              error:
+                                description: Why it failed.
+                                nullable: true
+                                type: string
+                              latencyUs:
+                                description: How long it took, when the report was written.
+                                format: int64
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              name:
+                                description: As the orders spell it.
+                                type: string
+                              reachable:
+                                description: Whether its last handshake succeeded.
+                                type: boolean
+                              rollCall:
+                                format: int64
+                                type: integer
+                            required:
+                            - name
+                            - reachable
+                            - rollCall
+                            type: object
+                          type: array
+                        name:
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 32
+                    type: array
+                  bootID:
+                    description: >-
+                      From the kernel. It ties the report to the machine whose kubelet gives the same
+                      one.
+                    type: string
+                  cleanupError:
+                    description: Why the cleanup in the orders could not be carried out.
+                    nullable: true
+                    type: string
+                  clients:
+                    description: Absent until the node has been searched once.
+                    nullable: true
+                    properties:
+                      found:
+                        items:
+                          properties:
+                            kind:
+                              enum:
+                              - Mount
+                              - DetachedMount
+                              - Mapping
+                              - Process
+                              type: string
+                            name:
+                              description: "Where to find it: a mount point, a device or a process."
+                              type: string
+                            volume:
+                              description: The volume that it serves, where that can be known.
+                              nullable: true
+                              properties:
+                                driver:
+                                  type: string
+                                handle:
+                                  type: string
+                              required:
+                              - driver
+                              - handle
+                              type: object
+                          required:
+                          - kind
+                          - name
+                          type: object
+                        maxItems: 256
+                        type: array
+                      incomplete:
+                        description: Why the lists may lack something. While it is set, they prove nothing.
+                        nullable: true
+                        type: string
+                      podVolumes:
+                        description: The kubelet's directories for pods' Ceph volumes, mounted or not.
+                        items:
+                          properties:
+                            persistentVolume:
+                              type: string
+                            podUID:
+                              type: string
+                          required:
+                          - persistentVolume
+                          - podUID
+                          type: object
+                        maxItems: 256
+                        type: array
+                      rollCall:
+                        format: int64
+                        type: integer
+                    required:
+                    - rollCall
+                    type: object
+                  nodeUID:
+                    description: From the orders.
+                    type: string
+                  peers:
+                    items:
+                      properties:
+                        name:
+                          type: string
+                        rollCall:
+                          format: int64
+                          type: integer
+                        silentForMs:
+                          description: For how long every probe has gone unanswered, on the witness's monotonic clock.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        state:
+                          description: "`Unknown` until the peer has answered once, and whenever the fault is on this node."
+                          enum:
+                          - Unknown
+                          - Alive
+                          - Silent
+                          type: string
+                      required:
+                      - name
+                      - rollCall
+                      - state
+                      type: object
+                    maxItems: 128
+                    type: array
+                  rollCall:
+                    description: The last roll call that the agent has seen.
+                    format: int64
+                    type: integer
+                  time:
+                    description: By the node's own clock.
+                    format: date-time
+                    type: string
+                required:
+                - bootID
+                - nodeUID
+                - rollCall
+                - time
+                type: object
+            type: object
+        required:
+        - spec
+        title: NodeHealth
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: picket/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: failovers.picket.dev
+spec:
+  group: picket.dev
+  names:
+    categories:
+    - picket
+    kind: Failover
+    plural: failovers
+    singular: failover
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nodeName
+      name: Node
+      type: string
+    - jsonPath: .spec.trigger
+      name: Trigger
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Waiting")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: One node's way from lost, through fenced, to rejoined.
+        properties:
+          spec:
+            description: To fail a node over by hand, set `nodeName` alone.
+            properties:
+              evidence:
+                description: What the fencer's verdict rests on.
+                nullable: true
+                properties:
+                  confirmedBy:
+                    description: The witnesses that confirmed the silence.
+                    items:
+                      type: string
+                    type: array
+                  leaseRenewTime:
+                    description: The kubelet's last renewal of its Lease, by the node's clock.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  rollCall:
+                    description: The roll call that confirmed it, or 0 if the trigger needs none.
+                    format: int64
+                    type: integer
+                  silentForMs:
+                    description: How long the node had given no sign of life, or had been as the trigger says.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - rollCall
+                - silentForMs
+                type: object
+              nodeName:
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: nodeName cannot change; create another Failover
+                  rule: self == oldSelf
+              override:
+                description: |-
+                  `NodeIsOff` lifts the fence without the node's proof. If the machine still runs, that can
+                  corrupt data.
+                enum:
+                - NodeIsOff
+                - null
+                nullable: true
+                type: string
+              trigger:
+                default: Manual
+                description: What started it.
+                enum:
+                - Manual
+                - Silence
+                - Unwitnessed
+                - Adopted
+                - KubeletSilence
+                - StorageLoss
+                - NodeDeleted
+                - OutOfService
+                type: string
+                x-kubernetes-validations:
+                - message: trigger cannot change
+                  rule: self == oldSelf
+            required:
+            - nodeName
+            type: object
+            x-kubernetes-validations:
+            - message: >-
+                trigger and evidence are the fencer's to set; a manual Failover needs nodeName
+                alone
+              rule: has(self.evidence) != (self.trigger in ['Manual', 'Adopted'])
+          status:
+            nullable: true
+            properties:
+              blockers:
+                description: What keeps a quarantined node from rejoining.
+                items:
+                  description: A reason for programs, and a message for people.
+                  properties:
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  type: object
+                type: array
+              calledOff:
+                description: >-
+                  The node showed life before anything had moved, so the fence is being rolled
+                  back.
+                type: boolean
+              ceded:
+                description: >-
+                  Addresses that another node has taken over. They are unfenced without this
+                  node's proof.
+                items:
+                  description: One `NetworkFence`, with all that is needed to create it and to lift it.
+                  properties:
+                    backend:
+                      description: The name of the CephBackend.
+                      type: string
+                    cidrs:
+                      items:
+                        format: cidr
+                        type: string
+                      type: array
+                    covers:
+                      description: The volumes that it cuts the node off from.
+                      items:
+                        description: The volumes of one driver on one clusterID.
+                        properties:
+                          clusterID:
+                            type: string
+                          driver:
+                            type: string
+                        required:
+                        - clusterID
+                        - driver
+                        type: object
+                      type: array
+                    name:
+                      type: string
+                    state:
+                      enum:
+                      - Planned
+                      - Confirmed
+                      - Lifted
+                      - Repeating
+                      type: string
+                    unanswered:
+                      description: A request to raise it got no answer, and may yet reach Ceph.
+                      type: boolean
+                    via:
+                      description: What a `NetworkFence` needs in order to reach one Ceph cluster.
+                      properties:
+                        clusterID:
+                          type: string
+                        driver:
+                          type: string
+                        secret:
+                          description: Names a Secret. Picket never reads it.
+                          properties:
+                            name:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            namespace:
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                      required:
+                      - clusterID
+                      - driver
+                      - secret
+                      type: object
+                  required:
+                  - backend
+                  - cidrs
+                  - covers
+                  - name
+                  - state
+                  - via
+                  type: object
+                type: array
+              cleanup:
+                description: What the node's agent was told to do about old Ceph clients.
+                nullable: true
+                properties:
+                  action:
+                    enum:
+                    - Unmount
+                    - Reboot
+                    type: string
+                  bootID:
+                    description: The boot that it is for. A node is rebooted once at most.
+                    type: string
+                required:
+                - action
+                - bootID
+                type: object
+              conditions:
+                description: "`Waiting` says what holds the failover, or how it ended."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              fences:
+                items:
+                  description: One `NetworkFence`, with all that is needed to create it and to lift it.
+                  properties:
+                    backend:
+                      description: The name of the CephBackend.
+                      type: string
+                    cidrs:
+                      items:
+                        format: cidr
+                        type: string
+                      type: array
+                    covers:
+                      description: The volumes that it cuts the node off from.
+                      items:
+                        description: The volumes of one driver on one clusterID.
+                        properties:
+                          clusterID:
+                            type: string
+                          driver:
+                            type: string
+                        required:
+                        - clusterID
+                        - driver
+                        type: object
+                      type: array
+                    name:
+                      type: string
+                    state:
+                      enum:
+                      - Planned
+                      - Confirmed
+                      - Lifted
+                      - Repeating
+                      type: string
+                    unanswered:
+                      description: A request to raise it got no answer, and may yet reach Ceph.
+                      type: boolean
+                    via:
+                      description: What a `NetworkFence` needs in order to reach one Ceph cluster.
+                      properties:
+                        clusterID:
+                          type: string
+                        driver:
+                          type: string
+                        secret:
+                          description: Names a Secret. Picket never reads it.
+                          properties:
+                            name:
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            namespace:
+                              maxLength: 63
+                              minLength: 1
+                              type: string
+                          required:
+                          - name
+                          - namespace
+                          type: object
+                      required:
+                      - clusterID
+                      - driver
+                      - secret
+                      type: object
+                  required:
+                  - backend
+                  - cidrs
+                  - covers
+                  - name
+                  - state
+                  - via
+                  type: object
+                type: array
+              machine:
+                description: The machine that was fenced. Only this one can prove that it is clean.
+                nullable: true
+                properties:
+                  bootIDs:
+                    description: The boots during which it may have had clients before the fence.
+                    items:
+                      type: string
+                    type: array
+                  nodeUID:
+                    type: string
+                  systemUUID:
+                    type: string
+                required:
+                - bootIDs
+                - nodeUID
+                - systemUUID
+                type: object
+              nodeReturned:
+                description: The node has been back since it was fenced.
+                type: boolean
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              phase:
+                default: Pending
+                enum:
+                - Pending
+                - Fencing
+                - Evacuating
+                - Quarantined
+                - Unfencing
+                - Completed
+                - Aborted
+                - Observed
+                type: string
+              pods:
+                description: The node's pods with Ceph volumes, and what became of each.
+                items:
+                  properties:
+                    boundLateBy:
+                      description: "For a pod that came to the node in spite of the taint: the UID of its controller."
+                      nullable: true
+                      type: string
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                    outcome:
+                      enum:
+                      - Movable
+                      - Moved
+                      - Left
+                      type: string
+                    uid:
+                      type: string
+                    why:
+                      description: Why it is left.
+                      nullable: true
+                      properties:
+                        message:
+                          type: string
+                        reason:
+                          type: string
+                      required:
+                      - message
+                      - reason
+                      type: object
+                  required:
+                  - name
+                  - namespace
+                  - outcome
+                  - uid
+                  type: object
+                type: array
+              reassertions:
+                description: How often the standing fences have been sent to Ceph again.
+                format: int64
+                minimum: 0.0
+                nullable: true
+                type: integer
+              retired:
+                description: >-
+                  NetworkFences that have been succeeded by others, and are to be deleted without
+                  an unfence.
+                items:
+                  type: string
+                type: array
+              slotFreed:
+                description: It no longer counts towards `maxFenced`.
+                type: boolean
+              timeline:
+                items:
+                  properties:
+                    elapsedMs:
+                      description: Since the first entry.
+                      format: int64
+                      minimum: 0.0
+                      type: integer
+                    message:
+                      type: string
+                    phase:
+                      description: The phase that the failover was in afterwards.
+                      enum:
+                      - Pending
+                      - Fencing
+                      - Evacuating
+                      - Quarantined
+                      - Unfencing
+                      - Completed
+                      - Aborted
+                      - Observed
+                      type: string
+                    reason:
+                      type: string
+                    time:
+                      description: By the fencer's clock.
+                      format: date-time
+                      type: string
+                  required:
+                  - elapsedMs
+                  - message
+                  - phase
+                  - reason
+                  - time
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: Failover
+        type: object
+    selectableFields:
+    - jsonPath: .spec.nodeName
+    served: true
+    storage: true
+    subresources:
+      status: {}
+
+---
+# Source: picket/templates/agent-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: picket-agent
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: agent
+rules:
+  - {apiGroups: [picket.dev], resources: [nodehealths], verbs: [get, list, watch]}
+  - {apiGroups: [picket.dev], resources: [nodehealths/status], verbs: [patch]}
+---
+# Source: picket/templates/fencer-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: picket-fencer
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: fencer
+rules:
+  - {apiGroups: [picket.dev], resources: [cephbackends, failoverpolicies], verbs: [list, watch]}
+  - {apiGroups: [picket.dev], resources: [nodehealths], verbs: [list, watch, create, update, delete]}
+  - {apiGroups: [picket.dev], resources: [failovers], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [picket.dev], resources: [cephbackends/status, failoverpolicies/status, failovers/status], verbs: [update]}
+  - {apiGroups: [picket.dev], resources: [nodehealths/status], verbs: [patch]}
+  - {apiGroups: [csiaddons.openshift.io], resources: [networkfences], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [csiaddons.openshift.io], resources: [networkfenceclasses], verbs: [list, watch]}
+  - {apiGroups: [csiaddons.openshift.io], resources: [csiaddonsnodes], verbs: [list]}
+  # The Leases of csi-addons and of the attacher, whose names and namespaces the chart cannot know.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, patch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [ceph-csi-config, rook-ceph-csi-config], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [nodefeatures.nfd.k8s-sigs.io], verbs: [list, watch]}
+---
+# Source: picket/templates/agent-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: picket-agent
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: picket-agent}
+subjects:
+  - {kind: ServiceAccount, name: picket-agent, namespace: "picket-system"}
+---
+# Source: picket/templates/fencer-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: picket-fencer
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: fencer
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: picket-fencer}
+subjects:
+  - {kind: ServiceAccount, name: picket-fencer, namespace: "picket-system"}
+---
+# Source: picket/templates/agent-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: picket-agent
+  namespace: picket-system
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: agent
+rules: [{"apiGroups":["nfd.k8s-sigs.io"],"resources":["nodefeatures"],"verbs":["create","patch"]}]
+---
+# Source: picket/templates/fencer-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: picket-fencer
+  namespace: kube-node-lease
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: fencer
+rules: [{"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["get","list","watch"]}]
+---
+# Source: picket/templates/fencer-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: picket-fencer
+  namespace: picket-system
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: fencer
+rules: [{"apiGroups":[""],"resources":["pods"],"verbs":["watch"]},{"apiGroups":["coordination.k8s.io"],"resources":["leases"],"verbs":["get","create","update"]}]
+---
+# Source: picket/templates/agent-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: picket-agent
+  namespace: picket-system
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: picket-agent}
+subjects:
+  - {kind: ServiceAccount, name: picket-agent, namespace: "picket-system"}
+
+---
+# Source: picket/templates/fencer-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: picket-fencer
+  namespace: kube-node-lease
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: fencer
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: picket-fencer}
+subjects:
+  - {kind: ServiceAccount, name: picket-fencer, namespace: "picket-system"}
+---
+# Source: picket/templates/fencer-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: picket-fencer
+  namespace: picket-system
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: fencer
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: picket-fencer}
+subjects:
+  - {kind: ServiceAccount, name: picket-fencer, namespace: "picket-system"}
+
+---
+# Source: picket/templates/agent.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: picket-agent
+  namespace: picket-system
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: picket
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: picket
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: picket-agent
+      priorityClassName: "system-node-critical"
+      nodeSelector: {"kubernetes.io/os":"linux"}
+      tolerations: [{"operator":"Exists"}]
+      imagePullSecrets: []
+      enableServiceLinks: false
+      # Ceph has to see the agent at the address at which it sees the node's own clients.
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      # The kubelet's directories are root's. By default the agent has no capabilities.
+      securityContext:
+        runAsUser: 0
+        # Under SELinux, an ordinary container may read neither those nor the host's processes.
+        # An SCC on OpenShift can require the type only together with a level.
+        seLinuxOptions: {type: spc_t, level: s0}
+      containers:
+        -
+          name: agent
+          image: "picket:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [/picket-agent]
+          ports:
+            - name: metrics
+              containerPort: 9741
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {"requests":{"cpu":"10m","memory":"32Mi"}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+          args:
+            - --port=9741
+            - --log-level=info
+            - "--kubelet-dir=/var/lib/kubelet"
+            - --proc-dir=/host/proc
+            - --sys-dir=/host/sys
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            - name: NODE_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.hostIPs}
+          # Without HostToContainer the agent would keep unmounted volumes' devices busy.
+          volumeMounts:
+            - {name: proc, mountPath: /host/proc, readOnly: true, mountPropagation: HostToContainer}
+            - {name: sys, mountPath: /host/sys, readOnly: true, mountPropagation: HostToContainer}
+            - {name: pods, mountPath: "/var/lib/kubelet/pods", readOnly: true, mountPropagation: HostToContainer}
+            - {name: staging, mountPath: "/var/lib/kubelet/plugins/kubernetes.io", readOnly: true, mountPropagation: HostToContainer}
+      volumes:
+        - {name: proc, hostPath: {path: /proc, type: Directory}}
+        - {name: sys, hostPath: {path: /sys, type: Directory}}
+        - {name: pods, hostPath: {path: "/var/lib/kubelet/pods", type: Directory}}
+        # The kubelet only makes it with the node's first CSI volume.
+        - {name: staging, hostPath: {path: "/var/lib/kubelet/plugins/kubernetes.io", type: DirectoryOrCreate}}
+
+---
+# Source: picket/templates/fencer.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: picket-fencer
+  namespace: picket-system
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: fencer
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: picket
+      app.kubernetes.io/component: fencer
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: picket
+        app.kubernetes.io/component: fencer
+    spec:
+      serviceAccountName: picket-fencer
+      priorityClassName: "system-cluster-critical"
+      nodeSelector: {}
+      tolerations: [{"effect":"NoSchedule","key":"node-role.kubernetes.io/control-plane","operator":"Exists"},{"effect":"NoExecute","key":"node.kubernetes.io/unreachable","operator":"Exists","tolerationSeconds":0},{"effect":"NoExecute","key":"node.kubernetes.io/not-ready","operator":"Exists","tolerationSeconds":30}]
+      imagePullSecrets: []
+      enableServiceLinks: false
+      affinity: {"podAntiAffinity":{"requiredDuringSchedulingIgnoredDuringExecution":[{"labelSelector":{"matchLabels":{"app.kubernetes.io/component":"fencer","app.kubernetes.io/name":"picket"}},"topologyKey":"kubernetes.io/hostname"}]}}
+      topologySpreadConstraints:
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: picket
+              app.kubernetes.io/component: fencer
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+      containers:
+        -
+          name: fencer
+          image: "picket:0.1.0"
+          imagePullPolicy: IfNotPresent
+          command: [/picket-fencer]
+          ports:
+            - name: metrics
+              containerPort: 9742
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {"requests":{"cpu":"50m","memory":"64Mi"}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+          args:
+            - --port=9742
+            - --log-level=info
+          env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+---
+# Source: picket/templates/crds.yaml
+# Generated from api/src by `make crds`. Do not edit.
