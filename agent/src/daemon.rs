@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, bail};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
+use picket_api::daemon::logging::LogFormat;
 use picket_api::daemon::{client, endpoint};
 use picket_api::node_health::NodeHealthSpec;
 use prometheus::Registry;
@@ -29,7 +30,7 @@ const OBSERVATION_QUEUE: usize = 256;
 pub struct Settings {
     /// The name of this node in Kubernetes.
     #[arg(long, env = "NODE_NAME")]
-    node_name: String,
+    pub node_name: String,
     /// The node's own address, whose links are checked. Repeat it for dual stack.
     #[arg(long = "node-address", value_name = "IP", env = "NODE_IP", value_delimiter = ',')]
     node_addresses: Vec<IpAddr>,
@@ -54,6 +55,9 @@ pub struct Settings {
     /// One of error, warn, info, debug and trace.
     #[arg(long, default_value = "info")]
     pub log_level: LevelFilter,
+    /// With json, each line of the log is one object.
+    #[arg(long, value_enum, default_value_t)]
+    pub log_format: LogFormat,
 }
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
@@ -69,7 +73,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let registry = Registry::new();
     let metrics = Metrics::new(&registry)?;
     let node = &settings.node_name;
-    tracing::info!(node, boot_id, port = settings.port, "agent started");
+    tracing::info!(boot_id, port = settings.port, "agent started");
 
     let cleaner =
         Cleaner::new(client.clone(), node, &boot_id, host.clone(), settings.allow_cleanup);

@@ -1,6 +1,5 @@
 //! Prints the CRDs.
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    print!("{}", picket_api::crds::yaml()?);
-    Ok(())
+fn main() -> std::process::ExitCode {
+    picket_api::crds::print()
 }

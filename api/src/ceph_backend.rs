@@ -42,7 +42,13 @@ pub const MAX_MONITORS: usize = 32;
     ),
     printcolumn(name = "Driver", type_ = "string", json_path = ".status.fenceVia.driver"),
     printcolumn(name = "Monitors", type_ = "string", json_path = ".status.monitors"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].message",
+        priority = 1
+    )
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -58,9 +64,11 @@ pub struct CephBackendSpec {
     #[schemars(length(min = 1, max = 253))]
     pub cluster_id: String,
     /// The nodes that use this cluster. Default: all.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "crate::schema::selector")]
     pub node_selector: Option<LabelSelector>,
-    /// Each as HOST, HOST:PORT or `[IPV6]:PORT`. Default: those in ceph-csi's ConfigMap.
+    /// Each as HOST, HOST:PORT or `[IPV6]:PORT`. Default: those in ceph-csi's ConfigMap,
+    /// `ceph-csi-config` or `rook-ceph-csi-config`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = MAX_MONITORS), inner(length(min = 1, max = 300)))]
     pub monitors: Option<Vec<String>>,
@@ -75,14 +83,17 @@ pub struct CephBackendSpec {
         inner(length(max = 63), regex(pattern = r"^(.+\.)?(rbd|cephfs)\.csi\.ceph\.com$"))
     )]
     pub drivers: Option<Vec<String>>,
-    /// The Secret that csi-addons fences with. Default: a StorageClass's provisioner secret.
+    /// The Secret that csi-addons fences with. Default: a StorageClass's provisioner secret, RBD's
+    /// if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fence_secret: Option<SecretName>,
-    /// A NetworkFenceClass from which to take the driver, clusterID and secret to fence with.
+    /// Instead of fenceSecret, a NetworkFenceClass from which to take the driver, clusterID and
+    /// secret to fence with.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 253))]
     pub network_fence_class_name: Option<String>,
     /// What each node's path to the monitors should be. The agents report one that is not.
+    /// Only what is set is checked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<ExpectedNetwork>,
     /// How often to fence and unfence an unused address, besides after each change of this object.
@@ -111,9 +122,11 @@ pub struct ExpectedNetwork {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "crate::schema::cidr")]
     pub cidr: Option<IpNet>,
+    /// The VLAN that the path to the monitors is on.
     #[serde(rename = "vlanID", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = 4094))]
     pub vlan_id: Option<u16>,
+    /// The MTU of that path.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 576, max = 65535))]
     pub mtu: Option<u32>,
@@ -126,8 +139,10 @@ pub struct ExpectedNetwork {
 /// Names a Secret. Picket never reads it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SecretName {
+    /// The name of the Secret.
     #[schemars(length(min = 1, max = 253))]
     pub name: String,
+    /// The namespace of the Secret.
     #[schemars(length(min = 1, max = 63))]
     pub namespace: String,
 }

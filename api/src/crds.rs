@@ -1,22 +1,59 @@
 //! The CustomResourceDefinitions, as the Helm chart ships them.
 
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 use serde_json::{Map, Value, json};
 
 use crate::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 
+pub fn names() -> [&'static str; 4] {
+    [
+        CephBackend::crd_name(),
+        FailoverPolicy::crd_name(),
+        NodeHealth::crd_name(),
+        Failover::crd_name(),
+    ]
+}
+
+/// Straight from the types. [`yaml`] has them as they are installed.
+pub fn definitions() -> [CustomResourceDefinition; 4] {
+    [CephBackend::crd(), FailoverPolicy::crd(), NodeHealth::crd(), Failover::crd()]
+}
+
 /// All four definitions as one YAML stream.
 pub fn yaml() -> Result<String, Box<dyn std::error::Error>> {
     let mut stream = String::from("# Generated from api/src by `make crds`. Do not edit.\n");
-    for crd in [CephBackend::crd(), FailoverPolicy::crd(), NodeHealth::crd(), Failover::crd()] {
+    for crd in definitions() {
         let mut crd = serde_json::to_value(crd)?;
         // Deleting a CRD deletes its objects, and with them the record of every standing fence.
-        crd["metadata"]["annotations"] = json!({"helm.sh/resource-policy": "keep"});
+        crd["metadata"]["annotations"] = json!({
+            "helm.sh/resource-policy": "keep",
+            "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+            "kustomize.toolkit.fluxcd.io/prune": "disabled",
+        });
         translate_formats(&mut crd);
         stream += "---\n";
         stream += &serde_saphyr::to_string(&crd)?;
     }
     Ok(stream)
+}
+
+/// What each program's `crds` does.
+pub fn print() -> ExitCode {
+    let printed = yaml().and_then(|yaml| match std::io::stdout().write_all(yaml.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    });
+    printed.map_or_else(
+        |error| {
+            eprintln!("error: cannot print the CRDs: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
 }
 
 fn translate_formats(value: &mut Value) {

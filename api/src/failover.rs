@@ -37,7 +37,19 @@ pub const WAITING: &str = "Waiting";
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Waiting\")].reason"
     ),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(
+        name = "Fenced",
+        type_ = "string",
+        json_path = ".status.fences[*].cidrs",
+        priority = 1
+    ),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Waiting\")].message",
+        priority = 1
+    )
 )]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -47,6 +59,7 @@ pub const WAITING: &str = "Waiting";
     },
 ]))]
 pub struct FailoverSpec {
+    /// The node to fence, and to move pods from. It cannot be changed.
     #[schemars(length(min = 1, max = 253), extend("x-kubernetes-validations" = [
         {"rule": "self == oldSelf", "message": "nodeName cannot change; create another Failover"},
     ]))]
@@ -60,8 +73,8 @@ pub struct FailoverSpec {
     /// What the fencer's verdict rests on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
-    /// `NodeIsOff` lifts the fence without the node's proof. If the machine still runs, that can
-    /// corrupt data.
+    /// `NodeIsOff` lifts the fence of a quarantined node without its proof. If the machine still
+    /// runs, that can corrupt data.
     #[serde(rename = "override", skip_serializing_if = "Option::is_none")]
     pub override_: Option<Override>,
 }

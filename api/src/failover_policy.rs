@@ -46,14 +46,27 @@ pub const DEFAULT_SETTLE_FOR: Duration = Duration::from_secs(30);
     printcolumn(name = "Ready", type_ = "boolean", json_path = ".status.ready"),
     printcolumn(name = "Nodes", type_ = "integer", json_path = ".status.nodes"),
     printcolumn(name = "Fenceable", type_ = "integer", json_path = ".status.fenceableNodes"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
+    ),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Ready\")].message",
+        priority = 1
+    )
 )]
 #[serde(rename_all = "camelCase")]
 pub struct FailoverPolicySpec {
-    /// `Enforce` fences and moves. `Observe` only records what would be done.
+    /// `Enforce` fences and moves. `Observe` only records what would be done, for a manual Failover
+    /// too.
     pub mode: Mode,
     /// The nodes that it applies to. Default: all.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "crate::schema::selector")]
     pub node_selector: Option<LabelSelector>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub triggers: Option<Triggers>,
@@ -67,6 +80,7 @@ pub struct FailoverPolicySpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejoin: Option<Rejoin>,
     /// Keeps new pods off a node that reaches no monitor while most others do. Only in `Enforce`.
+    /// Default: false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub taint_when_ceph_unreachable: bool,
 }
@@ -124,14 +138,16 @@ pub struct Limits {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Workloads {
+    /// Namespaces whose pods are not moved.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(
         length(max = 1024),
         inner(length(max = 63), regex(pattern = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"))
     )]
     pub exclude_namespaces: Vec<String>,
-    /// An empty selector matches every pod.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// Pods that are not moved, by their labels. An empty selector matches every pod.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "crate::schema::selector")]
     pub exclude_pods: Option<LabelSelector>,
 }
 

@@ -10,6 +10,7 @@ pub mod crds;
 pub mod daemon;
 pub mod failover;
 pub mod failover_policy;
+pub mod manual;
 pub mod node_health;
 mod schema;
 

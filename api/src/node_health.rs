@@ -6,7 +6,9 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use crate::ceph_backend::ExpectedNetwork;
 use crate::checks::{Checks, Features, KnownNames};
@@ -73,7 +75,13 @@ pub const MAX_LISTED: usize = 256;
         type_ = "string",
         json_path = ".status.report.backends[*].addresses"
     ),
-    printcolumn(name = "Reported", type_ = "date", json_path = ".status.report.time")
+    printcolumn(name = "Reported", type_ = "date", json_path = ".status.report.time"),
+    printcolumn(
+        name = "Message",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Fenceable\")].message",
+        priority = 1
+    )
 )]
 #[serde(rename_all = "camelCase")]
 pub struct NodeHealthSpec {
@@ -173,19 +181,48 @@ pub struct Peer {
 #[serde(rename_all = "camelCase")]
 pub struct NodeHealthStatus {
     /// The generation of the orders that the report follows.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "unless_unreadable",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub observed_generation: Option<i64>,
     /// `Fenceable` and `Witnessed`, from the fencer. `NetworkHealthy`, `StoragePathHealthy` and
     /// `MountsHealthy`, from the agent.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "readable_ones", skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "crate::schema::conditions")]
     pub conditions: Vec<Condition>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "unless_unreadable",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub report: Option<Report>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "unless_unreadable",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub checks: Option<Checks>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "unless_unreadable",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub features: Option<Features>,
+}
+
+/// The schema lets through more than the types do. An agent's part that cannot be read counts as
+/// missing, so that the orders beside it stay readable, and the agent can write it anew.
+fn unless_unreadable<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(from)?).ok())
+}
+
+fn readable_ones<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Condition>, D::Error> {
+    let all = Option::<Vec<Value>>::deserialize(from)?.unwrap_or_default();
+    Ok(all.into_iter().filter_map(|one| serde_json::from_value(one).ok()).collect())
 }
 
 /// What the agent has seen.

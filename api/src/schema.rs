@@ -38,3 +38,36 @@ pub fn cidr(_: &mut SchemaGenerator) -> Schema {
         "x-kubernetes-validations": [{"rule": "isCIDR(self)", "message": "must be a network such as 10.0.250.0/24"}],
     })
 }
+
+/// Kubernetes' own schema takes any operator, and leaves the checks to code that a CRD does not have.
+pub fn selector(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "object",
+        "nullable": true,
+        "properties": {
+            "matchLabels": {
+                "description": "Labels that must all be there, with these values.",
+                "type": "object",
+                "additionalProperties": {"type": "string"},
+            },
+            "matchExpressions": {
+                "description": "Requirements that must all be met.",
+                "type": "array",
+                "items": {
+                    "type": "object",
+                    "required": ["key", "operator"],
+                    "properties": {
+                        "key": {"type": "string"},
+                        "operator": {"type": "string", "enum": ["In", "NotIn", "Exists", "DoesNotExist"]},
+                        "values": {"type": "array", "items": {"type": "string"}},
+                    },
+                    "x-kubernetes-validations": [{
+                        "rule": "has(self.values) || self.operator == 'Exists' || self.operator == 'DoesNotExist'",
+                        "message": "In and NotIn need values",
+                        "fieldPath": ".values",
+                    }],
+                },
+            },
+        },
+    })
+}

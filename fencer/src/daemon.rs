@@ -6,20 +6,23 @@ use anyhow::bail;
 use clap::Parser;
 use futures::future::join_all;
 use picket_api::daemon::endpoint::Readiness;
+use picket_api::daemon::logging::LogFormat;
 use picket_api::daemon::{client, endpoint};
 use prometheus::Registry;
 use tokio::sync::{mpsc, watch};
+use tracing::Instrument;
 use tracing::level_filters::LevelFilter;
 
 use crate::cache::{self, Change};
-use crate::events;
 use crate::executor::Executor;
 use crate::leader::{self, Term};
 use crate::metrics::Metrics;
 use crate::plan::{self, Memory};
+use crate::prerequisites::{self, Clearance};
 use crate::retry::Retries;
 use crate::snapshot::Snapshot;
 use crate::time::Clock;
+use crate::{events, log_context};
 
 /// A full queue makes the watches wait, and loses nothing.
 const CHANGE_QUEUE: usize = 4096;
@@ -30,19 +33,21 @@ const LEAST_PAUSE: Duration = Duration::from_millis(5);
 /// A pass with no news is cheap, and picks up whatever waited for a retry.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// Notices a lost node, fences it from Ceph, moves its pods, and lets it back in on proof.
 #[derive(Parser)]
 #[command(name = "picket-fencer", version)]
 pub struct Settings {
     /// Serves /metrics, /healthz and /readyz.
     #[arg(long, default_value_t = 9742)]
     port: u16,
-    /// Names this process in events and in the leader's Lease.
+    /// The name of this process's pod, for its condition, its events and the leader's Lease.
     #[arg(long, env = "POD_NAME")]
     instance: Option<String>,
     /// One of error, warn, info, debug and trace.
     #[arg(long, default_value = "info")]
     pub log_level: LevelFilter,
+    /// With json, each line of the log is one object.
+    #[arg(long, value_enum, default_value_t)]
+    pub log_format: LogFormat,
 }
 
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
@@ -50,6 +55,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let client = client::connect().await?;
     let registry = Registry::new();
     let metrics = Metrics::new(&registry)?;
+    let operational = prerequisites::gauge(&registry)?;
     let clock = Clock::start();
     tracing::info!(port = settings.port, "fencer started");
 
@@ -58,14 +64,17 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let (ready, readiness) = watch::channel(Err("starting".to_owned()));
     let executor = Executor { client: client.clone(), clock, announcer, metrics: &metrics };
     let (elected, term) = watch::channel(None);
+    let (clear, clearance) = watch::channel(Err("cannot read the CRDs yet".to_owned()));
+    let pod = settings.instance.clone();
     let identity = (settings.instance.clone())
         .unwrap_or_else(|| format!("fencer-{}", clock.now().wall.as_microsecond()));
     tokio::select! {
         () = leader::campaign(client.clone(), clock, &identity, readiness.clone(), elected) => {}
         () = endpoint::serve(listener, registry, readiness) => {}
         () = cache::watch_all(client.clone(), clock, change) => {}
+        () = prerequisites::check(client.clone(), clock, pod, operational, term.clone(), clear) => {}
         () = events::publish(client, settings.instance, announcements) => {}
-        () = plan_and_execute(&executor, changes, ready, term) => {}
+        () = plan_and_execute(&executor, changes, clearance, ready, term) => {}
     }
     bail!("a part of the fencer has stopped")
 }
@@ -73,6 +82,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
 async fn plan_and_execute(
     executor: &Executor<'_>,
     mut changes: mpsc::Receiver<Change>,
+    mut clearance: watch::Receiver<Clearance>,
     ready: watch::Sender<Readiness>,
     mut term: watch::Receiver<Term>,
 ) {
@@ -85,12 +95,16 @@ async fn plan_and_execute(
             change(&mut snapshot);
         }
         let unlisted = snapshot.unlisted();
-        let pause = if unlisted.is_empty() {
-            let _ = ready.send_replace(Ok(()));
-            let leads = term.borrow_and_update().is_some_and(|end| clock.moment() < end);
+        let readiness = clearance.borrow_and_update().clone().and(match unlisted[..] {
+            [] => Ok(()),
+            _ => Err(format!("cannot list {} yet", unlisted.join(", "))),
+        });
+        let can_plan = readiness.is_ok();
+        let _ = ready.send_replace(readiness);
+        let pause = if can_plan {
+            let leads = leader::leads(&term.borrow_and_update(), clock.moment());
             pass(executor, &mut snapshot, &mut memory, &mut retries, leads).await
         } else {
-            let _ = ready.send_replace(Err(format!("cannot list {} yet", unlisted.join(", "))));
             LONGEST_PAUSE
         };
         snapshot.forget_old_reads(clock.moment());
@@ -100,6 +114,7 @@ async fn plan_and_execute(
                 None => return,
             },
             Ok(()) = term.changed() => {}
+            Ok(()) = clearance.changed() => {}
             () = tokio::time::sleep(pause) => {}
         }
         tokio::time::sleep(LEAST_PAUSE).await;
@@ -119,7 +134,9 @@ async fn pass(
     snapshot.failures = retries.failures(now.moment);
     let plan = plan::plan(snapshot, memory, now);
     executor.metrics.show(snapshot, leads, started.elapsed());
-    plan.news.iter().filter(|_| leads).for_each(|news| executor.announcer.announce(news));
+    for news in plan.news.iter().filter(|_| leads) {
+        log_context::of_news(news, snapshot).in_scope(|| executor.announcer.announce(news));
+    }
 
     let own = plan.actions.iter().filter(|action| leads || action.is_read());
     let allowed = own.filter(|action| retries.allows(action, now.moment));
@@ -129,10 +146,13 @@ async fn pass(
             .wake
             .map_or(LONGEST_PAUSE, |wake| wake.since(executor.clock.moment()).min(LONGEST_PAUSE));
     }
-    let results = join_all(batch.iter().map(|action| executor.execute(action))).await;
-    for (action, (outcome, change)) in batch.into_iter().zip(results) {
+    let results = join_all(batch.into_iter().map(|action| {
+        let span = log_context::of_action(action, snapshot);
+        async move { (action, executor.execute(action).instrument(span.clone()).await, span) }
+    }));
+    for (action, (outcome, change), span) in results.await {
         executor.metrics.count_action(action, &outcome);
-        retries.note(action, outcome, executor.clock.moment());
+        span.in_scope(|| retries.note(action, outcome, executor.clock.moment()));
         change(snapshot);
     }
     Duration::ZERO

@@ -1,16 +1,20 @@
 //! Publishes Kubernetes events beside the loop, so that a slow one delays no failover.
 
-use kube::Client;
-use kube::runtime::events::{Event, EventType, Recorder, Reporter};
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
+use k8s_openapi::jiff::Timestamp;
+use kube::{Api, Client};
 use picket_api::daemon::{client, clip};
 use tokio::sync::mpsc;
 
 use crate::plan::News;
+use crate::plan::reason::stem;
 
 /// Beyond this, events are dropped. The log and the objects' status still have them.
 const QUEUE: usize = 512;
 /// The API server's limit.
 const MAX_NOTE: usize = 1024;
+const CONTROLLER: &str = "picket.dev/fencer";
 
 pub struct Announcer(mpsc::Sender<News>);
 
@@ -33,19 +37,49 @@ impl Announcer {
 }
 
 pub async fn publish(client: Client, instance: Option<String>, mut queue: mpsc::Receiver<News>) {
-    let reporter = Reporter { controller: "picket.dev/fencer".into(), instance };
-    while let Some(News { about, warning, finding }) = queue.recv().await {
-        let event = Event {
-            type_: if warning { EventType::Warning } else { EventType::Normal },
-            action: finding.reason.clone(),
-            reason: finding.reason,
-            note: Some(clip(&finding.message, MAX_NOTE).to_owned()),
-            secondary: None,
-        };
-        // A shared recorder would fold a new message into an older event of the same reason.
-        let recorder = Recorder::new(client.clone(), reporter.clone());
-        if let Err(error) = client::call(recorder.publish(&event, &about)).await {
+    let instance = instance.as_deref().unwrap_or(CONTROLLER);
+    while let Some(news) = queue.recv().await {
+        let api =
+            Api::namespaced(client.clone(), news.about.namespace.as_deref().unwrap_or("default"));
+        let event = event(news, instance, Timestamp::now());
+        if let Err(error) = client::call(api.create(&Default::default(), &event)).await {
             tracing::warn!(error = client::describe(&error), "cannot publish an event");
         }
+    }
+}
+
+/// kube's recorder would fold a new message into an older event, and overflow on a long name.
+fn event(News { about, warning, finding }: News, instance: &str, now: Timestamp) -> Event {
+    let subject = stem(about.name.as_deref().unwrap_or("picket"));
+    Event {
+        metadata: ObjectMeta {
+            name: Some(format!("{subject}.{:x}", now.as_nanosecond())),
+            ..Default::default()
+        },
+        type_: Some(if warning { "Warning" } else { "Normal" }.into()),
+        action: Some(finding.reason.clone()),
+        reason: Some(finding.reason),
+        note: Some(clip(&finding.message, MAX_NOTE).to_owned()),
+        regarding: Some(about),
+        event_time: Some(MicroTime(now)),
+        reporting_controller: Some(CONTROLLER.into()),
+        reporting_instance: Some(instance.into()),
+        ..Default::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use picket_api::Failover;
+
+    use super::*;
+    use crate::plan::reason::finding;
+
+    #[test]
+    fn an_event_about_the_longest_name_has_a_valid_one() {
+        let failover = Failover::new(&"n".repeat(253), Default::default());
+        let event = event(News::about(&failover, true, finding("Lost", "")), "f", Timestamp::MAX);
+        assert!(event.metadata.name.unwrap().len() <= 253);
+        assert_eq!(event.regarding.unwrap().name, failover.metadata.name);
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use crate::time::{Clock, Moment, Now};
 
-const LEASE: &str = "picket-fencer";
+pub const LEASE: &str = "picket-fencer";
 /// With a standby's polling, a takeover takes 7 s at most, which is less than the default `silence`.
 const TERM: Duration = Duration::from_secs(5);
 /// Two renewals can fail before the term is over.
@@ -21,6 +21,10 @@ const POLL_EVERY: Duration = Duration::from_secs(1);
 
 /// When this replica's term ends, if it has had one.
 pub type Term = Option<Moment>;
+
+pub fn leads(term: &Term, now: Moment) -> bool {
+    term.is_some_and(|end| now < end)
+}
 
 /// Times the holder on this process's own clock, by how long the Lease has not changed.
 #[derive(Default)]

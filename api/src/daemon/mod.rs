@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod endpoint;
+pub mod logging;
 
 use std::process::ExitCode;
 
@@ -9,9 +10,10 @@ use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
-/// Runs `daemon` on one thread until it fails or the process is told to stop.
+/// Runs `daemon` on one thread until it fails or the process is told to stop. It logs text,
+/// unless [`logging::start`] has been called.
 pub fn run(log_level: LevelFilter, daemon: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
-    tracing_subscriber::fmt().with_max_level(log_level).with_target(false).init();
+    logging::start(log_level, logging::LogFormat::Text);
     match run_until_signal(daemon) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -17,7 +17,7 @@ mod orders;
 mod pass;
 mod policy;
 mod proof;
-mod reason;
+pub(crate) mod reason;
 mod sick_volumes;
 mod slots;
 mod storage_path;

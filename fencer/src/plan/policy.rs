@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 use picket_api::FailoverPolicy;
+use picket_api::failover::Finding;
 use picket_api::failover_policy::FailoverPolicyStatus;
 
 use super::cluster::{Cluster, Selection};
@@ -9,6 +10,7 @@ use super::pass::Pass;
 use super::reason::{Reason, count, finding, names, set_condition};
 use super::slots::{self, InUse};
 use super::{Action, fenceable};
+use crate::prerequisites;
 use crate::snapshot::Pod;
 
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
@@ -45,6 +47,14 @@ impl<'a> Policy<'a> {
                 .is_some_and(|it| it.error().is_some() || it.matches(&pod.labels))
     }
 
+    /// What the check of the fencer's prerequisites has written, and alone withdraws.
+    fn lack(&self) -> Option<Finding> {
+        let mut conditions = self.object.status.iter().flat_map(|status| &status.conditions);
+        let lack =
+            conditions.find(|it| it.type_ == "Ready" && prerequisites::is_lack(&it.reason))?;
+        Some(finding(&lack.reason, &lack.message))
+    }
+
     fn invalid_selector(&self) -> Option<Unready> {
         let of_pods = self.excluded_pods.as_ref().and_then(Selection::error);
         (self.nodes.error().map(|error| Unready::InvalidSelector("nodeSelector", error)))
@@ -57,6 +67,7 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
         let object = policy.object;
         let no_backend = cluster.backends.iter().all(|backend| backend.route.is_err());
         let unready = policy.invalid_selector().or(no_backend.then_some(Unready::NoBackend));
+        let unready = policy.lack().or(unready.map(|unready| unready.finding()));
         let InUse { slots, deleted } = slots::in_use(cluster, pass, policy);
         let mut status = FailoverPolicyStatus {
             observed_generation: object.metadata.generation,
@@ -84,7 +95,7 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
         let pause =
             object.spec.paused_until.as_ref().filter(|until| !pass.reached_by_wall(until.0));
         let why = match (unready, selected.len() - status.nodes) {
-            (Some(unready), _) => unready.finding(),
+            (Some(unready), _) => unready,
             (None, _) if let Some(until) = pause => {
                 finding("Paused", format!("{applies}, but starts no failover until {}", until.0))
             }

@@ -25,6 +25,11 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [nodefeatures.nfd.k8s-sigs.io], verbs: [list, watch]}
+  # To say so when they are missing, or older than the fencer.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [cephbackends.picket.dev, failoverpolicies.picket.dev, nodehealths.picket.dev, failovers.picket.dev]
+    verbs: [get]
 ---
 {{- $leases := list (dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "get" "list" "watch")) }}
 {{ include "picket.role" (dict "root" . "component" "fencer" "namespace" "kube-node-lease" "rules" $leases) }}
