@@ -1,5 +1,6 @@
 //! Installs the stand-ins for ceph-csi and csi-addons, under the names that Rook gives the originals.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,6 +14,9 @@ use crate::{Lab, MONITOR_ADDRESS, Part, Run, images, wait_until};
 
 /// The namespace of the stand-ins, which Rook also makes the clusterID.
 pub(crate) const ROOK: &str = "rook-ceph";
+
+/// The kubelet retries an unmount at intervals of up to two minutes.
+const UNMOUNT_DEADLINE: Duration = Duration::from_secs(150);
 
 /// A kind of Ceph volume, with its driver.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
@@ -85,21 +89,34 @@ impl Lab {
 
     /// Unmounts the kubelet's ceph-fuse mounts by hand. It leaves blocklisted ones behind.
     pub fn unmount_cephfs(&self, node: &str) -> Result<()> {
-        wait_until("the CephFS mounts to go", Duration::from_secs(60), || {
+        let mut targets = BTreeSet::new();
+        wait_until("the CephFS mounts to go", UNMOUNT_DEADLINE, || {
             let mounts = self.on(node, &["findmnt", "-nlo", "FSTYPE,TARGET"])?;
             let ours =
                 mounts.lines().filter_map(|line| Some(line.strip_prefix("fuse.ceph-fuse")?.trim()));
             let ours: Vec<_> = ours.filter(|path| path.starts_with("/var/lib/kubelet")).collect();
+            targets.extend(ours.iter().map(|path| path.to_string()));
             for path in &ours {
                 // A write that the fence caught half-way can hang for good, and keep its pod alive.
                 self.on(node, &["umount", "--force", "--no-canonicalize", path])?;
-                // The kubelet has given up on the folder as well.
-                if let Some(folder) = path.strip_suffix("/mount") {
-                    self.on(node, &["rm", "-rf", "--one-file-system", folder])?;
-                }
             }
             Ok(ours.is_empty())
-        })
+        })?;
+        for folder in targets.iter().filter_map(|target| target.strip_suffix("/mount")) {
+            // A kubelet that loses `vol_data.json` any sooner can never mount the volume again.
+            wait_until("the kubelet to unpublish the volume", UNMOUNT_DEADLINE, || {
+                self.on(node, &["test", "!", "-e", &format!("{folder}/mount")]).map(|_| true)
+            })?;
+            self.on(node, &["rm", "-rf", "--one-file-system", folder])?;
+        }
+        Ok(())
+    }
+
+    /// Brings csi-addons back after its CRDs have been deleted.
+    pub fn install_csi_addons(&self) -> Result<()> {
+        self.install_crds("csiaddons")?;
+        Part::ALL.into_iter().try_for_each(|part| self.place(part, &["n1"]))?;
+        self.wait_for_stand_ins()
     }
 
     pub(crate) fn start_stand_ins(&self) -> Result<()> {

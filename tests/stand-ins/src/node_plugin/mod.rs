@@ -1,5 +1,6 @@
 //! Stands in for ceph-csi's node plugin: serves the kubelet's gRPC calls.
 
+mod fuse_daemon;
 mod loop_device;
 mod messages;
 mod mounts;

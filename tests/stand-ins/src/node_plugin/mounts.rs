@@ -10,6 +10,7 @@ use tokio::process::Command;
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 
+use super::fuse_daemon;
 use super::loop_device::LoopDevice;
 use super::messages::{Publish, Release, Stage, VolumeCapability};
 use crate::ceph::{Login, run};
@@ -90,7 +91,10 @@ impl Storage {
             Self::Rbd => {
                 let device = RAW_DEVICES.lock().await.remove(&request.volume_id);
                 spawn_blocking(|| drop(device)).await?;
-                unmount(&mapping(&request.volume_id)).await
+                let mapping = mapping(&request.volume_id);
+                unmount(&mapping).await?;
+                fuse_daemon::end(&mapping).await;
+                Ok(())
             }
             Self::CephFs | Self::Other => Ok(()),
         }

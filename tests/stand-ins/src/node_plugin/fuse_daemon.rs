@@ -1,0 +1,44 @@
+//! Ends the process behind a mapping, as unmapping a kernel device ends its client.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::time::{sleep, timeout};
+
+/// Time for a healthy one to close its image.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// For a mapping that has been unmounted. A blocklisted rbd-fuse that was once asked for a stat is
+/// stuck in it for good, and never exits by itself.
+pub async fn end(mapping: &Path) {
+    let exited = async {
+        while serving(mapping).is_some() {
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    if timeout(GRACE, exited).await.is_err()
+        && let Some(pid) = serving(mapping)
+    {
+        eprintln!(
+            "killing the rbd-fuse of {}: {:?}",
+            mapping.display(),
+            kill(pid, Signal::SIGKILL)
+        );
+    }
+}
+
+/// It has forked itself into the background, so only its command line tells which it is.
+fn serving(mapping: &Path) -> Option<Pid> {
+    fs::read_dir("/proc").ok()?.flatten().find_map(|process| {
+        let pid = process.file_name().to_str()?.parse().ok()?;
+        let line = fs::read(process.path().join("cmdline")).ok()?;
+        let mut words = line.split(|byte| *byte == 0);
+        let is_it = words.next() == Some(b"rbd-fuse")
+            && words.any(|word| word == mapping.as_os_str().as_bytes());
+        is_it.then(|| Pid::from_raw(pid))
+    })
+}
