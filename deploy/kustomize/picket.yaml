@@ -43,7 +43,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: cephbackends.picket.dev
 spec:
   group: picket.dev
@@ -74,6 +76,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -109,14 +115,18 @@ spec:
                 nullable: true
                 type: array
               fenceSecret:
-                description: "The Secret that csi-addons fences with. Default: a StorageClass's provisioner secret."
+                description: |-
+                  The Secret that csi-addons fences with. Default: a StorageClass's provisioner secret, RBD's
+                  if there is one.
                 nullable: true
                 properties:
                   name:
+                    description: The name of the Secret.
                     maxLength: 253
                     minLength: 1
                     type: string
                   namespace:
+                    description: The namespace of the Secret.
                     maxLength: 63
                     minLength: 1
                     type: string
@@ -125,7 +135,9 @@ spec:
                 - namespace
                 type: object
               monitors:
-                description: "Each as HOST, HOST:PORT or `[IPV6]:PORT`. Default: those in ceph-csi's ConfigMap."
+                description: |-
+                  Each as HOST, HOST:PORT or `[IPV6]:PORT`. Default: those in ceph-csi's ConfigMap,
+                  `ceph-csi-config` or `rook-ceph-csi-config`.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -140,9 +152,9 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                 type: string
               network:
-                description: >-
-                  What each node's path to the monitors should be. The agents report one that is
-                  not.
+                description: |-
+                  What each node's path to the monitors should be. The agents report one that is not.
+                  Only what is set is checked.
                 nullable: true
                 properties:
                   bondMembers:
@@ -160,12 +172,14 @@ spec:
                     - message: must be a network such as 10.0.250.0/24
                       rule: isCIDR(self)
                   mtu:
+                    description: The MTU of that path.
                     format: int64
                     maximum: 65535.0
                     minimum: 576.0
                     nullable: true
                     type: integer
                   vlanID:
+                    description: The VLAN that the path to the monitors is on.
                     format: int64
                     maximum: 4094.0
                     minimum: 1.0
@@ -173,9 +187,9 @@ spec:
                     type: integer
                 type: object
               networkFenceClassName:
-                description: >-
-                  A NetworkFenceClass from which to take the driver, clusterID and secret to
-                  fence with.
+                description: |-
+                  Instead of fenceSecret, a NetworkFenceClass from which to take the driver, clusterID and
+                  secret to fence with.
                 maxLength: 253
                 minLength: 1
                 nullable: true
@@ -185,27 +199,19 @@ spec:
                 nullable: true
                 properties:
                   matchExpressions:
-                    description: >-
-                      matchExpressions is a list of label selector requirements. The requirements are
-                      ANDed.
+                    description: Requirements that must all be met.
                     items:
-                      description: >-
-                        A label selector requirement is a selector that contains values, a key, and an
-                        operator that relates the key and values.
                       properties:
                         key:
-                          description: key is the label key that the selector applies to.
                           type: string
                         operator:
-                          description: >-
-                            operator represents a key's relationship to a set of values. Valid operators
-                            are In, NotIn, Exists and DoesNotExist.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
                           type: string
                         values:
-                          description: >-
-                            values is an array of string values. If the operator is In or NotIn, the values
-                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
-                            array must be empty. This array is replaced during a strategic merge patch.
                           items:
                             type: string
                           type: array
@@ -213,15 +219,15 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need values
+                        rule: has(self.values) || self.operator == 'Exists' || self.operator == 'DoesNotExist'
                     type: array
                   matchLabels:
                     additionalProperties:
                       type: string
-                    description: >-
-                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
-                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
-                      "key", the operator is "In", and the values array contains only "value". The
-                      requirements are ANDed.
+                    description: Labels that must all be there, with these values.
                     type: object
                 type: object
               siblingClusterIDs:
@@ -330,10 +336,12 @@ spec:
                         description: Names a Secret. Picket never reads it.
                         properties:
                           name:
+                            description: The name of the Secret.
                             maxLength: 253
                             minLength: 1
                             type: string
                           namespace:
+                            description: The namespace of the Secret.
                             maxLength: 63
                             minLength: 1
                             type: string
@@ -369,10 +377,12 @@ spec:
                     description: Names a Secret. Picket never reads it.
                     properties:
                       name:
+                        description: The name of the Secret.
                         maxLength: 253
                         minLength: 1
                         type: string
                       namespace:
+                        description: The namespace of the Secret.
                         maxLength: 63
                         minLength: 1
                         type: string
@@ -412,7 +422,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: failoverpolicies.picket.dev
 spec:
   group: picket.dev
@@ -437,9 +449,16 @@ spec:
     - jsonPath: .status.fenceableNodes
       name: Fenceable
       type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -474,7 +493,9 @@ spec:
                         duration('0s') && duration(self) <= duration('24h')
                 type: object
               mode:
-                description: "`Enforce` fences and moves. `Observe` only records what would be done."
+                description: |-
+                  `Enforce` fences and moves. `Observe` only records what would be done, for a manual Failover
+                  too.
                 enum:
                 - Enforce
                 - Observe
@@ -484,27 +505,19 @@ spec:
                 nullable: true
                 properties:
                   matchExpressions:
-                    description: >-
-                      matchExpressions is a list of label selector requirements. The requirements are
-                      ANDed.
+                    description: Requirements that must all be met.
                     items:
-                      description: >-
-                        A label selector requirement is a selector that contains values, a key, and an
-                        operator that relates the key and values.
                       properties:
                         key:
-                          description: key is the label key that the selector applies to.
                           type: string
                         operator:
-                          description: >-
-                            operator represents a key's relationship to a set of values. Valid operators
-                            are In, NotIn, Exists and DoesNotExist.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
                           type: string
                         values:
-                          description: >-
-                            values is an array of string values. If the operator is In or NotIn, the values
-                            array must be non-empty. If the operator is Exists or DoesNotExist, the values
-                            array must be empty. This array is replaced during a strategic merge patch.
                           items:
                             type: string
                           type: array
@@ -512,15 +525,15 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .values
+                        message: In and NotIn need values
+                        rule: has(self.values) || self.operator == 'Exists' || self.operator == 'DoesNotExist'
                     type: array
                   matchLabels:
                     additionalProperties:
                       type: string
-                    description: >-
-                      matchLabels is a map of {key,value} pairs. A single {key,value} in the
-                      matchLabels map is equivalent to an element of matchExpressions, whose key field is
-                      "key", the operator is "In", and the values array contains only "value". The
-                      requirements are ANDed.
+                    description: Labels that must all be there, with these values.
                     type: object
                 type: object
               pausedUntil:
@@ -554,9 +567,9 @@ spec:
                         duration('1s') && duration(self) <= duration('24h')
                 type: object
               taintWhenCephUnreachable:
-                description: >-
-                  Keeps new pods off a node that reaches no monitor while most others do. Only in
-                  `Enforce`.
+                description: |-
+                  Keeps new pods off a node that reaches no monitor while most others do. Only in `Enforce`.
+                  Default: false.
                 type: boolean
               triggers:
                 description: When a node counts as lost.
@@ -612,6 +625,7 @@ spec:
                 nullable: true
                 properties:
                   excludeNamespaces:
+                    description: Namespaces whose pods are not moved.
                     items:
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
@@ -619,31 +633,23 @@ spec:
                     maxItems: 1024
                     type: array
                   excludePods:
-                    description: An empty selector matches every pod.
+                    description: Pods that are not moved, by their labels. An empty selector matches every pod.
                     nullable: true
                     properties:
                       matchExpressions:
-                        description: >-
-                          matchExpressions is a list of label selector requirements. The requirements are
-                          ANDed.
+                        description: Requirements that must all be met.
                         items:
-                          description: >-
-                            A label selector requirement is a selector that contains values, a key, and an
-                            operator that relates the key and values.
                           properties:
                             key:
-                              description: key is the label key that the selector applies to.
                               type: string
                             operator:
-                              description: >-
-                                operator represents a key's relationship to a set of values. Valid operators
-                                are In, NotIn, Exists and DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
                               type: string
                             values:
-                              description: >-
-                                values is an array of string values. If the operator is In or NotIn, the values
-                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
-                                array must be empty. This array is replaced during a strategic merge patch.
                               items:
                                 type: string
                               type: array
@@ -651,15 +657,15 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .values
+                            message: In and NotIn need values
+                            rule: has(self.values) || self.operator == 'Exists' || self.operator == 'DoesNotExist'
                         type: array
                       matchLabels:
                         additionalProperties:
                           type: string
-                        description: >-
-                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
-                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
-                          "key", the operator is "In", and the values array contains only "value". The
-                          requirements are ANDed.
+                        description: Labels that must all be there, with these values.
                         type: object
                     type: object
                 type: object
@@ -769,7 +775,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: nodehealths.picket.dev
 spec:
   group: picket.dev
@@ -806,6 +814,10 @@ spec:
     - jsonPath: .status.report.time
       name: Reported
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Fenceable")].message
+      name: Message
+      priority: 1
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -857,12 +869,14 @@ spec:
                           - message: must be a network such as 10.0.250.0/24
                             rule: isCIDR(self)
                         mtu:
+                          description: The MTU of that path.
                           format: int64
                           maximum: 65535.0
                           minimum: 576.0
                           nullable: true
                           type: integer
                         vlanID:
+                          description: The VLAN that the path to the monitors is on.
                           format: int64
                           maximum: 4094.0
                           minimum: 1.0
@@ -1446,7 +1460,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: failovers.picket.dev
 spec:
   group: picket.dev
@@ -1474,6 +1490,14 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.fences[*].cidrs
+      name: Fenced
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Waiting")].message
+      name: Message
+      priority: 1
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -1510,6 +1534,7 @@ spec:
                 - silentForMs
                 type: object
               nodeName:
+                description: The node to fence, and to move pods from. It cannot be changed.
                 maxLength: 253
                 minLength: 1
                 type: string
@@ -1518,8 +1543,8 @@ spec:
                   rule: self == oldSelf
               override:
                 description: |-
-                  `NodeIsOff` lifts the fence without the node's proof. If the machine still runs, that can
-                  corrupt data.
+                  `NodeIsOff` lifts the fence of a quarantined node without its proof. If the machine still
+                  runs, that can corrupt data.
                 enum:
                 - NodeIsOff
                 - null
@@ -1623,10 +1648,12 @@ spec:
                           description: Names a Secret. Picket never reads it.
                           properties:
                             name:
+                              description: The name of the Secret.
                               maxLength: 253
                               minLength: 1
                               type: string
                             namespace:
+                              description: The namespace of the Secret.
                               maxLength: 63
                               minLength: 1
                               type: string
@@ -1764,10 +1791,12 @@ spec:
                           description: Names a Secret. Picket never reads it.
                           properties:
                             name:
+                              description: The name of the Secret.
                               maxLength: 253
                               minLength: 1
                               type: string
                             namespace:
+                              description: The namespace of the Secret.
                               maxLength: 63
                               minLength: 1
                               type: string
@@ -1970,6 +1999,11 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [nodefeatures.nfd.k8s-sigs.io], verbs: [list, watch]}
+  # To say so when they are missing, or older than the fencer.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [cephbackends.picket.dev, failoverpolicies.picket.dev, nodehealths.picket.dev, failovers.picket.dev]
+    verbs: [get]
 ---
 # Source: picket/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
