@@ -1,5 +1,5 @@
 # The chart with no values. An overlay may set the image and patch the pods, but not `namespace:`:
-# one Role belongs in kube-node-lease, and the admission policy names picket-system.
+# one Role belongs in kube-node-lease.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -21,9 +21,10 @@ data:
     if not status.ready then
       return verdict("Degraded", conditions.Ready)
     end
-    -- A real failover would meet the same fault as the drill.
-    if conditions.Drilled ~= nil and conditions.Drilled.status == "False" then
-      return verdict("Degraded", conditions.Drilled)
+    local drill = conditions.Drilled
+    if drill ~= nil and drill.status == "False" and drill.reason ~= "Off" then
+      -- A real failover would meet the same fault as the drill.
+      return verdict(drill.reason == "Running" and "Progressing" or "Degraded", drill)
     end
     return verdict("Healthy", conditions.Ready)
   resource.customizations.health.picket.dev_FailoverPolicy: *check

@@ -1,1 +1,0 @@
-//! The real API server accepts every shipped manifest.

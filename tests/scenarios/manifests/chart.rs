@@ -1,0 +1,122 @@
+//! The chart is fit for GitOps, and the kustomize base is the same thing.
+
+use std::fs;
+
+use anyhow::Result;
+use picket_lab::installation::{CHART, documents, files_below, kustomize, render, shipped};
+use serde_json::Value;
+
+use super::{every_value, items, objects};
+
+/// Beginnings of the template functions and objects whose result depends on more than the values.
+const UNSTEADY: &[&str] = &[
+    "lookup",
+    "rand",
+    "shuffle",
+    "uuidv4",
+    "now",
+    "genCA",
+    "genPrivateKey",
+    "genSelfSigned",
+    "genSigned",
+    "htpasswd",
+    "bcrypt",
+    "encryptAES",
+    "getHostByName",
+    "Capabilities",
+    "Revision",
+    "IsInstall",
+    "IsUpgrade",
+];
+
+const WORKLOADS: &[&str] = &["pods", "replicationcontrollers", "serviceaccounts"];
+const WORKLOAD_AND_RBAC_GROUPS: &[&str] = &["apps", "batch", "rbac.authorization.k8s.io"];
+
+#[test]
+fn rendering_twice_gives_the_same_bytes() -> Result<()> {
+    for values in [String::new(), every_value()?] {
+        assert!(render(&values)? == render(&values)?, "it differs with the values {values:?}");
+    }
+    Ok(())
+}
+
+/// Rendering alone would miss these: a lookup finds nothing, and the time is the same for a while.
+#[test]
+fn no_template_asks_the_cluster_the_clock_or_the_dice() -> Result<()> {
+    for file in files_below(&shipped(CHART).join("templates"))? {
+        let text = fs::read_to_string(&file)?;
+        let actions = text.split("{{").skip(1).filter_map(|it| Some(it.split_once("}}")?.0));
+        let code = actions.filter(|action| !action.contains("/*"));
+        for word in code.flat_map(|action| action.split(|c: char| !c.is_alphanumeric())) {
+            let is_unsteady = UNSTEADY.iter().any(|it| word.starts_with(it));
+            assert!(!is_unsteady, "{} uses {word}", file.display());
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn there_is_no_secret_hook_or_webhook() -> Result<()> {
+    for object in objects(&every_value()?)? {
+        let (kind, metadata) = (object["kind"].to_string(), &object["metadata"]);
+        assert!(!kind.contains("Secret") && !kind.contains("Webhook"), "there is a {kind}");
+        assert!(object["spec"]["conversion"]["webhook"].is_null(), "{metadata}");
+        assert!(!metadata["annotations"].to_string().contains("/hook"), "{metadata}");
+    }
+    Ok(())
+}
+
+/// Whether a rule lets its holder make or change a workload or a permission. The status of a pod
+/// is neither.
+fn is_creative(rule: &Value) -> bool {
+    let names = |field: &str, names: &[&str]| {
+        items(&rule[field]).any(|it| it == "*" || names.iter().any(|name| it == name))
+    };
+    names("verbs", &["create", "update", "patch", "bind", "escalate", "impersonate"])
+        && (names("apiGroups", WORKLOAD_AND_RBAC_GROUPS)
+            || names("apiGroups", &[""]) && names("resources", WORKLOADS))
+}
+
+#[test]
+fn neither_daemon_can_create_rbac_or_workloads() -> Result<()> {
+    let objects = objects(&every_value()?)?;
+    let bindings: Vec<_> = objects.iter().filter(|it| it["roleRef"].is_object()).collect();
+    assert!(!bindings.is_empty());
+    for binding in bindings {
+        let role = objects.iter().find(|it| {
+            it["kind"] == binding["roleRef"]["kind"]
+                && it["metadata"]["name"] == binding["roleRef"]["name"]
+                && it["metadata"]["namespace"] == binding["metadata"]["namespace"]
+        });
+        let role = role.unwrap_or_else(|| panic!("{binding} names a role from elsewhere"));
+        for rule in items(&role["rules"]) {
+            assert!(!is_creative(rule), "{} has {rule}", role["metadata"]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_kustomize_base_is_the_chart_with_no_values() -> Result<()> {
+    let mut base = documents(&kustomize(&shipped("deploy/kustomize"))?)?;
+    base.retain(|object| object["kind"] != "Namespace");
+    let chart = objects("")?;
+    for (one, other) in [(&base, &chart), (&chart, &base)] {
+        for object in one {
+            let (kind, name) = (&object["kind"], &object["metadata"]["name"]);
+            assert!(other.contains(object), "{kind} {name} differs; run `make kustomize`");
+        }
+    }
+    Ok(())
+}
+
+/// The manual's `kubectl delete -k` selects by this label.
+#[test]
+fn all_but_the_crds_has_a_component() -> Result<()> {
+    for object in objects("")? {
+        let has_component = object["metadata"]["labels"]["app.kubernetes.io/component"].is_string();
+        let is_crd = object["kind"] == "CustomResourceDefinition";
+        assert_ne!(has_component, is_crd, "{} {}", object["kind"], object["metadata"]);
+    }
+    Ok(())
+}
