@@ -100,7 +100,11 @@ fn neither_daemon_can_create_rbac_or_workloads() -> Result<()> {
 fn the_kustomize_base_is_the_chart_with_no_values() -> Result<()> {
     let mut base = documents(&kustomize(&shipped("deploy/kustomize"))?)?;
     base.retain(|object| object["kind"] != "Namespace");
-    let chart = objects("")?;
+    // Kustomize writes numbers in its own way, so the chart goes through it too.
+    let folder = tempfile::tempdir()?;
+    fs::write(folder.path().join("chart.yaml"), render("")?)?;
+    fs::write(folder.path().join("kustomization.yaml"), "resources: [chart.yaml]")?;
+    let chart = documents(&kustomize(folder.path())?)?;
     for (one, other) in [(&base, &chart), (&chart, &base)] {
         for object in one {
             let (kind, name) = (&object["kind"], &object["metadata"]["name"]);
