@@ -4,7 +4,10 @@ use anyhow::{Result, ensure};
 use picket_api::checks::NODE_CONDITION_PREFIX;
 use picket_api::failover::{FENCED_TAINT, Phase};
 use picket_lab::installation::{argo_cd_health, commands};
-use picket_lab::{Lab, Office, PICKET_NAMESPACE, Storage, Writer, holds_for, scenario, wait_until};
+use picket_lab::{
+    Lab, Office, PICKET_NAMESPACE, Storage, Writer, condition_is_true, holds_for, scenario,
+    wait_until,
+};
 use serde_json::{Value, json};
 
 use crate::by_hand::without_picket;
@@ -238,6 +241,11 @@ fn the_chart_takes_over_from_kustomize_and_uses_the_given_api_server() -> Result
 
         lab.shell(&format!("helm upgrade {chart} --set apiServer.host={host}"))?;
         lab.wait_for_rollout(PICKET_NAMESPACE)?;
-        observe(lab)
+        // That takes the fencer's orders and each agent's report, but no csi-addons, which is cut off.
+        lab.shell("kubectl apply -f deploy/examples/rook.yaml")?;
+        wait_until("every node to be Fenceable", DEADLINE, || {
+            let healths = lab.list("nodehealths")?;
+            Ok(healths.iter().filter(|it| condition_is_true(it, "Fenceable")).count() == 3)
+        })
     })
 }
