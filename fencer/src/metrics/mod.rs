@@ -3,12 +3,16 @@
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::jiff::Timestamp;
 use picket_api::Failover;
 use picket_api::ceph_backend::{DRILLED, EXCLUSIVE};
 use picket_api::daemon::endpoint::register;
-use picket_api::failover::Phase;
+use picket_api::failover::{Phase, PodOutcome};
+use picket_api::failover_policy::Mode;
 use picket_api::node_health::{FENCEABLE, WITNESSED};
-use prometheus::{Histogram, IntCounterVec, IntGauge, IntGaugeVec, Registry, histogram_opts, opts};
+use prometheus::{
+    GaugeVec, Histogram, IntCounterVec, IntGauge, IntGaugeVec, Registry, histogram_opts, opts,
+};
 use strum::VariantArray;
 
 use crate::plan::Action;
@@ -22,8 +26,14 @@ pub struct Metrics {
     exclusive: IntGaugeVec,
     fenceable: IntGaugeVec,
     witnessed: IntGaugeVec,
+    node_pause: GaugeVec,
+    policy_ready: IntGaugeVec,
+    enforcing: IntGaugeVec,
+    policy_pause: IntGaugeVec,
     failovers: IntGaugeVec,
+    created: IntGaugeVec,
     waiting: IntGaugeVec,
+    pods_left: IntGaugeVec,
     transitions: IntCounterVec,
     actions: IntCounterVec,
     release_time: Histogram,
@@ -41,6 +51,10 @@ impl Metrics {
         let histogram = |name: &str, help: &str, buckets: &[f64]| {
             register(registry, Histogram::with_opts(histogram_opts!(name, help, buckets.to_vec())))
         };
+        let node_pause = opts!(
+            "picket_node_paused_until_timestamp_seconds",
+            "When a Node's pause ends. Infinite if its annotation is not a time."
+        );
         Ok(Self {
             leader: register(
                 registry,
@@ -71,7 +85,33 @@ impl Metrics {
                 "Whether a node's witnesses could confirm its silence.",
                 &["node", "reason"],
             )?,
+            node_pause: register(registry, GaugeVec::new(node_pause, &["node"]))?,
+            policy_ready: gauge(
+                "picket_policy_ready",
+                "Whether a FailoverPolicy is ready.",
+                &["policy"],
+            )?,
+            enforcing: gauge(
+                "picket_policy_enforcing",
+                "1 if a FailoverPolicy's mode is Enforce, and 0 if it is Observe.",
+                &["policy"],
+            )?,
+            policy_pause: gauge(
+                "picket_policy_paused_until_timestamp_seconds",
+                "When a FailoverPolicy's pause ends.",
+                &["policy"],
+            )?,
             failovers: gauge("picket_failovers", "Failover objects in each phase.", &["phase"])?,
+            created: gauge(
+                "picket_failover_created_timestamp_seconds",
+                "When a node's latest Failover in each phase was created.",
+                &["node", "phase"],
+            )?,
+            pods_left: gauge(
+                "picket_failover_pods_left",
+                "Pods with Ceph volumes that were not moved off a quarantined node.",
+                &["node", "reason"],
+            )?,
             waiting: gauge(
                 "picket_failover_waiting",
                 "1 for what each unfinished failover is waiting for.",
@@ -102,36 +142,86 @@ impl Metrics {
 
     /// Replaces every gauge, so that each series vanishes with its subject.
     pub fn show(&self, snapshot: &Snapshot, leads: bool, plan_time: Duration) {
+        self.show_idle();
         self.leader.set(leads.into());
         self.plan_time.observe(plan_time.as_secs_f64());
+        for (name, backend) in snapshot.backends.iter() {
+            let ready = backend.status.as_ref().is_some_and(|status| status.ready);
+            self.backend_ready.with_label_values(&[name]).set(ready.into());
+            self.show_conditions(name, backend.status.iter().flat_map(|status| &status.conditions));
+        }
+        self.show_nodes(snapshot);
+        self.show_policies(snapshot);
+        self.show_failovers(snapshot);
+    }
+
+    /// A replica that cannot plan does not act, and says nothing of the cluster.
+    pub fn show_idle(&self) {
+        self.leader.set(0);
+        self.node_pause.reset();
         [
             &self.backend_ready,
             &self.drilled,
             &self.exclusive,
             &self.fenceable,
             &self.witnessed,
+            &self.policy_ready,
+            &self.enforcing,
+            &self.policy_pause,
+            &self.failovers,
+            &self.created,
             &self.waiting,
+            &self.pods_left,
         ]
         .iter()
         .for_each(|gauge| gauge.reset());
-        for (name, backend) in snapshot.backends.iter() {
-            let ready = backend.status.as_ref().is_some_and(|status| status.ready);
-            self.backend_ready.with_label_values(&[name]).set(ready.into());
-            self.show_conditions(name, backend.status.iter().flat_map(|status| &status.conditions));
-        }
+    }
+
+    fn show_nodes(&self, snapshot: &Snapshot) {
         for (node, health) in snapshot.healths.iter() {
             self.show_conditions(node, health.status.iter().flat_map(|status| &status.conditions));
         }
+        for (name, node) in snapshot.nodes.iter() {
+            let Some(annotation) = &node.paused_until else { continue };
+            let until = annotation.trim().parse::<Timestamp>();
+            let seconds = until.map_or(f64::INFINITY, |until| until.as_second() as f64);
+            self.node_pause.with_label_values(&[name]).set(seconds);
+        }
+    }
+
+    fn show_policies(&self, snapshot: &Snapshot) {
+        for (name, policy) in snapshot.policies.iter() {
+            let ready = policy.status.as_ref().is_some_and(|status| status.ready);
+            let enforces = policy.spec.mode == Mode::Enforce;
+            self.policy_ready.with_label_values(&[name]).set(ready.into());
+            self.enforcing.with_label_values(&[name]).set(enforces.into());
+            if let Some(until) = &policy.spec.paused_until {
+                self.policy_pause.with_label_values(&[name]).set(until.0.as_second());
+            }
+        }
+    }
+
+    fn show_failovers(&self, snapshot: &Snapshot) {
         for phase in Phase::VARIANTS {
             let count =
                 snapshot.failovers.values().filter(|failover| failover.phase() == *phase).count();
             self.failovers.with_label_values(&[<&str>::from(phase)]).set(count as i64);
         }
         for failover in snapshot.failovers.values() {
+            let (node, phase) = (failover.spec.node_name.as_str(), failover.phase());
+            if let Some(created) = &failover.metadata.creation_timestamp {
+                let latest = self.created.with_label_values(&[node, phase.into()]);
+                latest.set(latest.get().max(created.0.as_second()));
+            }
             if let Some(waiting) = failover.waiting() {
-                let labels =
-                    [failover.spec.node_name.as_str(), failover.phase().into(), &waiting.reason];
-                self.waiting.with_label_values(&labels).set(1);
+                self.waiting.with_label_values(&[node, phase.into(), &waiting.reason]).set(1);
+            }
+            if phase == Phase::Quarantined {
+                let pods = failover.status.iter().flat_map(|status| &status.pods);
+                for pod in pods.filter(|pod| pod.outcome == PodOutcome::Left) {
+                    let reason = pod.why.as_ref().map_or("", |why| &why.reason);
+                    self.pods_left.with_label_values(&[node, reason]).inc();
+                }
             }
         }
     }
@@ -167,3 +257,6 @@ impl Metrics {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

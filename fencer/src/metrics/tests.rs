@@ -1,0 +1,77 @@
+use prometheus::TextEncoder;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::time::Moment;
+
+fn object<T: DeserializeOwned>(metadata: Value, spec: Value, status: Value) -> T {
+    serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap()
+}
+
+fn cluster() -> Snapshot {
+    let (mut snapshot, seen) = (Snapshot::default(), Moment::default());
+    for (name, until) in [("n1", " 1970-01-01T00:01:00Z"), ("n2", "tomorrow")] {
+        let metadata = json!({"name": name, "annotations": {"picket.dev/paused-until": until}});
+        snapshot.nodes.put(object(metadata, json!({}), json!({})), seen);
+    }
+    let paused = json!({"mode": "Enforce", "pausedUntil": "1970-01-01T00:02:00Z"});
+    snapshot.policies.put(object(json!({"name": "a"}), paused, Value::Null), seen);
+    let ready = json!({"ready": true, "nodes": 2, "fenceableNodes": 2});
+    snapshot.policies.put(object(json!({"name": "b"}), json!({"mode": "Observe"}), ready), seen);
+
+    let pod = |outcome| {
+        let why = json!({"reason": "OptedOut", "message": ""});
+        json!({"namespace": "default", "name": "db", "uid": "1", "outcome": outcome, "why": why})
+    };
+    for (name, second, phase) in
+        [("a", 20, "Completed"), ("b", 10, "Completed"), ("c", 30, "Quarantined")]
+    {
+        let created = format!("1970-01-01T00:00:{second}Z");
+        let metadata = json!({"name": name, "creationTimestamp": created});
+        let status = json!({"phase": phase, "pods": [pod("Left"), pod("Moved"), pod("Left")]});
+        snapshot.failovers.put(object(metadata, json!({"nodeName": "n1"}), status), seen);
+    }
+    snapshot
+}
+
+fn series(registry: &Registry, prefixes: &[&str]) -> Vec<String> {
+    let text = TextEncoder::new().encode_to_string(&registry.gather()).unwrap();
+    let is_wanted = |line: &&str| prefixes.iter().any(|prefix| line.starts_with(prefix));
+    text.lines().filter(is_wanted).map(str::to_owned).collect()
+}
+
+#[test]
+fn pauses_policies_and_failovers_are_shown_once() {
+    let registry = Registry::new();
+    let metrics = Metrics::new(&registry).unwrap();
+    (0..2).for_each(|_| metrics.show(&cluster(), true, Duration::ZERO));
+    let prefixes =
+        ["picket_failover_created", "picket_failover_pods", "picket_node", "picket_policy"];
+    assert_eq!(
+        series(&registry, &prefixes),
+        [
+            r#"picket_failover_created_timestamp_seconds{node="n1",phase="Completed"} 20"#,
+            r#"picket_failover_created_timestamp_seconds{node="n1",phase="Quarantined"} 30"#,
+            r#"picket_failover_pods_left{node="n1",reason="OptedOut"} 2"#,
+            r#"picket_node_paused_until_timestamp_seconds{node="n1"} 60"#,
+            r#"picket_node_paused_until_timestamp_seconds{node="n2"} inf"#,
+            r#"picket_policy_enforcing{policy="a"} 1"#,
+            r#"picket_policy_enforcing{policy="b"} 0"#,
+            r#"picket_policy_paused_until_timestamp_seconds{policy="a"} 120"#,
+            r#"picket_policy_ready{policy="a"} 0"#,
+            r#"picket_policy_ready{policy="b"} 1"#,
+        ]
+    );
+}
+
+#[test]
+fn an_idle_replica_neither_leads_nor_repeats_what_it_knew() {
+    let registry = Registry::new();
+    let metrics = Metrics::new(&registry).unwrap();
+    metrics.show(&cluster(), true, Duration::ZERO);
+    metrics.show_idle();
+    let mut gauges = series(&registry, &["picket_"]);
+    gauges.retain(|line| !line.contains("plan_seconds") && !line.contains("release_seconds"));
+    assert_eq!(gauges, ["picket_fencer_leader 0"]);
+}
