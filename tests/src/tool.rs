@@ -28,7 +28,8 @@ fn search_folders() -> Vec<PathBuf> {
 }
 
 pub(crate) fn check_installed() -> Result<()> {
-    let folders = search_folders();
+    // A program that is listed with a path has to be that very one, and not the PATH's.
+    let folders = [search_folders(), vec![picket_image::checkout().to_owned()]].concat();
     let missing: Vec<&str> = (REQUIRED.lines())
         .filter_map(|line| line.split_whitespace().next())
         .filter(|tool| !tool.starts_with('#'))

@@ -1,1 +1,0 @@
-//! A real Prometheus that scrapes both daemons.
