@@ -9,10 +9,10 @@ tests:
   - name: a healthy cluster is quiet
     interval: 1m
     input_series:
-      - &up-a {series: 'up{job="picket-fencer", pod="a"}', values: 1x999}
-      - &up-b {series: 'up{job="picket-fencer", pod="b"}', values: 1x999}
-      - &leader {series: 'picket_fencer_leader{pod="a"}', values: 1x999}
-      - &policy {series: 'picket_policy_ready{policy="default", pod="a"}', values: 1x999}
+      - &fencer {series: 'up{job="picket-fencer", pod="a"}', values: 1x999}
+      - {series: 'up{job="picket-fencer", pod="b"}', values: 1x999}
+      - {series: 'picket_fencer_leader{pod="a"}', values: 1x999}
+      - {series: 'picket_policy_ready{policy="default", pod="a"}', values: 1x999}
       - {series: 'picket_fencer_leader{pod="b"}', values: 0x999}
       - {series: 'picket_fencer_operational{pod="a"}', values: 1x999}
       - {series: 'picket_policy_enforcing{policy="default"}', values: 1x999}
@@ -35,10 +35,7 @@ tests:
   - name: a failover that works pages nobody, and is told of for twelve hours
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_failover_created_timestamp_seconds{node="n2", phase="Fencing", pod="a"}', values: 0 stale}
       - {series: 'picket_failover_created_timestamp_seconds{node="n2", phase="Quarantined", pod="a"}', values: _ 0x9 stale}
       - {series: 'picket_failover_created_timestamp_seconds{node="n2", phase="Completed", pod="a"}', values: _x11 0x999}
@@ -58,10 +55,7 @@ tests:
   - name: a held failover pages once, through changes of phase, reason and replica
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_failover_created_timestamp_seconds{node="n2", phase="Pending", pod="a"}', values: 0 stale}
       - {series: 'picket_failover_created_timestamp_seconds{node="n2", phase="Pending", pod="b"}', values: 0 stale}
       - {series: 'picket_failover_created_timestamp_seconds{node="n2", phase="Fencing", pod="a"}', values: _ 0 stale}
@@ -98,10 +92,7 @@ tests:
   - name: a fenced node has one warning, and none for what follows from its fence
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_failover_created_timestamp_seconds{node="n2", phase="Quarantined", pod="a"}', values: -50000x34 stale}
       - {series: 'picket_failover_created_timestamp_seconds{node="n2", phase="Unfencing", pod="a"}', values: _x35 -50000x1 stale}
       - {series: 'picket_failover_waiting{node="n2", phase="Quarantined", reason="NodeAway", pod="a"}', values: 1x19 stale}
@@ -137,10 +128,7 @@ tests:
   - name: a fence that is not put back, and an address that stays inherited
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_failover_waiting{node="n2", phase="Quarantined", reason="FenceDisturbed", pod="a"}', values: 1x9 stale}
       - {series: 'picket_failover_waiting{node="n3", phase="Quarantined", reason="FenceDisturbed", pod="a"}', values: 1 stale}
       - {series: 'picket_node_fenceable{node="n4", reason="AddressFenced", pod="a"}', values: 0x19 stale}
@@ -166,10 +154,7 @@ tests:
   - name: pods that were left, unless they were meant to stay
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_failover_pods_left{node="n2", reason="OtherDriver"}', values: 2x9}
       - {series: 'picket_failover_pods_left{node="n2", reason="NoController"}', values: 1x9}
       - {series: 'picket_failover_pods_left{node="n3", reason="DaemonSet"}', values: 1x9}
@@ -184,10 +169,7 @@ tests:
   - name: a policy that observes, and what it saw
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_policy_enforcing{policy="default"}', values: 0x99}
       - {series: 'picket_failover_created_timestamp_seconds{node="n2", phase="Observed", pod="a"}', values: _ 60x99}
       - {series: 'picket_failover_created_timestamp_seconds{node="n2", phase="Observed", pod="b"}', values: _ 60x99}
@@ -205,8 +187,6 @@ tests:
   - name: the fencers fail one after the other, and then have no target
     interval: 1m
     input_series:
-      - *leader
-      - *policy
       - {series: 'up{job="picket-fencer", pod="a"}', values: 1x39 0x9 stale}
       - {series: 'up{job="picket-fencer", pod="b"}', values: 0x49 stale}
       - {series: 'picket_node_fenceable{node="n1", reason="NoBackend", pod="a"}', values: 0x39 stale}
@@ -230,9 +210,7 @@ tests:
   - name: a cluster of one node needs no standby
     interval: 1m
     input_series:
-      - *up-a
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_node_fenceable{node="n1", reason="NoBackend", pod="a"}', values: 0x99}
     promql_expr_test:
       - {eval_time: 1h, expr: *firing, exp_samples: []}
@@ -240,9 +218,8 @@ tests:
   - name: a change of leader is no news, but having none is
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *policy
+      - *fencer
+      - {series: 'picket_policy_ready{policy="default", pod="a"}', values: 1x999}
       - {series: 'picket_fencer_leader{pod="a"}', values: 1 0x99}
       - {series: 'picket_fencer_leader{pod="b"}', values: 0 0 1x7 0x99}
     promql_expr_test:
@@ -256,9 +233,7 @@ tests:
   - name: a fencer that is not operational pages once, whatever the reason
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *policy
+      - *fencer
       - {series: 'picket_fencer_leader{pod="a"}', values: 0x9}
       - {series: 'picket_fencer_operational{pod="a", reason="CrdMissing"}', values: 0x2 stale}
       - {series: 'picket_fencer_operational{pod="a", reason="CrdOutdated"}', values: _x3 0x9}
@@ -282,10 +257,7 @@ tests:
   - name: an action that keeps failing, and one that failed once
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_fencer_actions_total{action="SetTaints", outcome="error"}', values: 0+9x99}
       - {series: 'picket_fencer_actions_total{action="DeletePod", outcome="error"}', values: 0 1x99}
     promql_expr_test:
@@ -298,9 +270,7 @@ tests:
   - name: a backend that is not ready is not repeated for its drill or its nodes
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
+      - *fencer
       - {series: 'picket_backend_ready{backend="ceph", pod="a"}', values: 0x99}
       - {series: 'picket_backend_ready{backend="ceph", pod="b"}', values: 0x99}
       - {series: 'picket_backend_drilled{backend="ceph", reason="NotReady"}', values: 0x99}
@@ -318,10 +288,7 @@ tests:
   - name: a drill that fails, and a ceph-csi that could unfence
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_backend_drilled{backend="ceph", reason="FenceUnanswered"}', values: 0x4 stale}
       - {series: 'picket_backend_drilled{backend="ceph", reason="CannotUnfence"}', values: _x5 0x99}
       - {series: 'picket_backend_drilled{backend="undrilled", reason="Off"}', values: 0x99}
@@ -346,10 +313,7 @@ tests:
   - name: unprotected nodes, but not one that no backend selects
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_node_fenceable{node="n1", reason="NoAddress", pod="a"}', values: 0x9 stale}
       - {series: 'picket_node_fenceable{node="n1", reason="AddressShared", pod="b"}', values: _x10 0x99}
       - {series: 'up{job="picket-agent", node="n1"}', values: 1x99}
@@ -377,10 +341,7 @@ tests:
   - name: an agent that does not answer, one with no pod, and one that was replaced
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'up{job="picket-agent", node="n1"}', values: 0x99}
       - {series: 'picket_node_fenceable{node="n1", reason="AddressKnown", pod="a"}', values: 1x99}
       - {series: 'picket_node_fenceable{node="n2", reason="AddressKnown", pod="a"}', values: 1x99}
@@ -397,9 +358,8 @@ tests:
   - name: no policy
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
+      - *fencer
+      - {series: 'picket_fencer_leader{pod="a"}', values: 1x999}
       - {series: 'picket_policy_ready{policy="default"}', values: _x31 1x9}
     promql_expr_test:
       - {eval_time: 29m, expr: *firing, exp_samples: []}
@@ -412,10 +372,7 @@ tests:
   - name: long pauses, until they expire
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_policy_paused_until_timestamp_seconds{policy="default"}', values: 25200x999}
       - {series: 'picket_node_paused_until_timestamp_seconds{node="n1"}', values: Inf+0x999}
       - {series: 'picket_node_paused_until_timestamp_seconds{node="n2"}', values: 7200x999}
@@ -443,10 +400,7 @@ tests:
   - name: a node that has lost its storage pages, unless it was using none
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_agent_finding{node="n1", area="StoragePath", reason="AllMonitorsUnreachable", subject="ceph"}', values: 1x9}
       - {series: 'picket_agent_ceph_clients{node="n1", kind="Rbd"}', values: 2x9}
       - {series: 'picket_agent_finding{node="n2", area="StoragePath", reason="AllMonitorsUnreachable", subject="ceph"}', values: 1x9}
@@ -463,10 +417,7 @@ tests:
   - name: a sick volume, and volumes that cannot be checked
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_agent_finding{node="n1", area="Mounts", reason="MountHung", subject="db"}', values: 1x2 stale}
       - {series: 'picket_agent_finding{node="n1", area="Mounts", reason="ClientBlocklisted", subject="db"}', values: _x3 1x9 stale}
       - {series: 'picket_agent_condition{node="n2", type="MountsHealthy", status="Unknown"}', values: 1x99}
@@ -494,10 +445,7 @@ tests:
   - name: a link that is sick on and off, but not one that was so once
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_agent_finding{node="n1", area="StoragePath", reason="LinkErrors", subject="eth1"}', values: 1 stale _ 1 stale _ 1 stale _ 1 stale _ 1 stale}
       - {series: 'picket_agent_finding{node="n2", area="Network", reason="NoCarrier", subject="eth0"}', values: 1x4 stale}
     promql_expr_test:
@@ -520,10 +468,7 @@ tests:
   - name: a monitor that is down is one alert for all nodes
     interval: 1m
     input_series:
-      - *up-a
-      - *up-b
-      - *leader
-      - *policy
+      - *fencer
       - {series: 'picket_agent_finding{node="n1", area="StoragePath", reason="MonitorUnreachable", subject="mon-a"}', values: 1x99}
       - {series: 'picket_agent_finding{node="n2", area="StoragePath", reason="MonitorUnreachable", subject="mon-a"}', values: 1x99}
     promql_expr_test:

@@ -1,7 +1,7 @@
 //! A real Prometheus on the control machine, and what Picket ships for it.
 
+mod files;
 mod operator;
-mod shipped;
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -11,11 +11,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use crate::installation::shipped;
 use crate::machine::CONTROL;
 use crate::network::API_ADDRESS;
 use crate::{Lab, Run, tool, wait_for};
+pub use files::{dashboard, metrics_in_rules, rules, scrape_config};
 pub use operator::scrape_config_of_pod_monitor;
-pub use shipped::{dashboard, metrics_in_rules, rules, scrape_config};
 
 /// Debian's build has no Kubernetes discovery.
 const PROGRAM: &str = "target/lab-tools/bin/prometheus";
@@ -38,9 +39,9 @@ impl Lab {
         fs::create_dir(&folder)?;
         config["global"] = json!({"scrape_interval": "2s", "evaluation_interval": "2s"});
         fs::write(folder.join("prometheus.yml"), config.to_string())?;
-        fs::copy(shipped::path(shipped::RULES), folder.join("alerts.yaml"))?;
+        fs::copy(shipped(files::RULES), folder.join("alerts.yaml"))?;
 
-        let program = picket_image::checkout().join(PROGRAM);
+        let program = shipped(PROGRAM);
         ensure!(program.is_file(), "there is no {PROGRAM}; `make setup` installs it");
         let flag = |name: &str, path: &Path| format!("--{name}={}", path.display());
         let log = File::create(folder.with_extension("log"))?;
@@ -66,7 +67,7 @@ impl Lab {
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "monitoring"}}),
             json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account}),
         ])?;
-        self.kubectl(&["apply", "-f", &shipped::path(shipped::RBAC).to_string_lossy()])?;
+        self.kubectl(&["apply", "-f", &shipped(files::RBAC).to_string_lossy()])?;
         let token = self.kubectl(&["-n", "monitoring", "create", "token", "prometheus"])?;
         let authority = fs::read(self.folder.join("credentials/ca.crt"))?;
         for (name, content) in [("token", token.trim().as_bytes()), ("ca.crt", &authority)] {

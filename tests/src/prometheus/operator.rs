@@ -4,10 +4,10 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{items, shipped};
+use super::{files, items};
 
 pub fn scrape_config_of_pod_monitor() -> Result<Value> {
-    let monitor = shipped::render("PodMonitor", &json!({"podMonitor": {"enabled": true}}))?;
+    let monitor = files::render("PodMonitor", &json!({"podMonitor": {"enabled": true}}))?;
     let monitor = monitor.context("the chart has no PodMonitor")?;
     let (selector, endpoint) =
         (&monitor["spec"]["selector"], &monitor["spec"]["podMetricsEndpoints"][0]);

@@ -2,27 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::items;
-use crate::{PICKET_NAMESPACE, Run, tool};
+use crate::installation::{self, documents, documents_in, shipped};
 
 pub(super) const RULES: &str = "deploy/helm/picket/files/alerts.yaml";
 pub(super) const RBAC: &str = "deploy/monitoring/rbac.yaml";
 
-pub(super) fn path(file: &str) -> PathBuf {
-    picket_image::checkout().join(file)
-}
-
 fn read(file: &str) -> Result<Value> {
-    // The rules' tests use a few anchors many times.
-    let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false };
-    let (text, options) =
-        (fs::read_to_string(path(file))?, serde_saphyr::options! { budget: budget });
-    serde_saphyr::from_str_with_options(&text, options).context(file.to_owned())
+    documents_in(&shipped(file))?.pop().with_context(|| format!("{file} is empty"))
 }
 
 pub fn scrape_config() -> Result<Value> {
@@ -30,7 +21,7 @@ pub fn scrape_config() -> Result<Value> {
 }
 
 pub fn dashboard() -> Result<Value> {
-    Ok(serde_json::from_slice(&fs::read(path("deploy/helm/picket/files/dashboard.json"))?)?)
+    Ok(serde_json::from_slice(&fs::read(shipped("deploy/helm/picket/files/dashboard.json"))?)?)
 }
 
 pub fn rules() -> Result<Vec<Value>> {
@@ -50,20 +41,14 @@ pub fn metrics_in_rules() -> Result<BTreeSet<String>> {
 
 /// The chart's object of this kind, when its value `monitoring` is this.
 pub(super) fn render(kind: &str, monitoring: &Value) -> Result<Option<Value>> {
-    let mut helm = tool::command("helm");
-    helm.args(["template", "picket", "--namespace", PICKET_NAMESPACE]);
-    helm.arg(path("deploy/helm/picket")).args(["--set-json", &format!("monitoring={monitoring}")]);
-    let text = helm.run()?;
-    let mut documents = text.split("\n---\n");
-    let found = documents.find(|document| document.contains(&format!("\nkind: {kind}\n")));
-    Ok(found.map(serde_saphyr::from_str).transpose()?)
+    let chart = installation::render(&json!({"monitoring": monitoring}).to_string())?;
+    Ok(documents(&chart)?.into_iter().find(|object| object["kind"] == kind))
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
+    use crate::{Run, tool};
 
     const RULE_TESTS: &str = "deploy/monitoring/alerts.test.yaml";
 
@@ -75,10 +60,10 @@ mod tests {
     fn promtool_accepts_the_rules_and_passes_their_tests() -> Result<()> {
         tool::command("promtool")
             .args(["check", "rules", "--lint-fatal"])
-            .arg(path(RULES))
+            .arg(shipped(RULES))
             .run()?;
         // It explains a failure on standard error.
-        tool::command("promtool").args(["test", "rules"]).arg(path(RULE_TESTS)).run().map(drop)
+        tool::command("promtool").args(["test", "rules"]).arg(shipped(RULE_TESTS)).run().map(drop)
     }
 
     #[test]
@@ -101,7 +86,7 @@ mod tests {
 
     #[test]
     fn the_manual_has_a_runbook_for_each_alert_and_for_no_other() -> Result<()> {
-        let manual = fs::read_to_string(path("docs/monitoring.md"))?;
+        let manual = fs::read_to_string(shipped("docs/monitoring.md"))?;
         let mut sections = manual.split("\n### ").filter(|it| it.starts_with("Picket"));
         for rule in rules()? {
             let (name, severity) = (name(&rule), rule["labels"]["severity"].as_str().unwrap());
