@@ -23,6 +23,7 @@ mod slots;
 mod storage_path;
 mod taint;
 mod verdict;
+pub mod what_if;
 mod witness;
 mod workload;
 
@@ -32,6 +33,7 @@ pub use action::{Action, News, Seen};
 use cluster::Cluster;
 pub use pass::Memory;
 use pass::Pass;
+pub use reason::{count, names};
 
 #[derive(Default)]
 pub struct Plan {
@@ -44,9 +46,7 @@ pub struct Plan {
 }
 
 pub fn plan(snapshot: &Snapshot, memory: &mut Memory, now: Now) -> Plan {
-    let outlived = snapshot.healths.iter().filter(|(name, _)| snapshot.nodes.get(name).is_none());
-    let deleted: Vec<_> =
-        outlived.filter_map(|(name, health)| Node::deleted(name, health)).collect();
+    let deleted = deleted_nodes(snapshot);
     let cluster = Cluster::new(snapshot, &deleted);
     let mut pass = Pass::new(snapshot, std::mem::take(memory), now);
     failover::advance_all(&cluster, &mut pass);
@@ -65,6 +65,12 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory, now: Now) -> Plan {
     let plan;
     (plan, *memory) = pass.finish();
     plan
+}
+
+/// The nodes that only their `NodeHealth` remembers.
+fn deleted_nodes(snapshot: &Snapshot) -> Vec<Node> {
+    let outlived = snapshot.healths.iter().filter(|(name, _)| snapshot.nodes.get(name).is_none());
+    outlived.filter_map(|(name, health)| Node::deleted(name, health)).collect()
 }
 
 #[cfg(test)]

@@ -68,6 +68,10 @@ impl<T: Cached> Store<T> {
         self.entries.get(key).map(|entry| &entry.value)
     }
 
+    pub(crate) fn get_mut(&mut self, key: &str) -> Option<&mut T> {
+        self.entries.get_mut(key).map(|entry| &mut entry.value)
+    }
+
     /// In the order of their keys.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
         self.entries.iter().map(|(key, entry)| (key.as_str(), &entry.value))

@@ -10,5 +10,6 @@ mod rejoining;
 mod succession;
 mod triggers;
 mod verdicts;
+mod what_if;
 mod workloads;
 mod world;

@@ -1,0 +1,88 @@
+//! Checks of each node's address and witnesses.
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+use kube::ResourceExt;
+use picket_api::failover::Finding;
+use picket_fencer::plan::{count, names};
+
+use super::{Facts, Judgement, Remark, or_ok, problem, split_fix, unknown, warning};
+
+/// One remark for each reason, in the words of its first node.
+pub fn by_finding<'f>(
+    findings: impl Iterator<Item = (&'f String, &'f Finding)>,
+    otherwise: &'f str,
+    remark: fn(String, &'f str) -> Remark,
+) -> Vec<Remark> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for (node, finding) in findings {
+        groups.entry(&finding.reason).or_default().push((node, finding));
+    }
+    let remarks = groups.into_iter().map(|(reason, group)| {
+        let (first, finding) = group[0];
+        let (what, fix) = split_fix(&finding.message, otherwise);
+        let nodes = names(group.iter().map(|(node, _)| node));
+        let is_alike = group.iter().all(|(_, other)| *other == finding);
+        let example = if is_alike { String::new() } else { format!("on {first}, ") };
+        remark(format!("{nodes} ({reason}): {example}{what}"), fix)
+    });
+    remarks.collect()
+}
+
+pub fn fenceable(facts: &Facts) -> Judgement {
+    let nodes = facts.governed()?;
+    let findings = nodes.iter().filter_map(|it| Some((&it.node, it.unfenceable.as_ref()?)));
+    let all_well =
+        format!("{} with a known address that no other uses", count(nodes.len(), "node"));
+    or_ok(by_finding(findings, "see `kubectl get picket`", problem), all_well)
+}
+
+pub fn witnesses(facts: &Facts) -> Judgement {
+    let nodes = facts.governed()?;
+    let findings = nodes.iter().filter_map(|it| Some((&it.node, it.unwitnessed.as_ref()?)));
+    let all_well = format!("{} with enough working witnesses", count(nodes.len(), "node"));
+    or_ok(by_finding(findings, "run the agent on other nodes too", warning), all_well)
+}
+
+pub fn pod_cidr(facts: &Facts) -> Judgement {
+    const FIX: &str = "let the nodes reach the monitors from their own addresses; with Rook, put Ceph on the host's network";
+    let inventory = &facts.inventory;
+    let mut ranges = Vec::new();
+    for node in &inventory.nodes {
+        let cidrs = node.spec.iter().flat_map(|spec| &spec.pod_cidrs).flatten();
+        ranges.extend(cidrs.filter_map(|it| Some((node.name_any(), it.parse::<IpNet>().ok()?))));
+    }
+    let (mut own, mut foreign, mut unranged, mut known) = (Vec::new(), Vec::new(), Vec::new(), 0);
+    for outlook in facts.governed()? {
+        let node = &outlook.node;
+        let of_host = inventory.snapshot.nodes.get(node).map_or(&[][..], |it| &it.addresses);
+        for address in outlook.fences.iter().flat_map(|it| &it.cidrs).map(IpNet::addr) {
+            known += 1;
+            match ranges.iter().find(|(_, range)| range.contains(&address)) {
+                Some((owner, _)) if owner == node => own.push(format!("{node} as {address}")),
+                Some((owner, range)) => {
+                    foreign.push(format!("{node} as {address} (in {owner}'s {range})"))
+                }
+                None if ranges.is_empty() && !of_host.contains(&address) => unranged.push(node),
+                None => {}
+            }
+        }
+    }
+    if known == 0 {
+        return Err("no node's address towards Ceph is known".into());
+    }
+    unranged.dedup();
+    let remarks = [
+        (!foreign.is_empty()).then(|| problem(format!(
+            "Ceph sees {}; a pod on another node can get that address, and a fence would cut it off", names(foreign)
+        ), FIX)),
+        (!own.is_empty()).then(|| warning(format!(
+            "Ceph sees {}, in the node's pod CIDR; that address can change at a reboot, or pass to another node with the range", names(own)
+        ), FIX)),
+        (!unranged.is_empty()).then(|| unknown(format!(
+            "no Node has spec.podCIDRs; compare the addresses of {} with your CNI's pools", names(unranged)
+        ))),
+    ];
+    or_ok(remarks.into_iter().flatten(), "no fence address is in a Node's pod CIDR")
+}

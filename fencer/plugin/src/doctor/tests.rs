@@ -1,0 +1,205 @@
+//! Each check on a cluster that is in order, and then with one thing wrong or unreadable.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use picket_api::failover::Finding;
+use picket_fencer::plan::what_if::{Addresses, Outlook};
+use picket_fencer::snapshot::{Cached, Sidecar, Store};
+use picket_fencer::time::Moment;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::Level::{self, Problem, Unknown, Warning};
+use super::{CHECKS, Diagnosis, Facts};
+use crate::api::Failure;
+use crate::inventory::Inventory;
+
+const RBD: &str = "rbd.csi.ceph.com";
+const NODES: [&str; 2] = ["n1", "n2"];
+
+fn decode<T: DeserializeOwned>(value: Value) -> T {
+    serde_json::from_value(value).unwrap()
+}
+
+fn store<T: Cached>(object: Value) -> Store<T> {
+    let mut store = Store::default();
+    store.put(decode(object), Moment::default());
+    store
+}
+
+/// Ready, and tolerant of every taint.
+fn pod(node: &str, container: Value) -> Pod {
+    decode(json!({
+        "metadata": {"name": format!("pod-{node}"), "namespace": "ceph", "uid": node},
+        "spec": {"nodeName": node, "containers": [container], "tolerations": [{"operator": "Exists"}]},
+        "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+    }))
+}
+
+fn pods() -> Vec<Pod> {
+    NODES.map(|node| pod(node, json!({"name": "any"}))).into()
+}
+
+fn run_image(facts: &mut Facts, image: &str) {
+    let container =
+        json!({"name": "csi-rbdplugin", "image": image, "args": [format!("--drivername={RBD}")]});
+    facts.driver_pods = Ok(NODES.map(|node| pod(node, container.clone())).into());
+}
+
+fn run_manager(facts: &mut Facts, script: &str) {
+    facts.controller_managers = Ok(vec![pod("n1", json!({"name": "any", "args": [script]}))]);
+}
+
+/// The backend, with all its conditions true but this one.
+fn fail(facts: &mut Facts, kind: &str, reason: &str) {
+    let conditions = ["Ready", "Drilled", "Exclusive"].map(|it| {
+        let (status, reason) = if it == kind { ("False", reason) } else { ("True", "Fine") };
+        json!({
+            "type": it, "status": status, "reason": reason,
+            "message": "wrong; mend it", "lastTransitionTime": "2030-01-01T00:00:00Z",
+        })
+    });
+    let route =
+        json!({"driver": RBD, "clusterID": "c", "secret": {"name": "s", "namespace": "ceph"}});
+    facts.inventory.snapshot.backends = store(json!({
+        "metadata": {"name": "ceph"},
+        "spec": {"namespace": "ceph", "clusterID": "c"},
+        "status": {"conditions": conditions, "fenceVia": route},
+    }));
+}
+
+fn see_n1_as(facts: &mut Facts, address: &str) {
+    let cidrs = vec![format!("{address}/32").parse().unwrap()];
+    facts.outlooks[0].fences = vec![Addresses { backend: "ceph".into(), cidrs }];
+}
+
+fn finding(reason: &str) -> Finding {
+    Finding { reason: reason.into(), message: "wrong".into() }
+}
+
+fn failure(code: u16) -> Failure {
+    Failure { code: Some(code), message: "refused".into() }
+}
+
+fn forbid(facts: &mut Facts, kind: &'static str) {
+    facts.inventory.unread.insert(kind, failure(403));
+}
+
+fn in_order() -> Facts {
+    let node = |n| {
+        decode(
+            json!({"metadata": {"name": format!("n{n}")}, "spec": {"podCIDRs": [format!("10.244.{n}.0/24")]}}),
+        )
+    };
+    let sidecar =
+        |node| Sidecar { driver: RBD.into(), namespace: "ceph".into(), pod: format!("pod-{node}") };
+    let mut facts = Facts {
+        inventory: Inventory {
+            nodes: vec![node(1), node(2)],
+            fencers: pods(),
+            ..Default::default()
+        },
+        outlooks: NODES
+            .map(|it| Outlook { node: it.into(), is_governed: true, ..Default::default() })
+            .into(),
+        sidecars: Ok(NODES.map(sidecar).into()),
+        controllers: Ok(pods()),
+        driver_pods: Ok(Vec::new()),
+        ceph_daemons: Ok(pods()),
+        controller_managers: Ok(Vec::new()),
+        status_periods: NODES.map(|node| (node.into(), Ok(Duration::from_secs(1)))).into(),
+    };
+    facts.inventory.snapshot.policies =
+        store(json!({"metadata": {"name": "p"}, "spec": {"mode": "Enforce"}}));
+    fail(&mut facts, "nothing", "");
+    run_image(&mut facts, "registry.example:5000/cephcsi/cephcsi:v3.16.2@sha256:00");
+    run_manager(&mut facts, "exec manager --disable-force-detach-on-timeout=true -v=2");
+    see_n1_as(&mut facts, "10.0.0.1");
+    facts
+}
+
+#[test]
+fn a_cluster_that_is_in_order_passes_every_check() {
+    let checks = Diagnosis::of(&in_order()).checks;
+    assert_eq!(checks.len(), CHECKS.len());
+    assert!(checks.iter().all(|it| it.remark.result == Level::Ok), "{checks:#?}");
+}
+
+type Case = (&'static str, Level, fn(&mut Facts));
+
+const CASES: &[Case] = &[
+    ("fencer", Problem, |it| it.inventory.fencers.clear()),
+    ("fencer", Problem, |it| drop(it.inventory.unread.insert("failovers", failure(404)))),
+    ("fencer", Problem, |it| {
+        let conditions = json!([
+            {"type": "Ready", "status": "True"},
+            {"type": "picket.dev/Operational", "status": "False", "reason": "CrdOutdated"},
+        ]);
+        it.inventory.fencers = vec![decode(json!({"status": {"conditions": conditions}}))];
+    }),
+    ("fencer", Unknown, |it| forbid(it, "Picket's pods")),
+    ("fencer-standby", Warning, |it| it.inventory.fencers[1].status = None),
+    ("fencer-standby", Unknown, |it| it.inventory.fencers.clear()),
+    ("policies", Problem, |it| it.inventory.snapshot.policies = Store::default()),
+    ("policies", Warning, |it| it.outlooks[0].gaps.push(finding("Observe"))),
+    ("policies", Unknown, |it| forbid(it, "nodes")),
+    ("backends", Problem, |it| fail(it, "Ready", "ConfigNotFound")),
+    ("backends", Problem, |it| it.inventory.snapshot.backends = Store::default()),
+    ("backends", Unknown, |it| forbid(it, "cephbackends")),
+    ("csi-addons", Problem, |it| it.inventory.snapshot.fences.mark_unserved()),
+    ("csi-addons", Problem, |it| it.controllers = Ok(Vec::new())),
+    ("csi-addons", Problem, |it| it.controllers = Ok(vec![Pod::default()])),
+    ("csi-addons", Unknown, |it| it.controllers = Err(failure(403))),
+    ("sidecar-standby", Warning, |it| it.driver_pods.as_mut().unwrap().truncate(1)),
+    ("sidecar-standby", Problem, |it| it.sidecars = Ok(Vec::new())),
+    ("sidecar-standby", Unknown, |it| it.sidecars = Err(failure(403))),
+    ("ceph-csi-version", Problem, |it| run_image(it, "cephcsi/cephcsi:v3.16.0")),
+    ("ceph-csi-version", Problem, |it| run_image(it, "cephcsi:v3.16.1-amd64")),
+    ("ceph-csi-version", Problem, |it| run_image(it, "cephcsi:v3.4.0")),
+    ("ceph-csi-version", Unknown, |it| run_image(it, "cephcsi@sha256:00")),
+    ("ceph-csi-version", Unknown, |it| run_image(it, "cephcsi:canary")),
+    ("ceph-csi-version", Unknown, |it| run_image(it, "cephcsi-vendor:v4.18.0")),
+    ("ceph-csi-version", Unknown, |it| it.driver_pods = Ok(pods())),
+    ("drill", Problem, |it| fail(it, "Drilled", "CannotUnfence")),
+    ("drill", Problem, |it| fail(it, "Drilled", "FenceUnanswered")),
+    ("drill", Unknown, |it| fail(it, "Drilled", "Off")),
+    ("exclusive", Problem, |it| fail(it, "Exclusive", "CephCsiCouldUnfence")),
+    ("exclusive", Unknown, |it| forbid(it, "cephbackends")),
+    ("fenceable", Problem, |it| it.outlooks[0].unfenceable = Some(finding("NoReport"))),
+    ("fenceable", Unknown, |it| forbid(it, "leases")),
+    ("witnesses", Warning, |it| it.outlooks[0].unwitnessed = Some(finding("NoWitness"))),
+    ("witnesses", Unknown, |it| it.outlooks.clear()),
+    ("pod-cidr", Warning, |it| see_n1_as(it, "10.244.1.1")),
+    ("pod-cidr", Problem, |it| see_n1_as(it, "10.244.2.1")),
+    ("pod-cidr", Unknown, |it| it.inventory.nodes.clear()),
+    ("ceph-tolerations", Warning, |it| {
+        it.ceph_daemons.as_mut().unwrap()[0].spec.as_mut().unwrap().tolerations = None;
+    }),
+    ("ceph-tolerations", Unknown, |it| it.ceph_daemons = Err(failure(403))),
+    ("force-detach", Warning, |it| run_manager(it, "-v=2")),
+    ("force-detach", Warning, |it| run_manager(it, "--disable-force-detach-on-timeout=false")),
+    ("force-detach", Unknown, |it| it.controller_managers = Ok(Vec::new())),
+    ("kubelet-status-period", Warning, |it| {
+        it.status_periods.insert("n1".into(), Ok(Duration::from_secs(10)));
+    }),
+    ("kubelet-status-period", Unknown, |it| {
+        it.status_periods.insert("n1".into(), Err("refused".into()));
+    }),
+];
+
+#[test]
+fn each_fault_is_found_with_a_fix_and_each_blind_spot_is_admitted() {
+    for (index, (check, level, spoil)) in CASES.iter().enumerate() {
+        let mut facts = in_order();
+        spoil(&mut facts);
+        let checks = Diagnosis::of(&facts).checks;
+        let worst = &checks.iter().find(|it| it.check == *check).unwrap().remark;
+        assert_eq!(worst.result, *level, "case {index}, {check}: {worst:?}");
+        assert_eq!(worst.fix.is_some(), *level != Unknown, "case {index}, {check}: {worst:?}");
+    }
+    for (name, _) in CHECKS {
+        let levels = Vec::from_iter(CASES.iter().filter(|it| it.0 == name).map(|it| it.1));
+        assert!(levels.contains(&Unknown) && levels.iter().any(|it| *it < Unknown), "{name}");
+    }
+}

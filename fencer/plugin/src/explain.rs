@@ -1,0 +1,248 @@
+//! `explain`: one node's failovers, what holds them, and what to do.
+
+use std::cmp::Reverse;
+
+use anyhow::Result;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use picket_api::Failover;
+use picket_api::failover::{
+    BEST_EFFORT, Fence, Finding, Phase, PodOutcome, PodRecord, TimelineEntry, Trigger,
+};
+use picket_fencer::plan::what_if::Outlook;
+use serde::Serialize;
+
+use crate::api::Server;
+use crate::inventory::{Inventory, Pods, condition, finding_of};
+use crate::page::{Page, age, joined};
+use crate::terminal::Answer;
+use crate::what_if::write_pod;
+
+/// A node that flaps has hundreds.
+const MOST_EARLIER: usize = 5;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    node: String,
+    /// Why no fencer is working.
+    fencer_trouble: Option<Finding>,
+    /// The running ones, then the newest first.
+    failovers: Vec<Story>,
+    /// `None` for a node that is gone.
+    outlook: Option<Outlook>,
+    #[serde(skip)]
+    is_unheard: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Story {
+    name: String,
+    trigger: Trigger,
+    phase: Phase,
+    created: Option<Time>,
+    timeline: Vec<TimelineEntry>,
+    fences: Vec<Fence>,
+    pods: Vec<PodRecord>,
+    best_effort: Option<Finding>,
+    held_by: Vec<Finding>,
+    advice: Option<String>,
+}
+
+pub async fn run(server: &Server, node: &str) -> Result<Explanation> {
+    let inventory = Inventory::take_whole(server, Pods::On(node)).await?;
+    let own = inventory.snapshot.failovers.values().filter(|it| it.spec.node_name == node);
+    let mut failovers: Vec<_> = own.map(Story::of).collect();
+    failovers.sort_by_key(|it| (it.phase.is_finished(), Reverse(it.created.clone())));
+    let outlook = inventory.outlook(node);
+    if failovers.is_empty() && outlook.is_none() {
+        return Err(inventory.unknown_node(node));
+    }
+    Ok(Explanation {
+        node: node.to_owned(),
+        fencer_trouble: inventory.fencer_trouble(),
+        failovers,
+        is_unheard: outlook.as_ref().is_some_and(Outlook::is_silent)
+            || inventory.snapshot.nodes.get(node).is_some_and(|it| it.ready.is_none()),
+        outlook,
+    })
+}
+
+impl Story {
+    fn of(failover: &Failover) -> Self {
+        let status = failover.status.clone().unwrap_or_default();
+        let mut held_by = Vec::from_iter(failover.waiting().map(finding_of));
+        held_by.extend(
+            status
+                .blockers
+                .into_iter()
+                .filter(|it| Some(it) != held_by.first())
+                .collect::<Vec<_>>(),
+        );
+        let reason = held_by.first().map_or("", |it| &it.reason);
+        let best_effort =
+            condition(&status.conditions, BEST_EFFORT).filter(|it| it.status == "True");
+        Self {
+            name: failover.name_any(),
+            trigger: failover.spec.trigger,
+            phase: status.phase,
+            created: failover.creation_timestamp(),
+            advice: advice(&failover.spec.node_name, status.phase, reason),
+            best_effort: best_effort.map(finding_of),
+            timeline: status.timeline,
+            fences: status.fences,
+            pods: status.pods,
+            held_by,
+        }
+    }
+
+    fn write(&self, page: &mut Page, node: &str) {
+        let Self { name, phase, trigger, .. } = self;
+        page.heading(format!(
+            "Failover {name} of {node} is {phase} (trigger {trigger}, {})",
+            self.age()
+        ));
+        if let Some(first) = self.timeline.first() {
+            page.heading(format!(
+                "Timeline, from {}",
+                first.time.0.strftime("%Y-%m-%d %H:%M:%S UTC")
+            ));
+        }
+        let width = self.timeline.iter().map(|entry| entry.reason.len()).max().unwrap_or(0);
+        for TimelineEntry { elapsed_ms, reason, message, .. } in &self.timeline {
+            page.paragraph(&format!("  {:>8}  {reason:width$}  ", elapsed(*elapsed_ms)), message);
+        }
+        self.write_effects(page);
+        if !self.held_by.is_empty() {
+            page.heading("What holds it");
+        }
+        self.held_by.iter().for_each(|finding| page.finding("  ", finding));
+        if let Some(advice) = &self.advice {
+            page.heading("What to do");
+            page.paragraph("  ", advice);
+        }
+    }
+
+    fn write_effects(&self, page: &mut Page) {
+        if !self.fences.is_empty() || !self.pods.is_empty() {
+            page.heading("Fences and pods");
+        }
+        for Fence { cidrs, backend, state, .. } in &self.fences {
+            page.paragraph("  fence    ", format!("{} on {backend}: {state:?}", joined(cidrs)));
+        }
+        for pod in &self.pods {
+            let lead = match pod.outcome {
+                PodOutcome::Movable => "  movable  ",
+                PodOutcome::Moved => "  moved    ",
+                PodOutcome::Left => "  left     ",
+            };
+            write_pod(page, lead, pod);
+        }
+        self.best_effort.iter().for_each(|why| page.finding("  ", why));
+    }
+
+    fn age(&self) -> String {
+        format!("{} ago", joined(self.created.iter().map(|time| age(time.0, Timestamp::now()))))
+    }
+}
+
+fn elapsed(milliseconds: u64) -> String {
+    match milliseconds / 1000 {
+        seconds @ ..600 => format!("{seconds}.{} s", milliseconds % 1000 / 100),
+        seconds @ ..36_000 => format!("{} min", seconds / 60),
+        seconds => format!("{} h", seconds / 3600),
+    }
+}
+
+/// The fencer's messages name the remedy for each reason. This adds the choice that is left.
+fn advice(node: &str, phase: Phase, reason: &str) -> Option<String> {
+    Some(match (phase, reason) {
+        (Phase::Completed | Phase::Aborted | Phase::Observed, _) => return None,
+        (_, "" | "RollCall" | "Stragglers" | "Settling" | "AwaitingAnswer" | "Repeating")
+        | (_, "PodsStopping" | "OtherFailover") => {
+            "Nothing. It goes on by itself. If it does not, run `kubectl picket doctor`.".to_owned()
+        }
+        (Phase::Pending, "Paused" | "InvalidPause" | "TooManyFenced" | "Storm" | "Minority") => {
+            format!(
+                "Nothing is fenced yet. If {node} is really down, run `kubectl picket fence {node}`."
+            )
+        }
+        (Phase::Pending, _) => format!(
+            "Nothing is fenced yet, and fencing by hand would wait too. If you cannot correct the above, power {node} off, make sure that it stays off, and taint it node.kubernetes.io/out-of-service=nodeshutdown:NoExecute."
+        ),
+        (Phase::Fencing | Phase::Evacuating, _) => {
+            "Do not delete the pods by force. If this lasts, run `kubectl picket doctor`."
+                .to_owned()
+        }
+        (Phase::Quarantined, "NodeAway" | "NodeDeleted" | "MachineReplaced") => format!(
+            "The data is safe while the fence stands. The machine rejoins by itself when it is back and clean. If it is off for good, run `kubectl picket release {node}`."
+        ),
+        (Phase::Quarantined, _) => format!(
+            "The data is safe while the fence stands. Correct the above, and {node} rejoins by itself. A reboot clears old Ceph clients."
+        ),
+        (Phase::Unfencing, _) => {
+            format!("{node} is being let back in. If this lasts, run `kubectl picket doctor`.")
+        }
+    })
+}
+
+impl Explanation {
+    fn write_idle(&self, page: &mut Page, outlook: &Outlook) {
+        let node = &self.node;
+        let state = if self.is_unheard { "is not heard from, but has" } else { "has" };
+        page.heading(format!("{node} {state} no running failover."));
+        outlook.gaps.iter().chain(&outlook.unwitnessed).for_each(|gap| page.finding("  ", gap));
+        if outlook.movable().next().is_none() {
+            page.line(
+                "  It has no pod that a fence would free, so it is left alone when it is lost.",
+            );
+        }
+        page.line(format!("  For what its loss would lead to: kubectl picket what-if {node}"));
+    }
+}
+
+impl Answer for Explanation {
+    fn write(&self, page: &mut Page) {
+        if let Some(trouble) = &self.fencer_trouble {
+            page.heading("NO FENCER IS WORKING, so nothing below goes on.");
+            page.finding("  ", trouble);
+        }
+        let running = self.failovers.iter().filter(|it| !it.phase.is_finished()).count();
+        if let Some(outlook) = self.outlook.as_ref().filter(|_| running == 0) {
+            self.write_idle(page, outlook);
+        }
+        let (told, earlier) = self.failovers.split_at(running.max(1).min(self.failovers.len()));
+        told.iter().for_each(|story| story.write(page, &self.node));
+        if !earlier.is_empty() {
+            page.heading(format!("Other failovers of {} ({})", self.node, earlier.len()));
+            let row = |it: &Story| {
+                [it.name.clone(), it.trigger.to_string(), it.phase.to_string(), it.age()]
+            };
+            let rows = earlier.iter().take(MOST_EARLIER).map(row);
+            page.table(["NAME", "TRIGGER", "PHASE", "BEGAN"], rows.collect());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_verb_is_advised_only_where_it_would_help() {
+        for (phase, reason, verb) in [
+            (Phase::Pending, "Storm", Some("fence")),
+            (Phase::Pending, "AddressShared", None),
+            (Phase::Quarantined, "NodeAway", Some("release")),
+            (Phase::Quarantined, "OldClient", None),
+            (Phase::Fencing, "FenceFailed", Some("doctor")),
+        ] {
+            let advice = advice("n", phase, reason).unwrap();
+            let advised = advice.split("kubectl picket ").nth(1);
+            assert_eq!(advised.and_then(|rest| rest.split([' ', '`']).next()), verb, "{advice}");
+        }
+        assert_eq!(advice("n", Phase::Completed, ""), None);
+    }
+}

@@ -1,0 +1,247 @@
+//! Fills the planner's snapshot from lists, where the fencer fills it from watches.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow, bail};
+use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::ListParams;
+use picket_api::ceph_backend::DRILLED;
+use picket_api::failover::Finding;
+use picket_fencer::plan::names;
+use picket_fencer::plan::what_if::{Addresses, Outlook, outlooks};
+use picket_fencer::prerequisites::OPERATIONAL;
+use picket_fencer::snapshot::{
+    self, AGENT_LABELS, CSI_CONFIG_MAPS, Cached, PodList, Snapshot, Store,
+};
+use picket_fencer::time::{Moment, Now};
+
+use crate::api::{Failure, Server, labelled};
+
+const FENCER_LABELS: &str = "app.kubernetes.io/name=picket,app.kubernetes.io/component=fencer";
+const NOT_INSTALLED: &str = "Picket is not installed in this cluster, or its CRDs are missing";
+/// The outcomes of a drill that got no fence at all.
+const FENCE_FAILS: [&str; 2] = ["FenceFailed", "FenceUnanswered"];
+pub const OWN_KINDS: [&str; 4] = ["cephbackends", "failoverpolicies", "nodehealths", "failovers"];
+
+/// Whose pods to list.
+#[derive(Clone, Copy)]
+pub enum Pods<'a> {
+    All,
+    On(&'a str),
+    None,
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    pub snapshot: Snapshot,
+    /// Whole, unlike those in the snapshot.
+    pub nodes: Vec<Node>,
+    pub fencers: Vec<Pod>,
+    pub agents: Vec<Pod>,
+    /// The lists that failed, by kind.
+    pub unread: BTreeMap<&'static str, Failure>,
+}
+
+pub fn now() -> Now {
+    Now { moment: Moment::default(), wall: Timestamp::now() }
+}
+
+impl Inventory {
+    /// Fails only if the server cannot be talked to at all.
+    pub async fn take(server: &Server, pods: Pods<'_>) -> Result<Self> {
+        let nodes = match server.list::<Node>(ListParams::default()).await {
+            Err(failure) if matches!(failure.code, None | Some(401)) => bail!(failure),
+            nodes => nodes,
+        };
+        let every = ListParams::default;
+        let [config, old_config] = CSI_CONFIG_MAPS
+            .map(|(name, _)| server.list(every().fields(&format!("metadata.name={name}"))));
+        let own_pods = |labels| server.list_in(server.namespace.as_deref(), labelled(labels), Some);
+        let (ours, theirs, (fencers, agents, pods)) = tokio::join!(
+            async {
+                tokio::join!(
+                    server.list(every()),
+                    server.list(every()),
+                    server.list(every()),
+                    server.list(every()),
+                    server.list(every()),
+                    server.list(every()),
+                )
+            },
+            async {
+                let leases = server.list_in(Some("kube-node-lease"), every(), Some);
+                tokio::join!(leases, server.list(every()), server.list(every()), config, old_config)
+            },
+            async {
+                tokio::join!(
+                    own_pods(FENCER_LABELS),
+                    own_pods(AGENT_LABELS),
+                    list_pods(server, pods)
+                )
+            },
+        );
+        let (backends, policies, healths, failovers, fences, fence_classes) = ours;
+        let (leases, volumes, storage_classes, config, old_config) = theirs;
+
+        let mut it = Self::default();
+        it.nodes = it.note("nodes", nodes.clone());
+        it.fencers = it.note("Picket's pods", fencers);
+        it.agents = it.note("Picket's pods", agents.clone());
+        it.snapshot = Snapshot {
+            nodes: it.store("nodes", nodes),
+            leases: it.store("leases", leases),
+            volumes: it.store("persistentvolumes", volumes),
+            storage_classes: it.store("storageclasses", storage_classes),
+            csi_configs: [config, old_config].map(|maps| it.store("configmaps", maps)),
+            backends: it.store("cephbackends", backends),
+            policies: it.store("failoverpolicies", policies),
+            healths: it.store("nodehealths", healths),
+            failovers: it.store("failovers", failovers),
+            fences: it.store("networkfences", fences),
+            fence_classes: it.store("networkfenceclasses", fence_classes),
+            agents: it.store("Picket's pods", agents),
+            pods: it.note("pods", pods),
+            ..Default::default()
+        };
+        Ok(it)
+    }
+
+    /// For the verbs whose answer would be wrong if a list were missing.
+    pub async fn take_whole(server: &Server, pods: Pods<'_>) -> Result<Self> {
+        let inventory = Self::take(server, pods).await?;
+        inventory.lack().map_or(Ok(inventory), |lack| Err(anyhow!(lack)))
+    }
+
+    /// What keeps the snapshot from being the one that the fencer has.
+    pub fn lack(&self) -> Option<String> {
+        let own = |kind| self.unread.get(kind).is_some_and(Failure::is_not_found);
+        if OWN_KINDS.into_iter().any(own) {
+            return Some(NOT_INSTALLED.to_owned());
+        }
+        let mut kinds = self.snapshot.unlisted();
+        kinds.extend(
+            ["pods", "Picket's pods"].into_iter().filter(|it| self.unread.contains_key(it)),
+        );
+        let failure = kinds.iter().find_map(|kind| self.unread.get(kind))?;
+        Some(format!("cannot list {}: {failure}", names(&kinds)))
+    }
+
+    fn note<T: Default>(&mut self, kind: &'static str, list: Result<T, Failure>) -> T {
+        list.map_err(|failure| self.unread.insert(kind, failure)).unwrap_or_default()
+    }
+
+    fn store<T: Cached>(
+        &mut self,
+        kind: &'static str,
+        list: Result<Vec<T::Object>, Failure>,
+    ) -> Store<T> {
+        let (mut store, mut listed) = (Store::default(), Store::default());
+        match self.note(kind, list.map(Some)) {
+            Some(objects) => {
+                objects.into_iter().for_each(|object| listed.put(object, Moment::default()));
+                store.replace(listed);
+            }
+            None if self.unread.get(kind).is_some_and(Failure::is_not_found) => {
+                store.mark_unserved();
+            }
+            None => {}
+        }
+        store
+    }
+
+    pub fn outlooks(&self) -> Vec<Outlook> {
+        outlooks(&self.snapshot, now(), |_| true)
+    }
+
+    /// `None` for a name that only failovers remember.
+    pub fn outlook(&self, node: &str) -> Option<Outlook> {
+        outlooks(&self.snapshot, now(), |name| name == node).pop()
+    }
+
+    pub fn unknown_node(&self, name: &str) -> anyhow::Error {
+        let known = self.snapshot.nodes.iter().map(|(name, _)| name);
+        let (alike, others): (Vec<_>, Vec<_>) = known.partition(|it| it.contains(name));
+        anyhow!("there is no node {name}; there are {}", names(alike.iter().chain(&others)))
+    }
+
+    /// Why no fencer would act.
+    pub fn fencer_trouble(&self) -> Option<Finding> {
+        let finding = |reason: &str, message: &str| Finding {
+            reason: reason.to_owned(),
+            message: message.to_owned(),
+        };
+        let conditions = self.fencers.iter().filter_map(|pod| pod.status.as_ref());
+        let mut conditions = conditions.flat_map(|status| &status.conditions).flatten();
+        if self.working_fencers().next().is_some() {
+            None
+        } else if let Some(it) =
+            conditions.find(|it| it.type_ == OPERATIONAL && it.status == "False")
+        {
+            let (reason, message) = (it.reason.as_deref(), it.message.as_deref());
+            Some(finding(reason.unwrap_or("NotOperational"), message.unwrap_or_default()))
+        } else if self.fencers.is_empty() {
+            Some(finding(
+                "NoFencer",
+                "no pod of the fencer was found; install Picket, or correct -n",
+            ))
+        } else {
+            Some(finding(
+                "FencerNotReady",
+                "no pod of the fencer is ready; see their events and logs",
+            ))
+        }
+    }
+
+    /// What would stall the node's failover although the planner would go ahead with it.
+    pub fn obstacles(&self, outlook: &Outlook) -> Vec<Finding> {
+        let failed_drill = |fence: &Addresses| {
+            let status = self.snapshot.backends.get(&fence.backend)?.status.as_ref()?;
+            let drill = condition(&status.conditions, DRILLED)?;
+            FENCE_FAILS.contains(&drill.reason.as_str()).then(|| finding_of(drill))
+        };
+        let drills = outlook.fences.iter().filter_map(failed_drill);
+        self.fencer_trouble().into_iter().chain(drills).collect()
+    }
+
+    pub fn working_fencers(&self) -> impl Iterator<Item = &Pod> {
+        self.fencers
+            .iter()
+            .filter(|pod| is_ready(pod) && pod_condition(pod, OPERATIONAL) != Some(false))
+    }
+}
+
+async fn list_pods(server: &Server, pods: Pods<'_>) -> Result<BTreeMap<String, PodList>, Failure> {
+    let fields = match pods {
+        Pods::All => "spec.nodeName!=".to_owned(),
+        Pods::On(node) => format!("spec.nodeName={node}"),
+        Pods::None => return Ok(BTreeMap::new()),
+    };
+    let keep = |pod: Pod| pod.spec.as_ref()?.node_name.clone().zip(snapshot::Pod::distil(pod));
+    let mut lists = BTreeMap::new();
+    for (node, pod) in server.list_in(None, ListParams::default().fields(&fields), keep).await? {
+        let at = Moment::default();
+        let list =
+            lists.entry(node).or_insert(PodList { asked: at, received: at, pods: Vec::new() });
+        list.pods.push(pod);
+    }
+    Ok(lists)
+}
+
+fn pod_condition(pod: &Pod, kind: &str) -> Option<bool> {
+    let conditions = pod.status.as_ref()?.conditions.as_ref()?;
+    conditions.iter().find(|it| it.type_ == kind).map(|it| it.status == "True")
+}
+
+pub fn is_ready(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_none() && pod_condition(pod, "Ready") == Some(true)
+}
+
+pub fn condition<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == kind)
+}
+
+pub fn finding_of(condition: &Condition) -> Finding {
+    Finding { reason: condition.reason.clone(), message: condition.message.clone() }
+}

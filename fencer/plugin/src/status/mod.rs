@@ -1,0 +1,239 @@
+//! `status`: the whole cluster, with trouble first.
+
+mod text;
+
+use anyhow::Result;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::ResourceExt;
+use picket_api::ceph_backend::{DRILLED, EXCLUSIVE};
+use picket_api::checks::{Checks, Problem};
+use picket_api::failover::{Finding, Phase, Trigger};
+use picket_api::failover_policy::Mode;
+use picket_api::{CephBackend, Failover, FailoverPolicy};
+use picket_fencer::plan::what_if::{Addresses, Outlook};
+use serde::Serialize;
+
+use crate::api::Server;
+use crate::inventory::{Inventory, Pods, condition, finding_of};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    fencer: Fencer,
+    failovers: Vec<Running>,
+    sick_volumes: Vec<Sickness>,
+    /// Of links and of paths to Ceph.
+    sick_paths: Vec<Sickness>,
+    staying_pods: Vec<StayingPod>,
+    backends: Vec<Backend>,
+    policies: Vec<Policy>,
+    nodes: Vec<Node>,
+    #[serde(skip)]
+    shows_all: bool,
+}
+
+#[derive(Serialize)]
+struct Fencer {
+    pods: usize,
+    working: usize,
+    trouble: Option<Finding>,
+}
+
+#[derive(Serialize)]
+struct Running {
+    name: String,
+    node: String,
+    trigger: Trigger,
+    phase: Phase,
+    created: Option<Time>,
+    waiting: Option<Finding>,
+}
+
+#[derive(Serialize)]
+struct Sickness {
+    node: String,
+    #[serde(flatten)]
+    problem: Problem,
+}
+
+#[derive(Serialize)]
+struct StayingPod {
+    node: String,
+    namespace: String,
+    name: String,
+    why: Finding,
+}
+
+#[derive(Serialize)]
+struct Backend {
+    name: String,
+    ready: bool,
+    drill: Option<String>,
+    driver: Option<String>,
+    monitors: Vec<String>,
+    trouble: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Policy {
+    name: String,
+    mode: Mode,
+    ready: bool,
+    nodes: usize,
+    fenced: usize,
+    max_fenced: usize,
+    paused_until: Option<Time>,
+    trouble: Option<Finding>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Node {
+    name: String,
+    /// `Ready`, `NotReady` or `Unknown`, as its Node says, or else `Silent` or `Deleted`.
+    state: &'static str,
+    /// Whether its loss would lead to a fence.
+    protected: bool,
+    /// The phase of its failover.
+    failover: Option<Phase>,
+    gaps: Vec<Finding>,
+    unwitnessed: Option<Finding>,
+    policy: Option<String>,
+    fences: Vec<Addresses>,
+    movable_pods: usize,
+    staying_pods: usize,
+    /// How many its agent has made, also those that are not listed. `None` while it is not heard.
+    findings: Option<usize>,
+}
+
+pub async fn run(server: &Server, shows_all: bool) -> Result<Status> {
+    Ok(Status::of(&Inventory::take_whole(server, Pods::All).await?, shows_all))
+}
+
+impl Status {
+    fn of(inventory: &Inventory, shows_all: bool) -> Self {
+        let (snapshot, outlooks) = (&inventory.snapshot, inventory.outlooks());
+        let unfinished = snapshot.failovers.values().filter(|it| !it.phase().is_finished());
+        let mut failovers: Vec<_> = unfinished.map(Running::of).collect();
+        // The earlier the phase, the more pods are still stuck.
+        failovers.sort_by_key(|failover| failover.phase);
+        let (sick_volumes, sick_paths) = sicknesses(inventory, &outlooks)
+            .partition(|sickness| sickness.problem.volume.is_some());
+        Self {
+            fencer: Fencer {
+                pods: inventory.fencers.len(),
+                working: inventory.working_fencers().count(),
+                trouble: inventory.fencer_trouble(),
+            },
+            failovers,
+            sick_volumes,
+            sick_paths,
+            staying_pods: outlooks.iter().flat_map(staying_pods).collect(),
+            backends: snapshot.backends.values().map(Backend::of).collect(),
+            policies: snapshot.policies.values().map(Policy::of).collect(),
+            nodes: outlooks.into_iter().map(|outlook| Node::of(inventory, outlook)).collect(),
+            shows_all,
+        }
+    }
+}
+
+/// The last word of an agent that has gone says nothing about now.
+fn checks<'i>(inventory: &'i Inventory, outlook: &Outlook) -> Option<&'i Checks> {
+    let status = inventory.snapshot.healths.get(&outlook.node)?.status.as_ref()?;
+    status.checks.as_ref().filter(|_| outlook.agent_works && !outlook.is_silent())
+}
+
+fn sicknesses(inventory: &Inventory, outlooks: &[Outlook]) -> impl Iterator<Item = Sickness> {
+    outlooks.iter().flat_map(|outlook| {
+        let problems = checks(inventory, outlook).into_iter().flat_map(|it| &it.findings);
+        problems.map(|problem| Sickness { node: outlook.node.clone(), problem: problem.clone() })
+    })
+}
+
+fn staying_pods(outlook: &Outlook) -> impl Iterator<Item = StayingPod> {
+    outlook.staying().filter_map(|pod| {
+        Some(StayingPod {
+            node: outlook.node.clone(),
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+            why: pod.why.clone()?,
+        })
+    })
+}
+
+fn failed(conditions: &[Condition], kind: &str) -> Option<Finding> {
+    condition(conditions, kind).filter(|it| it.status == "False").map(finding_of)
+}
+
+impl Running {
+    fn of(failover: &Failover) -> Self {
+        Self {
+            name: failover.name_any(),
+            node: failover.spec.node_name.clone(),
+            trigger: failover.spec.trigger,
+            phase: failover.phase(),
+            created: failover.creation_timestamp(),
+            waiting: failover.waiting().map(finding_of),
+        }
+    }
+}
+
+impl Backend {
+    fn of(backend: &CephBackend) -> Self {
+        let status = backend.status.clone().unwrap_or_default();
+        let failures = ["Ready", DRILLED, EXCLUSIVE].map(|kind| failed(&status.conditions, kind));
+        let is_trouble = |it: &Finding| !["Running", "Off", "NotReady"].contains(&&*it.reason);
+        Self {
+            name: backend.name_any(),
+            ready: status.ready,
+            drill: condition(&status.conditions, DRILLED).map(|it| it.reason.clone()),
+            driver: status.fence_via.map(|route| route.driver),
+            monitors: status.monitors,
+            trouble: failures.into_iter().flatten().filter(is_trouble).collect(),
+        }
+    }
+}
+
+impl Policy {
+    fn of(policy: &FailoverPolicy) -> Self {
+        let status = policy.status.clone().unwrap_or_default();
+        Self {
+            name: policy.name_any(),
+            mode: policy.spec.mode,
+            ready: status.ready,
+            nodes: status.nodes,
+            fenced: status.slots.len(),
+            max_fenced: policy.spec.max_fenced(status.nodes),
+            paused_until: policy.spec.paused_until.clone(),
+            trouble: failed(&status.conditions, "Ready"),
+        }
+    }
+}
+
+impl Node {
+    fn of(inventory: &Inventory, outlook: Outlook) -> Self {
+        let snapshot = &inventory.snapshot;
+        let failover = outlook.failover.as_ref().and_then(|name| snapshot.failovers.get(name));
+        let gaps = [inventory.obstacles(&outlook), outlook.gaps.clone()].concat();
+        Self {
+            state: match snapshot.nodes.get(&outlook.node).map(|node| node.ready) {
+                Some(_) if outlook.is_silent() => "Silent",
+                Some(Some(true)) => "Ready",
+                Some(Some(false)) => "NotReady",
+                Some(None) => "Unknown",
+                None => "Deleted",
+            },
+            protected: gaps.is_empty() && failover.is_none(),
+            failover: failover.map(Failover::phase),
+            gaps,
+            movable_pods: outlook.movable().count(),
+            staying_pods: outlook.staying().count(),
+            findings: checks(inventory, &outlook).map(|it| it.counts.findings),
+            name: outlook.node,
+            unwitnessed: outlook.unwitnessed,
+            policy: outlook.policy,
+            fences: outlook.fences,
+        }
+    }
+}

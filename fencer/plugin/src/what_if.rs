@@ -1,0 +1,104 @@
+//! `what-if`: the planner's forecast for a loss that has not happened.
+
+use anyhow::Result;
+use picket_api::failover::{Finding, PodRecord};
+use picket_fencer::plan::what_if::{Cause, Forecast, Outcome, Outlook, what_if};
+use serde::Serialize;
+
+use crate::api::Server;
+use crate::inventory::{Inventory, Pods, now};
+use crate::page::{Page, joined};
+use crate::terminal::Answer;
+
+#[derive(Serialize)]
+pub struct Prediction {
+    pub nodes: Vec<NodePrediction>,
+}
+
+#[derive(Serialize)]
+pub struct NodePrediction {
+    #[serde(flatten)]
+    pub forecast: Forecast,
+    /// What would stall the failover after the planner has decided on it.
+    obstacles: Vec<Finding>,
+}
+
+pub async fn run(server: &Server, nodes: &[String]) -> Result<Prediction> {
+    // Whether another lost node counts towards the limits depends on its pods.
+    predict(Inventory::take_whole(server, Pods::All).await?, nodes, Cause::Loss)
+}
+
+pub fn predict(mut inventory: Inventory, nodes: &[String], cause: Cause) -> Result<Prediction> {
+    if let Some(unknown) = nodes.iter().find(|node| inventory.outlook(node).is_none()) {
+        return Err(inventory.unknown_node(unknown));
+    }
+    // The rehearsal uses the snapshot up, and `obstacles` needs only the backends of it.
+    let snapshot = std::mem::take(&mut inventory.snapshot);
+    for backend in snapshot.backends.values() {
+        inventory.snapshot.backends.put(backend.clone(), now().moment);
+    }
+    let predict = |forecast: Forecast| NodePrediction {
+        obstacles: inventory.obstacles(&forecast.outlook),
+        forecast,
+    };
+    Ok(Prediction {
+        nodes: what_if(snapshot, nodes, cause, now()).into_iter().map(predict).collect(),
+    })
+}
+
+impl Answer for Prediction {
+    fn write(&self, page: &mut Page) {
+        for node in &self.nodes {
+            let Forecast { outcome, why, trigger, after_seconds, outlook } = &node.forecast;
+            let with = if self.nodes.len() > 1 { " with the others" } else { "" };
+            let when =
+                format!("after about {} s (trigger {})", joined(after_seconds), joined(trigger));
+            let verdict = match outcome {
+                Outcome::Fenced if node.obstacles.is_empty() => {
+                    format!("it would be fenced {when}.")
+                }
+                Outcome::Fenced => format!("it should be fenced {when}, but that would stall."),
+                Outcome::Observed => format!("its loss would only be recorded, {when}."),
+                Outcome::Held => "its failover would be held, and nothing fenced.".to_owned(),
+                Outcome::LeftAlone => "it would be left alone.".to_owned(),
+                Outcome::UnderWay => "its failover would go on.".to_owned(),
+            };
+            page.heading(format!("If {} lost power now{with}, {verdict}", outlook.node));
+            if *outcome != Outcome::Fenced {
+                page.finding("  ", why);
+            }
+            outlook.unwitnessed.iter().for_each(|late| page.finding("  ", late));
+            node.write_details(page);
+        }
+    }
+}
+
+impl NodePrediction {
+    pub fn write_details(&self, page: &mut Page) {
+        self.obstacles.iter().for_each(|obstacle| page.finding("  ", obstacle));
+        let heading = match self.forecast.outcome {
+            Outcome::UnderWay => return,
+            Outcome::LeftAlone if self.forecast.outlook.pods.is_empty() => return,
+            Outcome::Fenced => "Picket would",
+            _ => "If it went ahead, Picket would",
+        };
+        page.heading(heading);
+        write_effects(page, &self.forecast.outlook);
+    }
+}
+
+pub fn write_effects(page: &mut Page, outlook: &Outlook) {
+    for fence in &outlook.fences {
+        page.paragraph("  fence  ", format!("{} on {}", joined(&fence.cidrs), fence.backend));
+    }
+    outlook.movable().for_each(|pod| write_pod(page, "  move   ", pod));
+    if outlook.movable().next().is_none() {
+        page.line("  move   no pod");
+    }
+    outlook.staying().for_each(|pod| write_pod(page, "  leave  ", pod));
+}
+
+pub fn write_pod(page: &mut Page, lead: &str, pod: &PodRecord) {
+    let why = pod.why.as_ref().map(|why| format!(" ({}: {})", why.reason, why.message));
+    page.paragraph(lead, format!("{}/{}{}", pod.namespace, pod.name, why.unwrap_or_default()));
+}

@@ -1,0 +1,176 @@
+//! How each node stands now: what a fence would cover, and what would keep it from happening.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+use kube::ResourceExt;
+use picket_api::failover::{Finding, PodOutcome, PodRecord};
+use picket_api::failover_policy::Mode;
+use picket_api::node_health::PeerState;
+use serde::Serialize;
+
+use crate::plan::cluster::Cluster;
+use crate::plan::failover::foresee;
+use crate::plan::limits::{self, Limit};
+use crate::plan::pass::{Memory, Pass};
+use crate::plan::reason::{Reason, count, finding, names};
+use crate::plan::{deleted_nodes, fenceable, witness};
+use crate::snapshot::{Node, Snapshot};
+use crate::time::Now;
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outlook {
+    pub node: String,
+    /// The one that selects it.
+    pub policy: Option<String>,
+    /// Whether a policy applies to it.
+    #[serde(skip)]
+    pub is_governed: bool,
+    /// The unfinished one that leads.
+    pub failover: Option<String>,
+    /// What would keep its loss from leading to a fence.
+    pub gaps: Vec<Finding>,
+    /// Why no fence could be made, not even by hand. It is among the gaps too.
+    pub unfenceable: Option<Finding>,
+    /// Why its witnesses could not confirm its silence.
+    pub unwitnessed: Option<Finding>,
+    /// The working witnesses that last found its host alive.
+    pub reached_by: Vec<String>,
+    /// Those that last found it silent.
+    pub silent_to: Vec<String>,
+    /// Whether its agent is ready, and its report is of this boot and recent.
+    pub agent_works: bool,
+    pub fences: Vec<Addresses>,
+    /// Those with a Ceph volume.
+    pub pods: Vec<PodRecord>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Addresses {
+    pub backend: String,
+    pub cidrs: Vec<IpNet>,
+}
+
+impl Outlook {
+    /// Shows within a second, where Ready stays True for most of a minute.
+    pub fn is_silent(&self) -> bool {
+        self.reached_by.is_empty() && !self.silent_to.is_empty()
+    }
+
+    pub fn movable(&self) -> impl Iterator<Item = &PodRecord> {
+        self.pods.iter().filter(|pod| pod.outcome == PodOutcome::Movable)
+    }
+
+    pub fn staying(&self) -> impl Iterator<Item = &PodRecord> {
+        self.pods.iter().filter(|pod| pod.outcome == PodOutcome::Left)
+    }
+}
+
+/// For the wanted nodes, also deleted ones that the fencer still remembers.
+pub fn outlooks(snapshot: &Snapshot, now: Now, is_wanted: impl Fn(&str) -> bool) -> Vec<Outlook> {
+    let deleted = deleted_nodes(snapshot);
+    let cluster = Cluster::new(snapshot, &deleted);
+    let mut pass = Pass::new(snapshot, Memory::default(), now);
+    let agents = working_agents(&cluster);
+    let nodes = snapshot.nodes.values().chain(&deleted).filter(|node| is_wanted(&node.name));
+    nodes.map(|node| outlook(&cluster, &mut pass, &agents, node)).collect()
+}
+
+/// The nodes whose agents would answer a roll call.
+pub(super) fn working_agents<'a>(cluster: &Cluster<'a>) -> BTreeSet<&'a str> {
+    let pods = &cluster.snapshot.agents;
+    let ready: BTreeSet<_> = pods.values().filter(|it| it.is_ready).map(|it| &it.node).collect();
+    let works = |node: &&Node| {
+        node.ready.is_some()
+            && (!pods.is_listed() || ready.contains(&node.name))
+            && fenceable::current_report(cluster, node).is_ok()
+    };
+    cluster.snapshot.nodes.values().filter(works).map(|node| node.name.as_str()).collect()
+}
+
+fn outlook(cluster: &Cluster, pass: &mut Pass, agents: &BTreeSet<&str>, node: &Node) -> Outlook {
+    let targets = fenceable::targets(cluster, node);
+    let unfenceable = targets.as_ref().err().map(Reason::finding);
+    let pods = cluster.snapshot.pods.get(&node.name).map_or(&[][..], |list| &list.pods);
+    let records = foresee(cluster, node, pods).into_iter().map(|it| PodRecord {
+        namespace: it.pod.namespace.clone(),
+        name: it.pod.name.clone(),
+        uid: it.pod.uid.clone(),
+        outcome: if it.stays.is_some() { PodOutcome::Left } else { PodOutcome::Movable },
+        bound_late_by: None,
+        why: it.stays.as_ref().map(Reason::finding),
+    });
+    let finding_it = |state| {
+        let testimonies = witness::testimonies(cluster, &node.name);
+        let agreeing =
+            testimonies.filter(|(witness, said)| said.state == state && agents.contains(witness));
+        agreeing.map(|(witness, _)| witness.to_owned()).collect()
+    };
+    Outlook {
+        node: node.name.clone(),
+        policy: cluster.selecting(node).map(|policy| policy.name.clone()),
+        is_governed: cluster.policy_of(node).is_some(),
+        failover: cluster.failover_of(&node.name).map(ResourceExt::name_any),
+        gaps: policy_gaps(cluster, pass, node).into_iter().chain(unfenceable.clone()).collect(),
+        unfenceable,
+        unwitnessed: unwitnessed(cluster, agents, node),
+        reached_by: finding_it(PeerState::Alive),
+        silent_to: finding_it(PeerState::Silent),
+        agent_works: agents.contains(node.name.as_str()),
+        fences: (targets.into_iter().flatten())
+            .map(|target| Addresses { backend: target.backend.to_owned(), cidrs: target.cidrs })
+            .collect(),
+        pods: records.collect(),
+    }
+}
+
+fn policy_gaps(cluster: &Cluster, pass: &mut Pass, node: &Node) -> Vec<Finding> {
+    let Some(policy) = cluster.policy_of(node) else {
+        return vec![if node.has_opted_out() {
+            finding("OptedOut", "a label on the Node turns its automatic failovers off")
+        } else {
+            finding("NoPolicy", "no FailoverPolicy selects the node; create one")
+        }];
+    };
+    let (name, spec) = (&policy.name, &policy.object.spec);
+    let mut gaps = Vec::new();
+    if spec.mode == Mode::Observe {
+        let message = format!(
+            "FailoverPolicy {name} only records what it would do; set its spec.mode to Enforce"
+        );
+        gaps.push(finding("Observe", message));
+    }
+    if spec.silence().or(spec.unwitnessed()).is_none() {
+        let message =
+            format!("FailoverPolicy {name} has the triggers silence and unwitnessed both off");
+        gaps.push(finding("TriggersOff", message));
+    }
+    gaps.extend(limits::pause(pass, policy, node).err().map(|limit| limit.finding()));
+    let budget = limits::budget(cluster, pass, policy, &[node.name.clone()].into());
+    if let Err(full @ Limit::TooManyFenced { limit, fenced, .. }) = &budget {
+        let message = format!(
+            "FailoverPolicy {name} may have {} fenced at once, and has {fenced}; bring one back, delete its Node, or raise spec.limits.maxFenced",
+            count(*limit, "node")
+        );
+        gaps.push(finding(full.into(), message));
+    }
+    gaps
+}
+
+/// Stricter than the condition `Witnessed`, which takes a stopped agent at its last word.
+fn unwitnessed(cluster: &Cluster, agents: &BTreeSet<&str>, node: &Node) -> Option<Finding> {
+    let (is_witnessed, why) = witness::standing(cluster, node);
+    if !is_witnessed {
+        return Some(why);
+    }
+    let witnesses = cluster.witnesses_of(&node.name);
+    let down: Vec<_> = witnesses.iter().filter(|it| !agents.contains(*it)).collect();
+    (witnesses.len() - down.len() < witness::majority(witnesses.len())).then(|| {
+        let message = format!(
+            "too few of its witnesses work, so only the slower trigger `unwitnessed` can notice its loss; check the agents on {}",
+            names(down)
+        );
+        finding("WitnessesDown", message)
+    })
+}

@@ -1,1 +1,0 @@
-//! `kubectl picket` on a real cluster.
