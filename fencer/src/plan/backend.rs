@@ -63,6 +63,8 @@ pub struct Backend<'a> {
     pub object: &'a CephBackend,
     pub drivers: Vec<String>,
     pub is_reached_by_most: OnceCell<bool>,
+    /// Its Ready nodes whose present addresses are not known.
+    pub unheard_nodes: OnceCell<Vec<String>>,
     cluster_ids: Vec<String>,
 }
 
@@ -77,11 +79,18 @@ impl<'a> Backend<'a> {
             route: Err(Unready::NoFenceSecret),
             object,
             is_reached_by_most: OnceCell::new(),
+            unheard_nodes: OnceCell::new(),
             cluster_ids: Vec::new(),
             drivers: Vec::new(),
         };
         backend.route = backend.fill_in(snapshot);
         backend
+    }
+
+    /// Whether there is a sign that the two have one blocklist.
+    pub fn is_same_cluster(&self, other: &Self) -> bool {
+        self.monitors.iter().any(|monitor| other.monitors.contains(monitor))
+            || self.covers.iter().any(|source| other.covers.contains(source))
     }
 
     /// Keeps what it has found up to the first problem, so that the status shows how far it got.

@@ -154,12 +154,27 @@ impl<'a> Cluster<'a> {
     /// The node's addresses towards a backend or, while it knows none, those that it had before.
     pub fn last_addresses(&self, node: &str, backend: &str) -> &'a [IpAddr] {
         let reported = self.report(node).map(|report| report.addresses(backend));
+        let known = reported.filter(|addresses| !addresses.is_empty());
+        known.unwrap_or_else(|| self.recorded_addresses(node, backend))
+    }
+
+    /// Those in the node's orders, which its agent cannot write.
+    pub fn recorded_addresses(&self, node: &str, backend: &str) -> &'a [IpAddr] {
         let mut ordered =
             self.snapshot.healths.get(node).into_iter().flat_map(|health| &health.spec.backends);
-        let earlier = ordered
-            .find(|ordered| ordered.name == backend)
-            .map(|ordered| &ordered.last_addresses[..]);
-        reported.filter(|addresses| !addresses.is_empty()).or(earlier).unwrap_or_default()
+        ordered.find(|it| it.name == backend).map_or(&[], |ordered| &ordered.last_addresses)
+    }
+
+    /// Whether a number in the node's report answers that roll call. One that the node has not
+    /// been sent would answer all those to come, even after the node is lost.
+    pub fn answers(&self, node: &str, said: i64, roll_call: i64) -> bool {
+        let sent = self.snapshot.healths.get(node).map(|health| health.spec.roll_call);
+        sent.is_some_and(|sent| (roll_call..=sent).contains(&said))
+    }
+
+    /// The node's report, if it answers that roll call.
+    pub fn answer(&self, node: &str, roll_call: i64) -> Option<&'a Report> {
+        self.report(node).filter(|report| self.answers(node, report.roll_call, roll_call))
     }
 
     /// Of the node's unfinished failovers, the one that any others yield to.
@@ -179,8 +194,13 @@ impl<'a> Cluster<'a> {
     pub fn users_of(&self, address: IpAddr, backend: &str) -> impl Iterator<Item = &'a Node> {
         let users = self.users.get(&address).into_iter().flatten();
         users
-            .filter(move |(_, towards)| towards.is_none_or(|name| name == backend))
+            .filter(move |(_, towards)| towards.is_none_or(|it| self.are_one_cluster(it, backend)))
             .filter_map(|(user, _)| self.node(user))
+    }
+
+    fn are_one_cluster(&self, one: &str, other: &str) -> bool {
+        let named = |name| self.backends.iter().find(|backend| backend.name == name);
+        one == other || named(one).zip(named(other)).is_some_and(|(a, b)| a.is_same_cluster(b))
     }
 
     fn last_orders(&self, node: &Node) -> Option<&'a NodeHealthSpec> {

@@ -1,5 +1,7 @@
 //! Which addresses fence a node, or why none can be trusted to (promise P2).
 
+pub mod vetting;
+
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -35,7 +37,15 @@ pub enum Unfenceable {
     )]
     AddressShared { address: IpAddr, other: String },
     #[error(
-        "the node's address {address} is fenced for another machine by Failover {failover}, so it cannot use Ceph; that ends by itself if the address is on its own interface and it has no Ceph client. Otherwise give it another address"
+        "only the node's own report says that {address} is its address, and it could be that of {other}, which has not reported its own; check the picket-agent pod on {other}"
+    )]
+    AddressUnverified { address: IpAddr, other: String },
+    #[error(
+        "the node reports {0}, which no picket-agent would; find out who else has the token of its agent"
+    )]
+    AddressInvalid(IpAddr),
+    #[error(
+        "the node's address {address} is fenced for another machine by Failover {failover}, so it cannot use Ceph; see what that Failover is waiting for, or give the node another address"
     )]
     AddressFenced { address: IpAddr, failover: String },
     #[error(
@@ -87,6 +97,13 @@ pub fn cidrs(
     for &address in addresses {
         if let Some(other) = cluster.users_of(address, backend).find(|it| it.name != node.name) {
             return Err(Unfenceable::AddressShared { address, other: other.name.clone() });
+        }
+        // ceph-csi takes ::ffff:10.0.0.1 for 10.0.0.1, which may be another node's.
+        if address != address.to_canonical() || address.is_unspecified() || address.is_multicast() {
+            return Err(Unfenceable::AddressInvalid(address));
+        }
+        if let Some(other) = vetting::rival(cluster, node, backend, address) {
+            return Err(Unfenceable::AddressUnverified { address, other: other.to_owned() });
         }
     }
     Ok(addresses.iter().copied().map(IpNet::from).collect())

@@ -17,6 +17,13 @@ pub struct Inheritance<'a> {
     pub failover: &'a Failover,
 }
 
+impl Inheritance<'_> {
+    /// Whether the heir's kubelet lists the address too. An agent cannot write its Node.
+    pub fn is_corroborated(&self) -> bool {
+        self.heir.addresses.contains(&self.address)
+    }
+}
+
 pub fn find<'a>(cluster: &Cluster<'a>) -> Vec<Inheritance<'a>> {
     let mut found = Vec::new();
     for failover in cluster.snapshot.failovers.values().filter(|it| !it.phase().is_finished()) {

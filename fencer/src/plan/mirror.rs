@@ -6,6 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::NodeCondition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use picket_api::checks::Area;
+use picket_api::daemon::clip;
 use picket_api::failover_policy::{CEPH_UNREACHABLE_TAINT, Mode};
 use strum::VariantArray;
 
@@ -20,6 +21,10 @@ use crate::snapshot::Node;
 const RESTART_GRACE: Duration = Duration::from_secs(15);
 /// Longer than a round of handshakes, so that when Ceph itself fails, the other nodes have said so.
 const CUT_OFF_FOR: Duration = Duration::from_secs(10);
+/// A report can be as large as a Node may be, which would leave no room for a taint.
+const MAX_MESSAGE: usize = 4096;
+/// The API server's limit on an event's reason.
+const MAX_WORD: usize = 128;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Agent {
@@ -86,7 +91,9 @@ fn mirror_conditions(cluster: &Cluster, pass: &mut Pass, node: &Node, agent: Age
             (Agent::Gone(why), _) => ("Unknown", "AgentGone", why),
             (_, None) => ("Unknown", "NotChecked", "the node's agent has not checked this"),
             (_, Some(reported)) => {
-                (reported.status.as_str(), reported.reason.as_str(), reported.message.as_str())
+                let [status, reason] =
+                    [&reported.status, &reported.reason].map(|word| clip(word, MAX_WORD));
+                (status, reason, clip(&reported.message, MAX_MESSAGE))
             }
         };
         let type_ = area.node_condition();

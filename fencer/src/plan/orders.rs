@@ -7,6 +7,7 @@ use picket_api::node_health::{BackendOrders, MAX_BACKENDS, NodeHealthSpec, NodeR
 use picket_api::{Failover, NodeHealth};
 
 use super::cluster::Cluster;
+use super::fenceable::vetting;
 use super::pass::{Pass, Topic};
 use super::{Action, Seen, sick_volumes, witness};
 use crate::network_fence::MANAGED_BY;
@@ -29,7 +30,12 @@ pub fn give(cluster: &Cluster, pass: &mut Pass) {
         let spec = NodeHealthSpec {
             node_uid: node.uid.clone(),
             roll_call: roll_call.unwrap_or_default(),
-            backends: backends(cluster, node, stored.map_or(&[], |health| &health.spec.backends)),
+            backends: backends(
+                cluster,
+                pass,
+                node,
+                stored.map_or(&[], |health| &health.spec.backends),
+            ),
             peers: peers.remove(node.name.as_str()).unwrap_or_default(),
             node_feature: has_nfd
                 .or(stored.map(|health| health.spec.node_feature))
@@ -65,14 +71,19 @@ pub fn give(cluster: &Cluster, pass: &mut Pass) {
     }
 }
 
-fn backends(cluster: &Cluster, node: &Node, stored: &[BackendOrders]) -> Vec<BackendOrders> {
+fn backends(
+    cluster: &Cluster,
+    pass: &mut Pass,
+    node: &Node,
+    stored: &[BackendOrders],
+) -> Vec<BackendOrders> {
     let discovered = cluster.backends_of(node).filter(|backend| !backend.monitors.is_empty());
     let mut orders: Vec<_> = discovered
         .map(|backend| BackendOrders {
             name: backend.name.clone(),
             monitors: backend.monitors.clone(),
             network: backend.object.spec.network.clone(),
-            last_addresses: cluster.last_addresses(&node.name, &backend.name).to_vec(),
+            last_addresses: vetting::for_the_record(cluster, pass, node, backend),
         })
         .collect();
     // A broken ConfigMap must not wipe the node's addresses, and a fenced node's proof needs a

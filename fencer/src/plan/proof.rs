@@ -1,5 +1,6 @@
 //! When a fence may be lifted (promise P3).
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use k8s_openapi::jiff::SignedDuration;
@@ -40,6 +41,10 @@ pub enum Blocker {
         "the Node is now another machine than the fenced one, {0}; once that is off for good, set spec.override to NodeIsOff"
     )]
     MachineReplaced(String),
+    #[error(
+        "node {heir} reports the fenced address {address} as its own, but its Node does not list it, and one report lifts no fence; once the fenced machine is off for good, set spec.override to NodeIsOff"
+    )]
+    AddressClaimed { heir: String, address: IpAddr },
     #[error("the node's kubelet is not Ready, or is not renewing its Lease")]
     KubeletNotReady,
     #[error("{0}")]
@@ -177,7 +182,7 @@ fn in_touch<'a>(
     roll_call: i64,
 ) -> Result<Returned<'a>, Blocker> {
     let name = node.name.as_str();
-    cluster.report(name).filter(|report| report.roll_call >= roll_call).ok_or(Blocker::NodeAway)?;
+    cluster.answer(name, roll_call).ok_or(Blocker::NodeAway)?;
     let report = fenceable::current_report(cluster, node)
         .map_err(|why| Blocker::ReportOutOfDate(why.to_string()))?;
     // Ready alone says nothing: it stays True for most of a minute after a node is lost.
@@ -248,7 +253,8 @@ fn blockers(
     status: &FailoverStatus,
     pods: &[Pod],
 ) -> Vec<Blocker> {
-    let Some(clients) = report.clients.as_ref().filter(|clients| clients.roll_call >= roll_call)
+    let is_fresh = |said| cluster.answers(&node.name, said, roll_call);
+    let Some(clients) = report.clients.as_ref().filter(|clients| is_fresh(clients.roll_call))
     else {
         return vec![Blocker::AwaitingAnswer];
     };
@@ -266,7 +272,7 @@ fn blockers(
         let mut reachable = monitors.iter().filter(|monitor| monitor.reachable).peekable();
         if reachable.peek().is_none() && !monitors.is_empty() {
             blockers.push(Blocker::MonitorsUnreachable(fence.backend.clone()));
-        } else if !reachable.any(|monitor| monitor.roll_call >= roll_call) {
+        } else if !reachable.any(|monitor| is_fresh(monitor.roll_call)) {
             blockers.push(Blocker::AwaitingAnswer);
         }
     }
@@ -295,8 +301,8 @@ impl<'a> Returned<'a> {
         status: &FailoverStatus,
         pods: &[Pod],
     ) -> Leftovers<'a> {
-        let clients = self.report.clients.as_ref().filter(|it| it.roll_call >= self.roll_call);
-        clients
+        (self.report.clients.as_ref())
+            .filter(|it| cluster.answers(&self.node.name, it.roll_call, self.roll_call))
             .map(|clients| leftovers(cluster, self.report, clients, status, pods))
             .unwrap_or_default()
     }

@@ -10,7 +10,7 @@ pub fn reaches(cluster: &Cluster, node: &str, backend: &str, roll_call: i64) -> 
     let health = cluster.snapshot.healths.get(node)?;
     let ordered = health.spec.backends.iter().find(|ordered| ordered.name == backend)?;
     let monitors = &health.report()?.backend(backend)?.monitors;
-    let tried = || monitors.iter().filter(|monitor| monitor.roll_call >= roll_call);
+    let tried = || monitors.iter().filter(|it| cluster.answers(node, it.roll_call, roll_call));
     let reached = tried().any(|monitor| monitor.reachable);
     (reached || tried().count() == ordered.monitors.len()).then_some(reached)
 }
@@ -33,9 +33,20 @@ pub fn lost_by<'c, 'a>(cluster: &'c Cluster<'a>, node: &Node) -> Option<&'c Back
     cluster.backends_of(node).find(|backend| {
         reaches(cluster, &node.name, &backend.name, 0) == Some(false)
             && *backend.is_reached_by_most.get_or_init(|| {
-                let nodes = cluster.snapshot.nodes.values();
-                let users = nodes.filter(|node| backend.nodes.contains(node)).count();
-                2 * reaching(cluster, backend).count() > users.saturating_sub(1)
+                are_most_others(cluster, backend, reaching(cluster, backend).count())
             })
     })
+}
+
+/// Whether there could be such a backend, if one other node falsely denies that it reaches it.
+pub fn may_have_lost_one(cluster: &Cluster, node: &Node) -> bool {
+    cluster.backends_of(node).any(|backend| {
+        reaches(cluster, &node.name, &backend.name, 0) == Some(false)
+            && are_most_others(cluster, backend, reaching(cluster, backend).count() + 1)
+    })
+}
+
+fn are_most_others(cluster: &Cluster, backend: &Backend, nodes: usize) -> bool {
+    let users = cluster.snapshot.nodes.values().filter(|node| backend.nodes.contains(node));
+    2 * nodes > users.count().saturating_sub(1)
 }

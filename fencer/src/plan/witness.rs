@@ -14,6 +14,8 @@ use crate::snapshot::Node;
 
 /// The fewest that still give a majority with one of them down.
 pub const WITNESSES: usize = 3;
+/// Any one report may be false, so what only other nodes can tell takes this many to agree.
+pub const CORROBORATED: usize = 2;
 
 /// The same in every process and release, so that a restart changes nobody's orders.
 pub fn hash(name: &str) -> u64 {

@@ -46,10 +46,23 @@ fn completes_by_ceding(lab: &Lab, failover: &str, address: Ipv4Addr) -> Result<(
     let timeline = lab.get_as::<Failover>(failover)?.status.unwrap_or_default().timeline;
     let ceded = timeline.iter().find(|entry| entry.reason == "AddressInherited");
     assert!(ceded.is_some_and(|it| it.message.contains(&address.to_string())), "{timeline:?}");
+    nothing_is_left(lab)
+}
+
+fn nothing_is_left(lab: &Lab) -> Result<()> {
     wait_until("no node to be tainted for its address", DEADLINE, || {
         Ok(!json!(lab.list("nodes")?).to_string().contains(&format!("\"{FENCED_ADDRESS_TAINT}\"")))
     })?;
     expect::nothing_fenced(lab)
+}
+
+/// A kubelet that is given its address lists no other, and would undo this. So it is frozen, and
+/// the write stands in for that of a kubelet or a cloud provider that lists both.
+fn list_in_node(lab: &Lab, node: &str, address: Ipv4Addr) -> Result<()> {
+    lab.signal_kubelet(node, "STOP")?;
+    let both = [lab.cluster_address(node)?, address]
+        .map(|address| json!({"type": "InternalIP", "address": address}));
+    lab.patch(&format!("node/{node} --subresource=status"), &json!({"status": {"addresses": both}}))
 }
 
 #[test]
@@ -85,7 +98,7 @@ fn a_machine_with_the_same_name_and_a_new_address_proves_nothing_for_the_old_one
 }
 
 #[test]
-fn an_inherited_address_is_unfenced_once_its_new_owner_has_no_ceph_client() -> Result<()> {
+fn an_inherited_address_is_unfenced_on_an_override_or_once_its_heirs_node_lists_it() -> Result<()> {
     scenario(expect::tuned(), |lab| {
         let address = lab.storage_address("n2")?;
         let writers = lab.start_writers("n2")?;
@@ -94,9 +107,16 @@ fn an_inherited_address_is_unfenced_once_its_new_owner_has_no_ceph_client() -> R
         expect::only_fenced(lab, "n2")?;
         lab.kubectl(&["delete", "node", "n2"])?;
         lab.replace_machine("n2", address)?;
-        completes_by_ceding(lab, &failover, address)?;
+        wait_until("the claim to be named", DEADLINE, || {
+            let blockers = lab.latest_failover("n2")?.status.unwrap_or_default().blockers;
+            Ok(blockers.iter().any(|it| it.reason == "AddressClaimed"))
+        })?;
+        holds_for("the fence stands", LONG_ENOUGH, || is_fenced(lab, &[address]))?;
+        lab.patch(&failover, &json!({"spec": {"override": "NodeIsOff"}}))?;
+        wait_for_phase(lab, &failover, Phase::Completed)?;
+        nothing_is_left(lab)?;
 
-        // Now the heir is another node, which is in use.
+        // Now the heir is another node, which is in use, and whose kubelet lists the address.
         let address = lab.storage_address("n3")?;
         let busy = [lab.start_writer("busy", Storage::CephFs, "n2")?];
         let moving = [lab.start_writer("moving", Storage::Rbd, "n3")?];
@@ -108,6 +128,7 @@ fn an_inherited_address_is_unfenced_once_its_new_owner_has_no_ceph_client() -> R
              ip route add {MONITOR_ADDRESS} dev storage src {address}"
         );
         lab.on("n2", &["sh", "-c", &take])?;
+        list_in_node(lab, "n2", address)?;
         wait_until("n2 to be marked for its address", DEADLINE, || {
             let conditions = lab.health("n2")?.status.unwrap_or_default().conditions;
             let events = lab.list("events -A --field-selector reason=AddressFenced")?;
@@ -116,8 +137,19 @@ fn an_inherited_address_is_unfenced_once_its_new_owner_has_no_ceph_client() -> R
         })?;
         holds_for("the fence stands", LONG_ENOUGH, || is_fenced(lab, &[address]))?;
 
+        lab.signal_kubelet("n2", "CONT")?;
         lab.kubectl(&["delete", "statefulset", "busy"])?;
+        wait_until("n2 to have no Ceph client", DEADLINE, || {
+            Ok(lab
+                .health("n2")?
+                .report()
+                .and_then(|it| it.clients.as_ref())
+                .is_some_and(|it| it.found.is_empty()))
+        })?;
+        lab.wait_for_failover("n3", Phase::Quarantined, "AddressClaimed", DEADLINE)?;
+        list_in_node(lab, "n2", address)?;
         completes_by_ceding(lab, &failover, address)?;
+        lab.signal_kubelet("n2", "CONT")?;
         lab.kubectl(&["uncordon", "n2"])?;
         let afterwards = [lab.start_writer("afterwards", Storage::Rbd, "n2")?];
         [&writers[..], &busy, &moving, &afterwards].into_iter().try_for_each(expect::clean_audits)

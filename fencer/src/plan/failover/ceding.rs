@@ -1,5 +1,6 @@
 //! Lifts the fence of an address that has passed to another node. The old machine cannot use it
-//! any more, and the heir has to show that it is not that machine with its old clients.
+//! any more, and the heir has to show that it is not that machine with its old clients. Its report
+//! alone is not enough: a false one would unfence a machine that is cut off and still writes.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -12,21 +13,31 @@ use super::unfencing;
 use crate::plan::blocklist::LeaveToUnfence;
 use crate::plan::heirs::Inheritance;
 use crate::plan::pass::Topic;
-use crate::plan::proof::ANSWER_LIFETIME;
+use crate::plan::proof::{ANSWER_LIFETIME, Blocker};
 use crate::plan::reason::{Reason, finding};
 use crate::plan::{fenceable, storage_path};
 
 /// The old owner's time to say that it still has the address.
 const TIME_TO_OBJECT: Duration = Duration::from_secs(5);
 
-/// Commits the first address whose heir has proven its claim.
-pub fn consider(step: &mut Step) {
+fn claims<'s, 'a>(step: &Step<'s, 'a, '_>) -> Vec<&'s Inheritance<'a>> {
     let inheritances = step.cluster.inheritances.iter().filter(|it| {
         it.failover.name_any() == step.failover.name_any()
             && step.failover.fences().contains(it.fence)
     });
-    let proven: Vec<_> = inheritances.collect();
-    let proven: Vec<_> = proven.into_iter().filter(|it| is_proven(step, it)).collect();
+    inheritances.collect()
+}
+
+/// A claim that only an administrator can settle.
+pub fn unsettled_claim(step: &Step) -> Option<Blocker> {
+    let claim = claims(step).into_iter().find(|it| !it.is_corroborated())?;
+    Some(Blocker::AddressClaimed { heir: claim.heir.name.clone(), address: claim.address })
+}
+
+/// Commits the first address whose heir has proven its claim.
+pub fn consider(step: &mut Step) {
+    let proven: Vec<_> =
+        claims(step).into_iter().filter(|it| it.is_corroborated() && is_proven(step, it)).collect();
     // Two backends may be one cluster, so an address goes on all of them or on none.
     // A request that may still land would fence the heir again.
     let is_whole = |address: IpAddr| {
@@ -54,14 +65,16 @@ fn is_proven(step: &mut Step, &Inheritance { heir, address, fence, .. }: &Inheri
     let owner_has_lost_it = owner.is_none_or(|owner| {
         let report = cluster.report(&owner.name);
         let claims = report.is_none_or(|it| it.addresses(&fence.backend).contains(&address));
-        let answered = report.is_some_and(|report| report.roll_call >= number);
+        let answered = cluster.answer(&owner.name, number).is_some();
         let had_time = (step.pass.delivered(&owner.name, number))
             .is_some_and(|asked| step.pass.reached(asked + TIME_TO_OBJECT));
         if answered { !claims } else { had_time && owner.ready.is_none() }
     });
     let Ok(report) = fenceable::current_report(cluster, heir) else { return false };
     let has_no_client = report.clients.as_ref().is_some_and(|clients| {
-        clients.roll_call >= number && clients.found.is_empty() && clients.incomplete.is_none()
+        cluster.answers(&heir.name, clients.roll_call, number)
+            && clients.found.is_empty()
+            && clients.incomplete.is_none()
     });
     // Behind NAT, the old machine could still be using it too.
     let owns_it =

@@ -10,7 +10,7 @@ use crate::plan::reason::{Reason, finding, names};
 use crate::plan::{proof, verdict};
 
 pub fn advance(step: &mut Step) {
-    let life = verdict::sign_of_life(step.cluster, step.failover);
+    let life = verdict::sure_sign_of_life(step.cluster, step.failover);
     if let Some((life, node)) = life.zip(step.node()) {
         // A list from before the sign of life may lack a deletion, and so a new owner elsewhere.
         let is_fresh = step.pass.has_listed_since(&node.name, Topic::CalledOff);

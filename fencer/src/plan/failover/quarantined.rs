@@ -33,7 +33,7 @@ pub fn advance(step: &mut Step) {
     {
         (Some(overridden), _) => Some(overridden),
         (None, Some((Ok(returned), pods))) => Some(rejoin(step, &returned, pods)),
-        (None, Some((Err(away), _))) => Some(Err(vec![away])),
+        (None, Some((Err(away), _))) => Some(Err(with_claim(step, away))),
         (None, None) => None,
     };
     let blockers = match grounds {
@@ -52,6 +52,15 @@ pub fn advance(step: &mut Step) {
     if is_quiet && step.status.retired.is_empty() {
         ceding::consider(step);
     }
+}
+
+/// A claim on its address is more pressing than that the node is away, but only a consequence of
+/// its machine's being replaced.
+fn with_claim(step: &Step, away: Blocker) -> Vec<Blocker> {
+    let mut blockers: Vec<_> = ceding::unsettled_claim(step).into_iter().collect();
+    let place = if matches!(away, Blocker::MachineReplaced(_)) { 0 } else { blockers.len() };
+    blockers.insert(place, away);
+    blockers
 }
 
 fn free_slot(step: &mut Step) {

@@ -24,6 +24,11 @@ fn replace_n2(world: &mut World, address: &str) {
     world.run(12);
 }
 
+/// As where the nodes reach Ceph from their InternalIPs.
+fn list_in_node(world: &mut World, node: &str, address: &str) {
+    world.machine(node).node_addresses.push(address.into());
+}
+
 fn is_warned(world: &World, node: &str) -> bool {
     world.snapshot.nodes.get(node).unwrap().has_taint(FENCED_ADDRESS_TAINT)
 }
@@ -50,10 +55,28 @@ fn a_replacement_with_a_new_address_is_protected_while_the_old_fence_stands() {
 #[test]
 fn a_replacement_with_the_old_address_ends_the_failover() {
     let mut world = lost_for_good("10.1.0.2");
+    list_in_node(&mut world, "n2", "10.1.0.2");
     replace_n2(&mut world, "10.1.0.2");
     assert_eq!((world.status().phase, world.fenced().len()), (Phase::Completed, 0));
     assert!(!world.is_tainted("n2") && !is_warned(&world, "n2"));
     assert!(world.snapshot.fences.values().next().is_none());
+}
+
+#[test]
+fn an_address_that_the_heirs_node_does_not_list_waits_for_the_override() {
+    let mut world = lost_for_good("10.1.0.2");
+    replace_n2(&mut world, "10.1.0.2");
+    let blockers: Vec<_> = world.status().blockers.iter().map(|it| it.reason.as_str()).collect();
+    assert_eq!(
+        (blockers, world.fenced()),
+        (vec!["MachineReplaced", "AddressClaimed"], vec!["10.1.0.2/32"])
+    );
+    let mut failover = json!(world.failover());
+    failover["spec"]["override"] = json!("NodeIsOff");
+    world.put(|s| &mut s.failovers, failover);
+    world.run(2);
+    assert_eq!((world.status().phase, world.fenced().len()), (Phase::Completed, 0));
+    assert!(!world.is_tainted("n2") && !is_warned(&world, "n2"));
 }
 
 #[test]
@@ -62,6 +85,7 @@ fn only_the_inherited_address_is_lifted_and_its_heir_is_fenceable_again() {
         let mut world = lost_for_good("10.1.0.2 fd00::2");
         world.crashes = crashes;
         world.machine("n3").address = "10.1.0.2".into();
+        list_in_node(&mut world, "n3", "10.1.0.2");
         world.run(20);
         assert_eq!(
             (world.state(), world.fenced()),
@@ -91,6 +115,7 @@ fn each_doubt_about_an_heir_keeps_the_fence() {
     for doubt in doubts {
         let mut world = lost_for_good("10.1.0.2");
         world.machine("n3").address = "10.1.0.2".into();
+        list_in_node(&mut world, "n3", "10.1.0.2");
         doubt(&mut world);
         world.run(120);
         assert_eq!((world.fenced(), is_warned(&world, "n3")), (vec!["10.1.0.2/32"], true));
@@ -121,6 +146,7 @@ fn an_address_is_inherited_on_every_backend_at_once() {
     world.run(1);
     world.lose_n2();
     assert_eq!(world.status().fences.len(), 2);
+    list_in_node(&mut world, "n2", "10.1.0.2");
     replace_n2(&mut world, "10.1.0.2");
     assert_eq!((world.status().phase, world.fenced().len()), (Phase::Completed, 0));
 }

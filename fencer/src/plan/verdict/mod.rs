@@ -15,7 +15,8 @@ use picket_api::node_health::PeerState;
 
 use super::cluster::Cluster;
 use super::pass::{Pass, Topic};
-use super::{storage_path, witness};
+use super::storage_path;
+use super::witness::{self, CORROBORATED};
 use crate::snapshot::Node;
 use crate::time::Moment;
 pub use silence::is_doubted;
@@ -170,20 +171,24 @@ fn most_leases_are_renewed(cluster: &Cluster, suspect: &str, now: Moment) -> boo
     2 * leases.filter(|lease| lease.renewed_after(now - LEASE_WINDOW)).count() > others().count()
 }
 
+/// The witnesses that have answered, and the nodes that more than one of them has reached.
 fn shown_alive<'a>(cluster: &Cluster<'a>, witnesses: &[&'a str], number: i64) -> BTreeSet<&'a str> {
-    let mut alive = BTreeSet::new();
-    for witness in witnesses {
-        let Some(report) = cluster.report(witness).filter(|report| report.roll_call >= number)
-        else {
-            continue;
-        };
-        let reached = report
-            .peers
-            .iter()
-            .filter(|peer| peer.roll_call >= number && peer.state == PeerState::Alive);
-        alive.extend(reached.map(|peer| peer.name.as_str()).chain([*witness]));
-    }
-    alive
+    let reports = witnesses.iter().filter_map(|it| Some((*it, cluster.answer(it, number)?)));
+    let named = reports.clone().flat_map(|(_, report)| &report.peers).map(|it| it.name.as_str());
+    let reached = named.filter(|it| reached_by(cluster, it, number).count() >= CORROBORATED);
+    reached.chain(reports.map(|(witness, _)| witness)).collect()
+}
+
+/// Those of the node's witnesses that have reached it since that roll call.
+fn reached_by<'c, 'a>(
+    cluster: &'c Cluster<'a>,
+    node: &'c str,
+    number: i64,
+) -> impl Iterator<Item = &'a str> + 'c {
+    let reaching = witness::testimonies(cluster, node).filter(move |(witness, said)| {
+        said.state == PeerState::Alive && cluster.answers(witness, said.roll_call, number)
+    });
+    reaching.map(|(witness, _)| witness)
 }
 
 pub fn lease_renew_time(cluster: &Cluster, node: &str) -> Option<MicroTime> {
@@ -191,13 +196,10 @@ pub fn lease_renew_time(cluster: &Cluster, node: &str) -> Option<MicroTime> {
 }
 
 fn answer(cluster: &Cluster, node: &str, number: i64) -> Option<SignOfLife> {
-    if cluster.report(node).is_some_and(|report| report.roll_call >= number) {
+    if cluster.answer(node, number).is_some() {
         return Some(SignOfLife::Answered);
     }
-    let mut testimonies = witness::testimonies(cluster, node);
-    let (witness, _) =
-        testimonies.find(|(_, said)| said.roll_call >= number && said.state == PeerState::Alive)?;
-    Some(SignOfLife::Reached(witness.to_owned()))
+    reached_by(cluster, node, number).next().map(|witness| SignOfLife::Reached(witness.to_owned()))
 }
 
 /// What calls this failover off, if anything has since its verdict. It needs no memory, so it
@@ -208,14 +210,34 @@ pub fn sign_of_life(cluster: &Cluster, failover: &Failover) -> Option<SignOfLife
         .then_some(SignOfLife::LeaseRenewed);
     match failover.spec.trigger {
         Trigger::Silence | Trigger::Unwitnessed => {
-            answer(cluster, node, evidence.roll_call).or(renewed)
+            let answer = answer(cluster, node, evidence.roll_call);
+            // The node's own word comes first, as it counts for more than a witness's.
+            match answer {
+                Some(SignOfLife::Reached(_)) => renewed.or(answer),
+                _ => answer.or(renewed),
+            }
         }
         Trigger::KubeletSilence => renewed,
         Trigger::StorageLoss => {
-            cluster.report(node).filter(|report| report.roll_call >= evidence.roll_call)?;
+            cluster.answer(node, evidence.roll_call)?;
             let lost = storage_path::lost_by(cluster, cluster.snapshot.nodes.get(node)?);
             lost.is_none().then_some(SignOfLife::PathReturned)
         }
         Trigger::Manual | Trigger::Adopted | Trigger::NodeDeleted | Trigger::OutOfService => None,
     }
+}
+
+/// The same, unless it rests on the word of one other node. A rollback lifts the fence and restarts
+/// the node's pods, whose replacements could then write beside those of a node that is still cut off.
+pub fn sure_sign_of_life(cluster: &Cluster, failover: &Failover) -> Option<SignOfLife> {
+    let (node, evidence) = (failover.spec.node_name.as_str(), failover.spec.evidence.as_ref()?);
+    sign_of_life(cluster, failover).filter(|life| match life {
+        SignOfLife::Answered | SignOfLife::LeaseRenewed => true,
+        SignOfLife::Reached(_) => {
+            reached_by(cluster, node, evidence.roll_call).count() >= CORROBORATED
+        }
+        SignOfLife::PathReturned => {
+            cluster.node(node).is_some_and(|node| !storage_path::may_have_lost_one(cluster, node))
+        }
+    })
 }

@@ -70,8 +70,10 @@ pub(super) fn confirm<'a>(
         return None;
     }
     let fair_time_over = pass.delivered(name, number)? + fair_time;
-    // A delay that is meant to span a renewal must not end just before one.
-    let lease = cluster.snapshot.leases.get(name).filter(|_| delay >= RENEWAL_PERIOD);
+    // A delay that is meant to span a renewal must not end just before one. And a lone witness
+    // may be lying, so the kubelet has to bear it out by missing its turn.
+    let awaits_renewal = delay >= RENEWAL_PERIOD || witnesses.len() < witness::CORROBORATED;
+    let lease = cluster.snapshot.leases.get(name).filter(|_| awaits_renewal);
     let time_is_up = lease.map_or(fair_time_over, |lease| {
         fair_time_over.max(lease.unchanged_since + RENEWAL_OVERDUE)
     });
@@ -79,9 +81,10 @@ pub(super) fn confirm<'a>(
         return None;
     }
 
-    let confirming = witness::testimonies(cluster, name).filter(|(_, said)| {
+    let confirming = witness::testimonies(cluster, name).filter(|(witness, said)| {
+        let is_fresh = cluster.answers(witness, said.roll_call, number);
         let long_enough = Duration::from_millis(said.silent_for_ms.unwrap_or(0)) >= delay;
-        said.roll_call >= number && said.state == PeerState::Silent && long_enough
+        is_fresh && said.state == PeerState::Silent && long_enough
     });
     let confirmed_by: Vec<_> = confirming.map(|(witness, _)| witness.to_owned()).collect();
     let confirmed = match trigger {

@@ -32,7 +32,7 @@ pub(super) fn confirm<'a>(
         .filter(|other| reaches(other) == Some(true))
         .map(ToString::to_string)
         .collect();
-    let confirmed =
-        reaches(&node.name) == Some(false) && confirmed_by.len() >= witness::majority(others.len());
+    let needed = witness::majority(others.len()).max(witness::CORROBORATED);
+    let confirmed = reaches(&node.name) == Some(false) && confirmed_by.len() >= needed;
     confirmed.then(|| suspicion.verdict(cluster, pass.now.moment, node, number, confirmed_by))
 }

@@ -93,7 +93,7 @@ pub const GUARDS: &[Guard] = &[
         name: "sign-of-life",
         promise: P6,
         file: "fencer/src/plan/verdict/mod.rs",
-        old: "if cluster.report(node).is_some_and(|report| report.roll_call >= number) {",
+        old: "if cluster.answer(node, number).is_some() {",
         new: "if false {",
     },
     Guard {
@@ -121,7 +121,7 @@ pub const GUARDS: &[Guard] = &[
         name: "fresh-testimony",
         promise: P6,
         file: "fencer/src/plan/verdict/silence.rs",
-        old: "said.roll_call >= number && said.state == PeerState::Silent && long_enough",
+        old: "is_fresh && said.state == PeerState::Silent && long_enough",
         new: "said.state == PeerState::Silent && long_enough",
     },
     Guard {

@@ -81,9 +81,12 @@ impl World {
         let machine = &self.machines[number];
         let (boot_id, system_uuid) = (machine.boot_id.clone(), machine.system_uuid.clone());
         let in_use = self.entries(&self.needed_volumes(number));
+        let listed = self.layout.nodes_list_ceph_addresses().then_some(machine.address);
+        let addresses = manifests::node_addresses(machine.node, listed);
         move |node| {
             api::set_ready(node, "True");
             let status = node.status.get_or_insert_default();
+            status.addresses = Some(addresses);
             status.node_info = Some(NodeSystemInfo { boot_id, system_uuid, ..Default::default() });
             (status.volumes_in_use, status.allocatable) = (Some(in_use), None);
         }

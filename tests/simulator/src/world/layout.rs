@@ -196,7 +196,12 @@ impl Layout {
         self.workloads.push(workload);
     }
 
-    /// Addresses on the way to Ceph, which are not the nodes' InternalIPs.
+    /// Whether each kubelet lists the address that Ceph sees, beside the one that witnesses probe.
+    pub fn nodes_list_ceph_addresses(&self) -> bool {
+        self.zones == 1 && !self.is_behind_nat && !self.has_shared_address
+    }
+
+    /// Addresses on the way to Ceph, which are not the ones that witnesses probe.
     pub fn storage_address(&self, number: u8) -> IpAddr {
         if self.is_ipv6 {
             Ipv6Addr::new(0xfd00, 1, 0, 0, 0, 0, 0, number.into()).into()

@@ -1,6 +1,7 @@
 //! The layout, as the objects that the fencer reads.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::StorageClass;
@@ -97,8 +98,9 @@ pub fn persistent_volume(volume: &Volume) -> core::PersistentVolume {
     core::PersistentVolume { metadata: named(&volume.name), spec: Some(spec), status: Some(status) }
 }
 
-fn internal_ip(node: usize) -> String {
-    format!("10.0.0.{}", 10 + node)
+pub fn node_addresses(node: usize, second: Option<IpAddr>) -> Vec<core::NodeAddress> {
+    let all = [format!("10.0.0.{}", 10 + node)].into_iter().chain(second.map(|it| it.to_string()));
+    all.map(|address| core::NodeAddress { type_: "InternalIP".into(), address }).collect()
 }
 
 /// As a kubelet registers it, before its first status.
@@ -108,11 +110,11 @@ pub fn node(layout: &Layout, node: usize) -> core::Node {
     if layout.opted_out_node == Some(node) {
         labels.get_or_insert_default().insert(EXCLUDE.into(), "true".into());
     }
-    let address = core::NodeAddress { type_: "InternalIP".into(), address: internal_ip(node) };
+    let addresses = Some(node_addresses(node, None));
     core::Node {
         metadata: ObjectMeta { labels, ..named(NODES[node]) },
         spec: Some(Default::default()),
-        status: Some(core::NodeStatus { addresses: Some(vec![address]), ..Default::default() }),
+        status: Some(core::NodeStatus { addresses, ..Default::default() }),
     }
 }
 

@@ -34,6 +34,10 @@ pub struct Machine {
     pub system_uuid: String,
     pub boot_id: String,
     pub address: String,
+    /// What its kubelet lists in the Node.
+    pub node_addresses: Vec<String>,
+    /// Edits each report before it is stored.
+    pub lie: fn(&mut Value),
     /// When it stopped answering its witnesses.
     pub silent_since: Option<Moment>,
     pub agent_runs: bool,
@@ -99,6 +103,8 @@ impl World {
             system_uuid: format!("machine-{n}"),
             boot_id: "first".into(),
             address: format!("10.1.0.{n}"),
+            node_addresses: vec![format!("10.0.0.{n}")],
+            lie: |_| {},
             silent_since: None,
             agent_runs: true,
             kubelet_runs: true,
@@ -331,6 +337,7 @@ impl World {
             if let Some(health) = self.snapshot.healths.get(&name).filter(|_| machine.agent_runs) {
                 let mut updated = json!(health);
                 updated["status"]["report"] = self.report(&machine, &health.spec);
+                (machine.lie)(&mut updated["status"]["report"]);
                 self.put(|s| &mut s.healths, updated);
             }
         }
@@ -343,11 +350,13 @@ impl World {
         }
         let ready = json!({"type": "Ready", "status": machine.ready});
         let conditions: Vec<_> = machine.conditions.values().chain([&ready]).collect();
+        let addresses =
+            machine.node_addresses.iter().map(|it| json!({"type": "InternalIP", "address": it}));
         let node = json!({
             "metadata": {"name": name, "uid": machine.system_uuid, "labels": machine.labels, "annotations": machine.annotations},
             "spec": {"taints": (!self.misses_taints).then_some(&machine.taints)},
             "status": {
-                "addresses": [{"type": "InternalIP", "address": format!("10.0.0.{}", &name[1..])}],
+                "addresses": addresses.collect::<Vec<_>>(),
                 "capacity": {"pods": "110"},
                 "allocatable": {"pods": machine.room},
                 "conditions": conditions,

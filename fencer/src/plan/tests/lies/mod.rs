@@ -1,0 +1,5 @@
+//! A false report from one node gets no other node fenced or unfenced.
+
+mod addresses;
+mod malformed;
+mod testimony;
