@@ -6,7 +6,7 @@ use std::time::Duration;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, Client};
 use picket_api::checks::Features;
-use picket_api::daemon::{client, clip};
+use picket_api::daemon::client;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -14,6 +14,8 @@ use tokio::time::{sleep, timeout};
 use crate::health::HEALTH_FEATURE;
 
 const LABEL_PREFIX: &str = "picket.feature.node.kubernetes.io";
+/// NFD finds an object's node by a label, whose value holds no more than this.
+const MAX_NODE_NAME: usize = 63;
 /// NFD rewrites the Node for each change, so a burst of them is worth waiting out.
 const LEAST_GAP: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(10);
@@ -24,10 +26,17 @@ const REFRESH: Duration = Duration::from_secs(3600);
 pub type Wanted = Option<(String, Features)>;
 
 pub async fn publish(client: Client, node: &str, mut wanted: watch::Receiver<Wanted>) {
+    if node.len() > MAX_NODE_NAME {
+        let _ = wanted.wait_for(Option::is_some).await;
+        tracing::info!(
+            "writing no NodeFeature: Node Feature Discovery cannot label a node whose name has more than {MAX_NODE_NAME} characters"
+        );
+        return std::future::pending().await;
+    }
     let kind = GroupVersionKind::gvk("nfd.k8s-sigs.io", "v1alpha1", "NodeFeature");
     let api = Api::<DynamicObject>::default_namespaced_with(client, &ApiResource::from_gvk(&kind));
-    // NFD's own worker uses the node's bare name.
-    let name = format!("picket-{}", clip(node, 240).trim_end_matches(['.', '-']));
+    // NFD's own worker uses the node's bare name. The admission policy requires this one.
+    let name = format!("picket-{node}");
     let mut failing = false;
     loop {
         let object = wanted

@@ -122,7 +122,12 @@ if [[ ${TUNED:?} == true ]]; then
 fi
 # A kubelet that starts before the API server backs off for seconds.
 await test -e /run/lab/control/ready
-daemon kubelet --config /run/kubelet.yaml --node-ip "${NODE_ADDRESS:?}" \
+# The label would have the Node's name, but holds only 63 characters.
+naming=()
+if [[ -e node-name ]]; then
+    naming=(--hostname-override "$(<node-name)" --node-labels "kubernetes.io/hostname=$HOSTNAME")
+fi
+daemon kubelet --config /run/kubelet.yaml --node-ip "${NODE_ADDRESS:?}" "${naming[@]}" \
     --kubeconfig "/run/lab/credentials/$HOSTNAME.kubeconfig"
 await curl --fail --max-time 2 http://127.0.0.1:10248/healthz
 ready

@@ -5,13 +5,15 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::network::{API_ADDRESS, API_SERVICE, POD_NETWORK, pod_network};
 use crate::{Lab, cgroups, condition_is_true, wait_until};
 
 /// A kubelet reports within seconds, and the controller manager looks every five.
 const READY_DEADLINE: Duration = Duration::from_secs(120);
+/// In a machine's folder, if its Node has another name than it has.
+const NODE_NAME: &str = "node-name";
 
 impl Lab {
     /// n1, n2, ...
@@ -61,6 +63,29 @@ impl Lab {
         self.power_on(node)
     }
 
+    /// Deletes a node's Node, and boots a new machine in its place that registers as `name`. To the
+    /// lab, and in its label `kubernetes.io/hostname`, it is still `node`.
+    pub fn rename_node(&self, node: &str, name: &str) -> Result<()> {
+        self.power_off(node)?;
+        self.kubectl(&["delete", "node", &self.node_name(node)])?;
+        fs::write(self.machine(node).folder.join(NODE_NAME), name)?;
+        // The API server reads its tokens only once, so the kubelet gets its identity by impersonation.
+        let credentials = self.folder.join("credentials");
+        let mut config: Value =
+            serde_json::from_slice(&fs::read(credentials.join("admin.kubeconfig"))?)?;
+        let user = &mut config["users"][0]["user"];
+        user["as"] = json!(format!("system:node:{name}"));
+        user["as-groups"] = json!(["system:nodes"]);
+        fs::write(credentials.join(format!("{node}.kubeconfig")), config.to_string())?;
+        self.replace_machine(node, self.storage_address(node)?)
+    }
+
+    /// What Kubernetes calls the node.
+    pub fn node_name(&self, node: &str) -> String {
+        let renamed = fs::read_to_string(self.machine(node).folder.join(NODE_NAME));
+        renamed.unwrap_or_else(|_| node.to_owned())
+    }
+
     /// The id of the node's present boot, as its kernel would give it.
     pub fn boot_id(&self, node: &str) -> Result<String> {
         let id = self.on(node, &["cat", "/proc/sys/kernel/random/boot_id"])?;
@@ -103,7 +128,7 @@ impl Lab {
         self.machine(node).wait_until_booted()?;
         let boot_id = self.boot_id(node)?;
         wait_until(&format!("{node} to be Ready"), READY_DEADLINE, || {
-            Ok(takes_pods(&self.get(&format!("node/{node}"))?, &boot_id))
+            Ok(takes_pods(&self.get(&format!("node/{}", self.node_name(node)))?, &boot_id))
         })
     }
 }

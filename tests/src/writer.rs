@@ -195,7 +195,8 @@ impl Writer<'_> {
         lab.kubectl(&["label", "nodes", &others, &format!("{label}=")])?;
         let scheduled = lab.apply(&[self.stateful_set(&label)]).and_then(|()| {
             wait_until(&format!("{} to go to {node}", self.pod()), START_DEADLINE, || {
-                Ok(lab.get(&format!("pod/{}", self.pod()))?["spec"]["nodeName"] == node)
+                Ok(lab.get(&format!("pod/{}", self.pod()))?["spec"]["nodeName"]
+                    == lab.node_name(node))
             })
         });
         lab.kubectl(&["label", "nodes", &others, &format!("{label}-")])?;

@@ -1,1 +1,0 @@
-//! What the daemons' own tokens can and cannot do.
