@@ -2271,3 +2271,161 @@ spec:
 ---
 # Source: picket/templates/crds.yaml
 # Generated from api/src by `make crds`. Do not edit.
+---
+# Source: picket/templates/admission-agent.yaml
+# All agents share one service account, so RBAC cannot tell them apart. A pod's token names its node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: picket-agent
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: agent
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [picket.dev]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [nodehealths/status]
+      - apiGroups: [nfd.k8s-sigs.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [nodefeatures]
+  matchConditions:
+    # In any namespace: kustomize can move the account, but does not rewrite an expression.
+    - name: from-an-agent
+      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:picket-agent$')
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: isReport
+      expression: request.resource.resource == 'nodehealths'
+    - name: ownConditions
+      expression: "['NetworkHealthy', 'StoragePathHealthy', 'MountsHealthy']"
+    - name: othersBefore
+      expression: >-
+        oldObject.?status.?conditions.orValue([]).filter(c, !(c.type in variables.ownConditions))
+    - name: othersAfter
+      expression: >-
+        object.?status.?conditions.orValue([]).filter(c, !(c.type in variables.ownConditions))
+  validations:
+    - expression: variables.node != ''
+      message: the token names no node; an agent has to use the token of its pod
+      reason: Forbidden
+    - expression: "!variables.isReport || object.metadata.name == variables.node"
+      messageExpression: "'the agent of ' + variables.node + ' may write only the NodeHealth of that name'"
+      reason: Forbidden
+    - expression: >-
+        !variables.isReport || (size(variables.othersAfter) == size(variables.othersBefore) &&
+        variables.othersAfter.all(c, c in variables.othersBefore))
+      message: an agent may change only the conditions NetworkHealthy, StoragePathHealthy and MountsHealthy
+      reason: Forbidden
+    # The name counts too, or one agent could take another's before that one has written it.
+    - expression: >-
+        variables.isReport || [object, oldObject].all(o, o == null ||
+        (o.metadata.name == 'picket-' + variables.node &&
+        o.metadata.?labels[?'nfd.node.kubernetes.io/node-name'].orValue('') == variables.node))
+      messageExpression: >-
+        'the agent of ' + variables.node + ' may write only the NodeFeature picket-' + variables.node +
+        ', labelled for that node'
+      reason: Forbidden
+    # NFD's rules turn features into labels and taints, so a forged feature is as good as those.
+    - expression: >-
+        variables.isReport || (object.spec.all(field, field in ['labels', 'features']) &&
+        object.spec.?labels.orValue({}).all(key, key.startsWith('picket.feature.node.kubernetes.io/')) &&
+        object.spec.?features.orValue({}).all(kind,
+        object.spec.features[kind].all(name, name.startsWith('picket.'))))
+      message: an agent's NodeFeature may hold only labels under picket.feature.node.kubernetes.io/ and features named picket.*
+      reason: Forbidden
+---
+# Source: picket/templates/admission-fencer.yaml
+# Narrows what RBAC cannot. Each rule rests only on names that the fencer itself goes by, so none
+# depends on how Ceph was installed.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: picket-fencer
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: fencer
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [coordination.k8s.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [leases]
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [nodes]
+      - apiGroups: [csiaddons.openshift.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [networkfences]
+  matchConditions:
+    # In any namespace: kustomize can move the account, but does not rewrite an expression.
+    - name: from-the-fencer
+      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:picket-fencer$')
+  variables:
+    - name: resource
+      expression: request.resource.resource
+    - name: name
+      expression: "(object == null ? oldObject : object).metadata.name"
+    - name: taintsBefore
+      expression: oldObject.?spec.?taints.orValue([])
+    - name: taintsAfter
+      expression: object.?spec.?taints.orValue([])
+  validations:
+    - expression: >-
+        variables.resource != 'leases' || (request.namespace != 'kube-node-lease' &&
+        (variables.name in ['picket-fencer', 'e8cd140a.openshift.io'] ||
+        variables.name.endsWith('-csi-addons') || variables.name.startsWith('external-attacher-leader-')))
+      message: the fencer may write only its own Lease, and those of csi-addons and of an attacher
+      reason: Forbidden
+    - expression: >-
+        variables.resource != 'nodes' ||
+        (variables.taintsBefore.all(t, t.key.startsWith('picket.dev/') ||
+        variables.taintsAfter.exists(u, u.key == t.key && u.effect == t.effect)) &&
+        variables.taintsAfter.all(t, (t.key.startsWith('picket.dev/') && t.effect == 'NoSchedule') ||
+        variables.taintsBefore.exists(u, u.key == t.key && u.effect == t.effect)))
+      message: the fencer may add and remove only NoSchedule taints under picket.dev/
+      reason: Forbidden
+    - expression: variables.resource != 'networkfences' || variables.name.startsWith('picket-')
+      message: the fencer may write only NetworkFences named picket-*
+      reason: Forbidden
+    - expression: >-
+        variables.resource != 'networkfences' || object == null || object.spec.?cidrs.orValue([]).all(c,
+        c.endsWith(c.contains(':') ? '/128' : '/32') ||
+        (oldObject != null && c in oldObject.spec.?cidrs.orValue([])))
+      message: the fencer may name only single addresses in a NetworkFence
+      reason: Forbidden
+---
+# Source: picket/templates/admission-agent.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: picket-agent
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: agent
+spec:
+  policyName: picket-agent
+  validationActions: [Deny]
+
+---
+# Source: picket/templates/admission-fencer.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: picket-fencer
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: fencer
+spec:
+  policyName: picket-fencer
+  validationActions: [Deny]
