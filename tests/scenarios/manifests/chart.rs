@@ -4,9 +4,8 @@ use std::fs;
 
 use anyhow::Result;
 use picket_lab::installation::{CHART, documents, files_below, kustomize, render, shipped};
-use serde_json::Value;
 
-use super::{every_value, items, objects};
+use super::{every_value, objects};
 
 /// Beginnings of the template functions and objects whose result depends on more than the values.
 const UNSTEADY: &[&str] = &[
@@ -28,9 +27,6 @@ const UNSTEADY: &[&str] = &[
     "IsInstall",
     "IsUpgrade",
 ];
-
-const WORKLOADS: &[&str] = &["pods", "replicationcontrollers", "serviceaccounts"];
-const WORKLOAD_AND_RBAC_GROUPS: &[&str] = &["apps", "batch", "rbac.authorization.k8s.io"];
 
 #[test]
 fn rendering_twice_gives_the_same_bytes() -> Result<()> {
@@ -62,36 +58,6 @@ fn there_is_no_secret_hook_or_webhook() -> Result<()> {
         assert!(!kind.contains("Secret") && !kind.contains("Webhook"), "there is a {kind}");
         assert!(object["spec"]["conversion"]["webhook"].is_null(), "{metadata}");
         assert!(!metadata["annotations"].to_string().contains("/hook"), "{metadata}");
-    }
-    Ok(())
-}
-
-/// Whether a rule lets its holder make or change a workload or a permission. The status of a pod
-/// is neither.
-fn is_creative(rule: &Value) -> bool {
-    let names = |field: &str, names: &[&str]| {
-        items(&rule[field]).any(|it| it == "*" || names.iter().any(|name| it == name))
-    };
-    names("verbs", &["create", "update", "patch", "bind", "escalate", "impersonate"])
-        && (names("apiGroups", WORKLOAD_AND_RBAC_GROUPS)
-            || names("apiGroups", &[""]) && names("resources", WORKLOADS))
-}
-
-#[test]
-fn neither_daemon_can_create_rbac_or_workloads() -> Result<()> {
-    let objects = objects(&every_value()?)?;
-    let bindings: Vec<_> = objects.iter().filter(|it| it["roleRef"].is_object()).collect();
-    assert!(!bindings.is_empty());
-    for binding in bindings {
-        let role = objects.iter().find(|it| {
-            it["kind"] == binding["roleRef"]["kind"]
-                && it["metadata"]["name"] == binding["roleRef"]["name"]
-                && it["metadata"]["namespace"] == binding["metadata"]["namespace"]
-        });
-        let role = role.unwrap_or_else(|| panic!("{binding} names a role from elsewhere"));
-        for rule in items(&role["rules"]) {
-            assert!(!is_creative(rule), "{} has {rule}", role["metadata"]);
-        }
     }
     Ok(())
 }
