@@ -1,6 +1,6 @@
 //! The watches that keep the snapshot up to date.
 
-use std::pin::pin;
+use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt, StreamExt};
@@ -9,11 +9,14 @@ use kube::runtime::watcher::{self, Config, Event};
 use kube::{Api, Client, Resource};
 use picket_api::daemon::client;
 use tokio::sync::mpsc;
+use tokio::time::sleep;
 
 use crate::snapshot::{AGENT_LABELS, CSI_CONFIG_MAPS, Cached, NODE_FEATURE_CRD, Snapshot, Store};
 use crate::time::Clock;
 
 pub const LEASE_NAMESPACE: &str = "kube-node-lease";
+/// How often to look whether a kind has been installed.
+const UNSERVED_PAUSE: Duration = Duration::from_secs(1);
 
 /// Applied between planning passes, so that a pass sees one fixed snapshot.
 pub type Change = Box<dyn FnOnce(&mut Snapshot) + Send>;
@@ -64,7 +67,8 @@ impl Watches {
         store: StoreIn<T>,
     ) {
         let kind = T::Object::plural(&());
-        let mut events = pin!(client::watch(api, config));
+        let start = || client::watch(api.clone(), config.clone()).boxed();
+        let mut events = start();
         let mut listed = Store::default();
         let mut failing = false;
         while let Some(event) = events.next().await {
@@ -93,11 +97,15 @@ impl Watches {
                 }
                 Err(error) => {
                     if !was_failing {
-                        tracing::warn!(%kind, %error, "cannot watch; retrying");
+                        let error = client::describe_watch(&error);
+                        tracing::warn!(%kind, error, "cannot watch; retrying");
                     }
                     if !is_unserved(&error) {
                         continue;
                     }
+                    // Left alone, the watch would resume without a list when the kind is back.
+                    let again = start();
+                    events = sleep(UNSERVED_PAUSE).map(|()| again).flatten_stream().boxed();
                     Box::new(move |snapshot| store(snapshot).mark_unserved())
                 }
             };
@@ -118,6 +126,12 @@ fn decoded<K: Resource<DynamicType = ()>>(
     })
 }
 
+/// The kind was never installed, or has been removed since.
 fn is_unserved(error: &watcher::Error) -> bool {
-    matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404)
+    use watcher::Error::{InitialListFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status)) => status.code == 404,
+        _ => false,
+    }
 }

@@ -105,6 +105,7 @@ async fn plan_and_execute(
             let leads = leader::leads(&term.borrow_and_update(), clock.moment());
             pass(executor, &mut snapshot, &mut memory, &mut retries, leads).await
         } else {
+            executor.metrics.show_idle();
             LONGEST_PAUSE
         };
         snapshot.forget_old_reads(clock.moment());

@@ -74,6 +74,16 @@ pub fn describe(error: &kube::Error) -> String {
     causes.last().map(ToString::to_string).unwrap_or_default()
 }
 
+/// The same for the error of a watch.
+pub fn describe_watch(error: &watcher::Error) -> String {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => describe(error),
+        WatchError(status) => status.message.trim().to_owned(),
+        other => other.to_string(),
+    }
+}
+
 /// An endless watch that retries with a backoff, and that one undecodable object cannot stop.
 pub fn watch<K>(
     api: Api<DeserializeGuard<K>>,
