@@ -59,7 +59,8 @@ pub(crate) async fn follow(
             Err(error) => {
                 trouble.notify_one();
                 if !std::mem::replace(&mut failing, true) {
-                    tracing::warn!(%error, "cannot watch this node's NodeHealth; retrying");
+                    let error = client::describe_watch(&error);
+                    tracing::warn!(error, "cannot watch this node's NodeHealth; retrying");
                 }
                 continue;
             }
