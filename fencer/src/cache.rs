@@ -18,17 +18,26 @@ pub const LEASE_NAMESPACE: &str = "kube-node-lease";
 /// How often to look whether a kind has been installed.
 const UNSERVED_PAUSE: Duration = Duration::from_secs(1);
 
+/// Objects take many times their size until they are distilled, and all kinds are listed at once.
+const PAGE: u32 = 100;
+
 /// Applied between planning passes, so that a pass sees one fixed snapshot.
 pub type Change = Box<dyn FnOnce(&mut Snapshot) + Send>;
 pub type StoreIn<T> = fn(&mut Snapshot) -> &mut Store<T>;
 
+pub struct Update {
+    pub change: Change,
+    /// A large cluster has hundreds of these a second, and no failover starts with one.
+    pub is_routine: bool,
+}
+
 struct Watches {
     client: Client,
     clock: Clock,
-    changes: mpsc::Sender<Change>,
+    changes: mpsc::Sender<Update>,
 }
 
-pub async fn watch_all(client: Client, clock: Clock, changes: mpsc::Sender<Change>) {
+pub async fn watch_all(client: Client, clock: Clock, changes: mpsc::Sender<Update>) {
     let watches = Watches { client, clock, changes };
     let client = || watches.client.clone();
     let named = |name| Config::default().fields(&format!("metadata.name={name}"));
@@ -67,6 +76,7 @@ impl Watches {
         store: StoreIn<T>,
     ) {
         let kind = T::Object::plural(&());
+        let config = config.page_size(PAGE);
         let start = || client::watch(api.clone(), config.clone()).boxed();
         let mut events = start();
         let mut listed = Store::default();
@@ -75,6 +85,8 @@ impl Watches {
             let seen = self.clock.moment();
             let was_failing = failing;
             failing = event.is_err() || (failing && matches!(event, Ok(Event::Init)));
+            let is_routine =
+                matches!(&event, Ok(Event::Apply(it)) if it.0.as_ref().is_ok_and(T::is_routine));
             let change: Change = match event {
                 Ok(Event::Init) => {
                     listed = Store::default();
@@ -109,7 +121,7 @@ impl Watches {
                     Box::new(move |snapshot| store(snapshot).mark_unserved())
                 }
             };
-            if self.changes.send(change).await.is_err() {
+            if self.changes.send(Update { change, is_routine }).await.is_err() {
                 return;
             }
         }

@@ -1,6 +1,6 @@
 //! The fencer's one loop: take in changes, plan, carry the plan out.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::bail;
 use clap::Parser;
@@ -10,10 +10,11 @@ use picket_api::daemon::logging::LogFormat;
 use picket_api::daemon::{client, endpoint};
 use prometheus::Registry;
 use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::Instrument;
 use tracing::level_filters::LevelFilter;
 
-use crate::cache::{self, Change};
+use crate::cache::{self, Update};
 use crate::executor::Executor;
 use crate::leader::{self, Term};
 use crate::metrics::Metrics;
@@ -32,6 +33,8 @@ const ACTIONS_PER_PASS: usize = 32;
 const LEAST_PAUSE: Duration = Duration::from_millis(5);
 /// A pass with no news is cheap, and picks up whatever waited for a retry.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Routine work rests this many times as long as it took, which only a large cluster notices.
+const REST: u32 = 20;
 
 #[derive(Parser)]
 #[command(name = "picket-fencer", version)]
@@ -79,22 +82,36 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     bail!("a part of the fencer has stopped")
 }
 
+/// What the loop keeps from one pass to the next.
+struct State {
+    snapshot: Snapshot,
+    memory: Memory,
+    retries: Retries,
+    /// Routine changes start no pass before this.
+    rested: Instant,
+    gauges_due: Instant,
+}
+
 async fn plan_and_execute(
     executor: &Executor<'_>,
-    mut changes: mpsc::Receiver<Change>,
+    mut updates: mpsc::Receiver<Update>,
     mut clearance: watch::Receiver<Clearance>,
     ready: watch::Sender<Readiness>,
     mut term: watch::Receiver<Term>,
 ) {
     let clock = executor.clock;
-    let mut snapshot = Snapshot::default();
-    let mut memory = Memory::default();
-    let mut retries = Retries::default();
+    let mut state = State {
+        snapshot: Snapshot::default(),
+        memory: Memory::default(),
+        retries: Retries::default(),
+        rested: Instant::now(),
+        gauges_due: Instant::now(),
+    };
     loop {
-        while let Ok(change) = changes.try_recv() {
-            change(&mut snapshot);
+        while let Ok(update) = updates.try_recv() {
+            (update.change)(&mut state.snapshot);
         }
-        let unlisted = snapshot.unlisted();
+        let unlisted = state.snapshot.unlisted();
         let readiness = clearance.borrow_and_update().clone().and(match unlisted[..] {
             [] => Ok(()),
             _ => Err(format!("cannot list {} yet", unlisted.join(", "))),
@@ -103,38 +120,43 @@ async fn plan_and_execute(
         let _ = ready.send_replace(readiness);
         let pause = if can_plan {
             let leads = leader::leads(&term.borrow_and_update(), clock.moment());
-            pass(executor, &mut snapshot, &mut memory, &mut retries, leads).await
+            pass(executor, &mut state, leads).await
         } else {
             executor.metrics.show_idle();
             LONGEST_PAUSE
         };
-        snapshot.forget_old_reads(clock.moment());
-        tokio::select! {
-            change = changes.recv() => match change {
-                Some(change) => change(&mut snapshot),
-                None => return,
-            },
-            Ok(()) = term.changed() => {}
-            Ok(()) = clearance.changed() => {}
-            () = tokio::time::sleep(pause) => {}
+        state.snapshot.forget_old_reads(clock.moment());
+        let mut due = Instant::now() + pause;
+        while Instant::now() < due {
+            tokio::select! {
+                update = updates.recv() => {
+                    let Some(Update { change, is_routine }) = update else { return };
+                    change(&mut state.snapshot);
+                    due = if is_routine { due.min(state.rested) } else { break };
+                }
+                Ok(()) = term.changed() => break,
+                Ok(()) = clearance.changed() => break,
+                () = sleep_until(due) => {}
+            }
         }
-        tokio::time::sleep(LEAST_PAUSE).await;
+        sleep(LEAST_PAUSE).await;
     }
 }
 
 /// Returns how long the next pass can wait if nothing changes. A standby plans and reads too, so
 /// that its stopwatches are running when it takes over.
-async fn pass(
-    executor: &Executor<'_>,
-    snapshot: &mut Snapshot,
-    memory: &mut Memory,
-    retries: &mut Retries,
-    leads: bool,
-) -> Duration {
+async fn pass(executor: &Executor<'_>, state: &mut State, leads: bool) -> Duration {
+    let State { snapshot, memory, retries, rested, gauges_due } = state;
     let (now, started) = (executor.clock.now(), Instant::now());
     snapshot.failures = retries.failures(now.moment);
     let plan = plan::plan(snapshot, memory, now);
-    executor.metrics.show(snapshot, leads, started.elapsed());
+    executor.metrics.count_pass(started.elapsed());
+    *rested = rest_after(started);
+    if started >= *gauges_due {
+        let started = Instant::now();
+        executor.metrics.show(snapshot, leads);
+        *gauges_due = rest_after(started);
+    }
     for news in plan.news.iter().filter(|_| leads) {
         log_context::of_news(news, snapshot).in_scope(|| executor.announcer.announce(news));
     }
@@ -157,4 +179,8 @@ async fn pass(
         change(snapshot);
     }
     Duration::ZERO
+}
+
+fn rest_after(started: Instant) -> Instant {
+    Instant::now() + started.elapsed() * REST
 }

@@ -141,10 +141,9 @@ impl Metrics {
     }
 
     /// Replaces every gauge, so that each series vanishes with its subject.
-    pub fn show(&self, snapshot: &Snapshot, leads: bool, plan_time: Duration) {
+    pub fn show(&self, snapshot: &Snapshot, leads: bool) {
         self.show_idle();
         self.leader.set(leads.into());
-        self.plan_time.observe(plan_time.as_secs_f64());
         for (name, backend) in snapshot.backends.iter() {
             let ready = backend.status.as_ref().is_some_and(|status| status.ready);
             self.backend_ready.with_label_values(&[name]).set(ready.into());
@@ -238,6 +237,10 @@ impl Metrics {
             let holds = condition.status == "True";
             gauge.with_label_values(&[subject, &condition.reason]).set(holds.into());
         }
+    }
+
+    pub fn count_pass(&self, plan_time: Duration) {
+        self.plan_time.observe(plan_time.as_secs_f64());
     }
 
     pub fn count_action(&self, action: &Action, outcome: &Outcome) {

@@ -45,7 +45,7 @@ fn series(registry: &Registry, prefixes: &[&str]) -> Vec<String> {
 fn pauses_policies_and_failovers_are_shown_once() {
     let registry = Registry::new();
     let metrics = Metrics::new(&registry).unwrap();
-    (0..2).for_each(|_| metrics.show(&cluster(), true, Duration::ZERO));
+    (0..2).for_each(|_| metrics.show(&cluster(), true));
     let prefixes =
         ["picket_failover_created", "picket_failover_pods", "picket_node", "picket_policy"];
     assert_eq!(
@@ -69,7 +69,7 @@ fn pauses_policies_and_failovers_are_shown_once() {
 fn an_idle_replica_neither_leads_nor_repeats_what_it_knew() {
     let registry = Registry::new();
     let metrics = Metrics::new(&registry).unwrap();
-    metrics.show(&cluster(), true, Duration::ZERO);
+    metrics.show(&cluster(), true);
     metrics.show_idle();
     let mut gauges = series(&registry, &["picket_"]);
     gauges.retain(|line| !line.contains("plan_seconds") && !line.contains("release_seconds"));

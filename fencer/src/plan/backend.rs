@@ -244,9 +244,8 @@ fn drivers(
     if let Some(drivers) = &spec.drivers {
         return Ok(drivers.clone());
     }
-    let of_classes = snapshot.storage_classes.values().map(|class| &class.source);
-    let sources =
-        of_classes.chain(snapshot.volumes.values().map(|volume| &volume.source)).flatten();
+    let of_classes = snapshot.storage_classes.values().flat_map(|class| &class.source);
+    let sources = of_classes.chain(snapshot.volumes.sources());
     let mut drivers: BTreeSet<&String> = sources
         .filter(|source| cluster_ids.contains(&source.cluster_id))
         .map(|source| &source.driver)

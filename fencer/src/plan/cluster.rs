@@ -1,6 +1,5 @@
 //! The snapshot, with the indexes that one pass needs.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
@@ -30,7 +29,6 @@ pub struct Cluster<'a> {
     witnesses: HashMap<&'a str, Vec<&'a str>>,
     /// Who uses each address: towards one backend, or, with `None`, as a Node's own.
     users: HashMap<IpAddr, Vec<(&'a str, Option<&'a str>)>>,
-    volumes: OnceCell<Volumes<'a>>,
 }
 
 impl<'a> Cluster<'a> {
@@ -48,7 +46,6 @@ impl<'a> Cluster<'a> {
             leading: BTreeMap::new(),
             witnesses: HashMap::new(),
             users: HashMap::new(),
-            volumes: OnceCell::new(),
         };
         for node in snapshot.nodes.values() {
             let name = node.name.as_str();
@@ -241,9 +238,8 @@ impl<'a> Cluster<'a> {
         self.snapshot.nodes.values().filter(move |node| self.governs(policy, node))
     }
 
-    /// Built on first use: a pass with no suspect needs no volumes.
-    pub fn volumes(&self) -> &Volumes<'a> {
-        self.volumes.get_or_init(|| Volumes::index(self.snapshot))
+    pub fn volumes(&self) -> Volumes<'a> {
+        Volumes(&self.snapshot.volumes)
     }
 }
 

@@ -18,6 +18,7 @@ mod pass;
 mod policy;
 mod proof;
 pub(crate) mod reason;
+mod rendezvous;
 mod sick_volumes;
 mod slots;
 mod storage_path;

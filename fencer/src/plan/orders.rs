@@ -17,13 +17,16 @@ use crate::snapshot::Node;
 const KEEP_WITHOUT_NODE: Duration = Duration::from_secs(60);
 
 pub fn give(cluster: &Cluster, pass: &mut Pass) {
-    let mut peers = witness::assign(cluster);
+    let mut peers = witness::assign(cluster, pass.ranking());
     let definitions = &cluster.snapshot.node_feature_crd;
     let has_nfd = definitions
         .is_listed()
         .then(|| definitions.values().any(|definition| definition.is_served));
     let mut nodes: Vec<_> = cluster.snapshot.nodes.values().collect();
-    nodes.sort_by_key(|node| pass.summoned(&node.name).is_none());
+    // Each new witness changes the orders of others, so in a new cluster those can wait.
+    nodes.sort_by_cached_key(|node| {
+        (pass.summoned(&node.name).is_none(), cluster.snapshot.healths.get(&node.name).is_some())
+    });
     for node in nodes {
         let stored = cluster.snapshot.healths.get(&node.name);
         let roll_call = stored.map(|health| health.spec.roll_call).max(pass.summoned(&node.name));

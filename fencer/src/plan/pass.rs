@@ -9,6 +9,7 @@ use picket_api::failover::Trigger;
 use picket_api::failover_policy::Slot;
 use picket_api::node_health::CleanupOrder;
 
+use super::rendezvous::Ranking;
 use super::{Action, News, Plan};
 use crate::snapshot::{Pod, Snapshot};
 use crate::time::{Moment, Now};
@@ -66,6 +67,7 @@ pub struct Memory {
     moments: BTreeMap<Key, Moment>,
     roll_calls: BTreeMap<Key, (i64, Moment)>,
     last_roll_call: i64,
+    ranking: Ranking,
 }
 
 pub struct Pass<'a> {
@@ -85,8 +87,9 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(snapshot: &'a Snapshot, before: Memory, now: Now) -> Self {
-        let after = Memory { last_roll_call: before.last_roll_call, ..Default::default() };
+    pub fn new(snapshot: &'a Snapshot, mut before: Memory, now: Now) -> Self {
+        let ranking = std::mem::take(&mut before.ranking);
+        let after = Memory { last_roll_call: before.last_roll_call, ranking, ..Default::default() };
         Self {
             now,
             claims: Vec::new(),
@@ -103,6 +106,10 @@ impl<'a> Pass<'a> {
 
     pub fn finish(self) -> (Plan, Memory) {
         (self.plan, self.after)
+    }
+
+    pub fn ranking(&mut self) -> &mut Ranking {
+        &mut self.after.ranking
     }
 
     pub fn act(&mut self, action: Action) {

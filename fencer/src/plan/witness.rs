@@ -1,6 +1,6 @@
 //! Who watches whom.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::hash::Hasher;
 
 use fnv::FnvHasher;
@@ -10,6 +10,7 @@ use picket_api::node_health::{MAX_PEERS, Peer, PeerReport, PeerState};
 use super::cluster::Cluster;
 use super::fenceable;
 use super::reason::{finding, names};
+use super::rendezvous::{Ranking, Seat};
 use crate::snapshot::Node;
 
 /// The fewest that still give a majority with one of them down.
@@ -22,12 +23,6 @@ pub fn hash(name: &str) -> u64 {
     let mut hasher = FnvHasher::default();
     hasher.write(name.as_bytes());
     hasher.finish()
-}
-
-/// The rendezvous weight of a pair. The mixing keeps similar names from ranking alike.
-fn weight(node: u64, witness: u64) -> u64 {
-    let mixed = (node.rotate_left(32) ^ witness).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (mixed ^ (mixed >> 32)).wrapping_mul(0xbf58_476d_1ce4_e5b9)
 }
 
 pub fn majority(witnesses: usize) -> usize {
@@ -71,20 +66,19 @@ fn is_suspect(cluster: &Cluster, node: &Node) -> bool {
 }
 
 /// The peers that each node is to watch.
-pub fn assign<'a>(cluster: &Cluster<'a>) -> BTreeMap<&'a str, Vec<Peer>> {
-    let nodes = &cluster.snapshot.nodes;
-    let able: Vec<_> = nodes
-        .values()
-        .filter(|node| can_witness(cluster, node))
-        .map(|node| (node, node.zone(), hash(&node.name)))
-        .collect();
-    let mut peers = BTreeMap::<_, Vec<_>>::new();
-    for node in nodes.values() {
+pub fn assign<'a>(cluster: &Cluster<'a>, ranking: &mut Ranking) -> HashMap<&'a str, Vec<Peer>> {
+    let seat = |node: &Node| Seat { name: hash(&node.name), zone: node.zone().map(hash) };
+    let nodes: Vec<_> = cluster.snapshot.nodes.values().map(|node| (seat(node), node)).collect();
+    let able = nodes.iter().filter(|(_, node)| can_witness(cluster, node));
+    let able: HashMap<_, _> = able.map(|(seat, node)| (*seat, node.name.as_str())).collect();
+    ranking.update(nodes.iter().map(|(seat, _)| *seat), able.keys().copied());
+    let mut peers = HashMap::<_, Vec<_>>::with_capacity(nodes.len());
+    for (seat, node) in nodes {
         let Some(address) = node.internal_ip else { continue };
         let witnesses = if is_suspect(cluster, node) {
             cluster.witnesses_of(&node.name).to_vec()
         } else {
-            choose(node, &able)
+            ranking.witnesses_of(seat).filter_map(|witness| able.get(&witness).copied()).collect()
         };
         for witness in witnesses {
             let watched = peers.entry(witness).or_default();
@@ -98,19 +92,6 @@ pub fn assign<'a>(cluster: &Cluster<'a>) -> BTreeMap<&'a str, Vec<Peer>> {
         }
     }
     peers
-}
-
-/// Prefers other zones: a witness in the node's own may go dark with it.
-fn choose<'a>(node: &Node, able: &[(&'a Node, Option<&str>, u64)]) -> Vec<&'a str> {
-    let (zone, own) = (node.zone(), hash(&node.name));
-    let others = able.iter().filter(|(witness, ..)| !std::ptr::eq(*witness, node));
-    let mut ranked: Vec<_> = others
-        .map(|(witness, theirs, hash)| (*theirs == zone, weight(own, *hash), witness.name.as_str()))
-        .collect();
-    if ranked.len() > WITNESSES {
-        ranked.select_nth_unstable(WITNESSES);
-    }
-    ranked.into_iter().take(WITNESSES).map(|(.., name)| name).collect()
 }
 
 /// Whether the node's witnesses could confirm its silence, and why.

@@ -1,13 +1,13 @@
 //! Which pods a fence makes safe to move, and which volumes to release (promise P4).
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use picket_api::failover::{PodOutcome, PodRecord, VolumeSource};
 use picket_api::node_health::VolumeId;
 
 use super::cluster::Cluster;
 use super::policy::Policy;
-use crate::snapshot::{Claim, Node, Pod, PodVolume, Snapshot, Volume};
+use crate::snapshot::{Node, Pod, PodVolume, Store, Volume};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
 pub enum Stay {
@@ -35,28 +35,13 @@ pub enum Stay {
     SharedVolume { claim: String, other: String },
 }
 
-pub struct Volumes<'a> {
-    by_claim: HashMap<(&'a str, &'a str), Vec<&'a Volume>>,
-    by_id: HashMap<(&'a str, &'a str), Vec<&'a Volume>>,
-}
+#[derive(Clone, Copy)]
+pub struct Volumes<'a>(pub &'a Store<Volume>);
 
 impl<'a> Volumes<'a> {
-    pub fn index(snapshot: &'a Snapshot) -> Self {
-        let mut index = Self { by_claim: HashMap::new(), by_id: HashMap::new() };
-        for volume in snapshot.volumes.values() {
-            if let Some(Claim { namespace, name, .. }) = &volume.claim {
-                index.by_claim.entry((namespace, name)).or_default().push(volume);
-            }
-            if let Some(VolumeId { driver, handle }) = &volume.id {
-                index.by_id.entry((driver, handle)).or_default().push(volume);
-            }
-        }
-        index
-    }
-
     /// Two volumes are bound to one name for a moment when a claim is recreated.
     fn of_claim(&self, pod: &Pod, claim: &str) -> Option<&'a Volume> {
-        match self.by_claim.get(&(pod.namespace.as_str(), claim))?[..] {
+        match self.0.bound_to(&pod.namespace, claim)[..] {
             [volume] => Some(volume),
             _ => None,
         }
@@ -64,7 +49,7 @@ impl<'a> Volumes<'a> {
 
     /// Static PersistentVolumes may share a handle.
     pub fn with_id(&self, driver: &str, handle: &str) -> Vec<&'a Volume> {
-        self.by_id.get(&(driver, handle)).cloned().unwrap_or_default()
+        self.0.with_id(driver, handle)
     }
 
     /// The pod's claims, each with its volume, where that is known.
@@ -223,13 +208,13 @@ fn uncovered(
 
 /// The fenced volumes that none of a node's pods needs.
 pub struct Releasable<'c, 'a> {
-    volumes: &'c Volumes<'a>,
+    volumes: Volumes<'a>,
     coverage: &'c Coverage,
     needed: BTreeSet<&'a VolumeId>,
 }
 
 impl<'c, 'a> Releasable<'c, 'a> {
-    pub fn new(cluster: &'c Cluster<'a>, pods: &[Pod], coverage: &'c Coverage) -> Self {
+    pub fn new(cluster: &Cluster<'a>, pods: &[Pod], coverage: &'c Coverage) -> Self {
         Self { volumes: cluster.volumes(), coverage, needed: cluster.volumes().used_by(pods) }
     }
 

@@ -22,6 +22,10 @@ impl Cached for AgentPod {
         let is_ready = is_ready(&pod);
         Self { node: pod.spec.and_then(|spec| spec.node_name).unwrap_or_default(), is_ready }
     }
+
+    fn is_routine(_: &Pod) -> bool {
+        true
+    }
 }
 
 pub(super) fn is_ready(pod: &Pod) -> bool {

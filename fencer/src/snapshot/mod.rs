@@ -21,7 +21,7 @@ pub use pod::{FENCED_REASON, Pod, PodVolume};
 pub use storage::{
     Attachment, CSI_CONFIG_MAPS, Claim, CsiCluster, CsiConfig, StorageClass, Volume,
 };
-pub use store::{Cached, Store};
+pub use store::{Cached, Store, Tag};
 
 /// Older than any uncached read that the planner would still use.
 const KEEP_READS: Duration = Duration::from_secs(60);

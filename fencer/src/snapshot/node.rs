@@ -8,11 +8,13 @@ use k8s_openapi::api::core::v1::{self as core, NodeCondition, Taint};
 use k8s_openapi::jiff::Timestamp;
 use picket_api::NodeHealth;
 use picket_api::checks::NODE_CONDITION_PREFIX;
+use picket_api::failover::FENCED_TAINT;
 use picket_api::failover_policy::{EXCLUDE, MEDIK8S_EXCLUDE, PAUSED_UNTIL};
 
 use super::Cached;
 use crate::time::Moment;
 
+const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 const DEFAULT_KUBELET_PORT: u16 = 10250;
 
 #[derive(Clone, Debug, Default)]
@@ -64,7 +66,7 @@ impl Node {
     }
 
     pub fn is_out_of_service(&self) -> bool {
-        self.has_taint("node.kubernetes.io/out-of-service")
+        self.has_taint(OUT_OF_SERVICE)
     }
 
     pub fn zone(&self) -> Option<&str> {
@@ -122,6 +124,11 @@ impl Cached for Node {
             is_deleted: false,
         }
     }
+
+    fn is_routine(node: &core::Node) -> bool {
+        let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
+        taints.all(|taint| ![OUT_OF_SERVICE, FENCED_TAINT].contains(&taint.key.as_str()))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -146,6 +153,10 @@ impl Cached for Lease {
     fn distil(lease: coordination::Lease, seen: Moment) -> Self {
         let renew_time = lease.spec.and_then(|spec| spec.renew_time).map(|time| time.0);
         Self { renew_time, unchanged_since: seen, seen_renewed: false }
+    }
+
+    fn is_routine(_: &coordination::Lease) -> bool {
+        true
     }
 
     fn succeed(&mut self, older: &Self, live: bool) {

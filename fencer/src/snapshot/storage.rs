@@ -9,7 +9,7 @@ use picket_api::failover::VolumeSource;
 use picket_api::node_health::VolumeId;
 use serde::Deserialize;
 
-use super::Cached;
+use super::{Cached, Store, Tag};
 use crate::time::Moment;
 
 /// The name and key of ceph-csi's configuration, and those that older Rook versions use.
@@ -69,6 +69,40 @@ impl Cached for Volume {
             // Access modes are left out: ReadOnlyMany does not make a mount read-only.
             read_only: csi.is_some_and(|csi| csi.read_only == Some(true)),
         }
+    }
+
+    fn is_routine(_: &PersistentVolume) -> bool {
+        true
+    }
+
+    fn tags(&self) -> Vec<Tag> {
+        let claim = self.claim.iter().map(|it| Tag::new(BY_CLAIM, (&it.namespace, &it.name)));
+        let id = self.id.iter().map(|it| Tag::new(BY_ID, (&it.driver, &it.handle)));
+        let source = self.source.iter().map(|it| Tag::new(BY_SOURCE, (&it.driver, &it.cluster_id)));
+        claim.chain(id).chain(source).collect()
+    }
+}
+
+const BY_CLAIM: u8 = 0;
+const BY_ID: u8 = 1;
+const BY_SOURCE: u8 = 2;
+
+impl Store<Volume> {
+    pub(crate) fn bound_to(&self, namespace: &str, name: &str) -> Vec<&Volume> {
+        let is_it = |claim: &Claim| claim.namespace == namespace && claim.name == name;
+        let tagged = self.tagged(Tag::new(BY_CLAIM, (namespace, name)));
+        tagged.filter(|volume| volume.claim.as_ref().is_some_and(is_it)).collect()
+    }
+
+    pub(crate) fn with_id(&self, driver: &str, handle: &str) -> Vec<&Volume> {
+        let is_it = |id: &VolumeId| id.driver == driver && id.handle == handle;
+        let tagged = self.tagged(Tag::new(BY_ID, (driver, handle)));
+        tagged.filter(|volume| volume.id.as_ref().is_some_and(is_it)).collect()
+    }
+
+    /// Each of them once.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &VolumeSource> {
+        self.samples(BY_SOURCE).flat_map(|volume| &volume.source)
     }
 }
 
@@ -166,5 +200,52 @@ impl Cached for CsiConfig {
 
     fn key(object: &ObjectMeta) -> String {
         object.namespace.clone().unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn put(store: &mut Store<Volume>, name: &str, claim: &str, cluster: &str) {
+        let attributes = json!({"clusterID": cluster});
+        let csi = json!({"driver": "rbd.csi.ceph.com", "volumeHandle": name, "volumeAttributes": attributes});
+        let spec = json!({"csi": csi, "claimRef": {"namespace": "shop", "name": claim}});
+        let object =
+            json!({"metadata": {"name": name}, "spec": spec, "status": {"phase": "Bound"}});
+        store.put(serde_json::from_value(object).unwrap(), Moment::default());
+    }
+
+    fn clusters(store: &Store<Volume>) -> Vec<&str> {
+        let mut clusters: Vec<_> = store.sources().map(|it| it.cluster_id.as_str()).collect();
+        clusters.sort_unstable();
+        clusters
+    }
+
+    #[test]
+    fn the_indexes_follow_changes_deletions_and_lists() {
+        let mut store = Store::default();
+        for (name, claim, cluster) in [("c", "db", "east"), ("a", "db", "east"), ("b", "x", "west")]
+        {
+            put(&mut store, name, claim, cluster);
+        }
+        assert_eq!(Vec::from_iter(store.iter().map(|(name, _)| name)), ["a", "b", "c"]);
+        assert_eq!(
+            (store.bound_to("shop", "db").len(), clusters(&store)),
+            (2, vec!["east", "west"])
+        );
+
+        put(&mut store, "a", "logs", "east");
+        store.remove(&ObjectMeta { name: Some("b".into()), ..Default::default() });
+        let bound = ["db", "logs", "x"].map(|claim| store.bound_to("shop", claim).len());
+        assert_eq!((bound, clusters(&store)), ([1, 1, 0], vec!["east"]));
+
+        let mut listed = Store::default();
+        put(&mut listed, "d", "db", "north");
+        store.replace(listed);
+        let found = ["c", "d"].map(|handle| store.with_id("rbd.csi.ceph.com", handle).len());
+        assert_eq!((found, clusters(&store)), ([0, 1], vec!["north"]));
     }
 }

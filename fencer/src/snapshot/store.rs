@@ -1,9 +1,13 @@
 //! The cached objects of one kind.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt::Debug;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
+use indexmap::IndexMap;
 use kube::{Resource, ResourceExt};
+use picket_api::node_health::PeerState;
 use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 use serde::de::DeserializeOwned;
 
@@ -22,6 +26,31 @@ pub trait Cached: Sized + Send + 'static {
 
     /// Takes over from the version before. `live` is false when the two are a relist apart.
     fn succeed(&mut self, _older: &Self, _live: bool) {}
+
+    /// Whether a change to this need not be planned for at once.
+    fn is_routine(_object: &Self::Object) -> bool {
+        false
+    }
+
+    /// What it can be found by, other than its key.
+    fn tags(&self) -> Vec<Tag> {
+        Vec::new()
+    }
+}
+
+/// The hash of a value in one of a kind's indexes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tag {
+    index: u8,
+    hash: u64,
+}
+
+impl Tag {
+    pub(super) fn new(index: u8, value: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        value.hash(&mut hasher);
+        Self { index, hash: hasher.finish() }
+    }
 }
 
 macro_rules! cached_whole {
@@ -37,10 +66,28 @@ macro_rules! cached_whole {
     )*};
 }
 
-cached_whole!(CephBackend, FailoverPolicy, NodeHealth, Failover, NetworkFence, NetworkFenceClass);
+cached_whole!(CephBackend, FailoverPolicy, Failover, NetworkFence, NetworkFenceClass);
+
+impl Cached for NodeHealth {
+    type Object = Self;
+
+    fn distil(mut health: Self, _: Moment) -> Self {
+        health.metadata.managed_fields = None;
+        // They only repeat the checks for Node Feature Discovery, and would take a third of the room.
+        health.status.iter_mut().for_each(|status| status.features = None);
+        health
+    }
+
+    fn is_routine(health: &Self) -> bool {
+        let mut peers = health.report().into_iter().flat_map(|report| &report.peers);
+        peers.all(|peer| peer.state != PeerState::Silent)
+    }
+}
 
 pub struct Store<T> {
-    entries: BTreeMap<String, Entry<T>>,
+    /// Sorted, so that a plan is the same every time. Hashed, as a pass looks each node up often.
+    entries: IndexMap<Arc<str>, Box<Entry<T>>>,
+    tags: BTreeSet<(Tag, Arc<str>)>,
     state: State,
 }
 
@@ -59,7 +106,7 @@ enum State {
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), state: State::Unlisted }
+        Self { entries: IndexMap::new(), tags: BTreeSet::new(), state: State::Unlisted }
     }
 }
 
@@ -68,17 +115,34 @@ impl<T: Cached> Store<T> {
         self.entries.get(key).map(|entry| &entry.value)
     }
 
+    /// For changes that leave its tags as they are.
     pub(crate) fn get_mut(&mut self, key: &str) -> Option<&mut T> {
         self.entries.get_mut(key).map(|entry| &mut entry.value)
     }
 
     /// In the order of their keys.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
-        self.entries.iter().map(|(key, entry)| (key.as_str(), &entry.value))
+        self.entries.iter().map(|(key, entry)| (&**key, &entry.value))
     }
 
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.entries.values().map(|entry| &entry.value)
+    }
+
+    /// It may include others, whose value has the same hash.
+    pub(super) fn tagged(&self, tag: Tag) -> impl Iterator<Item = &T> {
+        let keys = self.tags.range((tag, Arc::default())..).take_while(move |(it, _)| *it == tag);
+        keys.filter_map(|(_, key)| self.get(key))
+    }
+
+    /// One object for each different value in an index.
+    pub(super) fn samples(&self, index: u8) -> impl Iterator<Item = &T> {
+        let first_from = move |hash| {
+            let found = self.tags.range((Tag { index, hash }, Arc::default())..).next();
+            found.filter(|(tag, _)| tag.index == index)
+        };
+        std::iter::successors(first_from(0), move |(tag, _)| first_from(tag.hash.checked_add(1)?))
+            .filter_map(|(_, key)| self.get(key))
     }
 
     pub fn is_listed(&self) -> bool {
@@ -91,7 +155,7 @@ impl<T: Cached> Store<T> {
 
     /// Keeps the newer version, because the answer to our own write can overtake the watch.
     pub fn put(&mut self, object: T::Object, seen: Moment) {
-        let key = T::key(object.meta());
+        let key = Arc::<str>::from(T::key(object.meta()));
         let version = version_of(object.resource_version());
         let mut value = T::distil(object, seen);
         if let Some(older) = self.entries.get(&key) {
@@ -100,15 +164,28 @@ impl<T: Cached> Store<T> {
             }
             value.succeed(&older.value, true);
         }
-        self.entries.insert(key, Entry { version, value });
+        self.untag(&key);
+        self.tags.extend(value.tags().into_iter().map(|tag| (tag, key.clone())));
+        let entry = Box::new(Entry { version, value });
+        match self.entries.get_mut(&key) {
+            Some(older) => *older = entry,
+            None => drop(self.entries.insert_sorted(key, entry)),
+        }
     }
 
     /// Leaves a later object of the same name alone.
     pub fn remove(&mut self, deleted: &kube::api::ObjectMeta) {
-        let key = T::key(deleted);
+        let key = Arc::from(T::key(deleted));
         let version = version_of(deleted.resource_version.clone());
         if self.entries.get(&key).is_some_and(|entry| entry.version <= version) {
-            self.entries.remove(&key);
+            self.untag(&key);
+            self.entries.shift_remove(&key);
+        }
+    }
+
+    fn untag(&mut self, key: &Arc<str>) {
+        for tag in self.get(key).map(T::tags).unwrap_or_default() {
+            self.tags.remove(&(tag, key.clone()));
         }
     }
 
@@ -119,11 +196,11 @@ impl<T: Cached> Store<T> {
                 entry.value.succeed(older, false);
             }
         }
-        *self = Self { entries: listed.entries, state: State::Listed };
+        *self = Self { state: State::Listed, ..listed };
     }
 
     pub fn mark_unserved(&mut self) {
-        *self = Self { entries: BTreeMap::new(), state: State::Unserved };
+        *self = Self { state: State::Unserved, ..Self::default() };
     }
 }
 
