@@ -59,7 +59,7 @@ impl Storage {
 
 impl Lab {
     /// Installs what needs neither a node nor Ceph.
-    pub(crate) fn prepare_stand_ins(&self) -> Result<()> {
+    pub fn prepare_stand_ins(&self) -> Result<()> {
         self.install_crds("csiaddons")?;
         let access = picket_image::checkout().join("tests/manifests/access.yaml");
         self.admin_command("kubectl")?.args(["create", "-f"]).arg(access).run().map(drop)

@@ -1,5 +1,10 @@
 //! `cargo lab`: the lab's verbs.
 
+mod bench;
+mod rounds;
+mod soak;
+mod usage;
+
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
@@ -33,6 +38,10 @@ enum Verb {
     Down,
     /// Cut a node's power in a lab of its own, and show the failover and the rejoin
     Demo,
+    /// Measure failover speed, footprint and scale, in labs of its own
+    Bench(bench::Settings),
+    /// Play random faults in a lab of its own: exits with 1 if any did harm
+    Soak(soak::Settings),
     /// Run kubectl as the cluster's administrator
     Kubectl(Passed),
     /// Run helm as the cluster's administrator
@@ -90,6 +99,8 @@ fn perform(verb: Verb) -> Result<ExitCode> {
         })?
         .keep(),
         Verb::Demo => picket_lab::demo()?,
+        Verb::Bench(settings) => bench::run(&settings)?,
+        Verb::Soak(settings) => return Ok(ExitCode::from(u8::from(!soak::run(&settings)?))),
         Verb::Down => Lab::down()?,
         Verb::Kubectl(passed) => hand_over(Lab::open()?.admin_command("kubectl")?, &passed.args)?,
         Verb::Helm(passed) => hand_over(Lab::open()?.admin_command("helm")?, &passed.args)?,

@@ -1,0 +1,43 @@
+//! What it takes to fail over again and again in one lab.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use picket_api::node_health::{FENCEABLE, WITNESSED};
+use picket_lab::{Lab, Writer, condition_is_true, wait_until};
+use serde_json::json;
+
+const DEADLINE: Duration = Duration::from_secs(180);
+
+pub fn settle_quickly(lab: &Lab) -> Result<()> {
+    lab.patch("failoverpolicy/default", &json!({"spec": {"rejoin": {"settleFor": "1s"}}}))
+}
+
+/// A record of earlier failovers would make a node settle for longer each time.
+pub fn forget_failovers(lab: &Lab) -> Result<()> {
+    lab.kubectl(&["delete", "failovers", "--all"]).map(drop)
+}
+
+/// Returns when every node is protected again.
+pub fn start_afresh(lab: &Lab) -> Result<()> {
+    forget_failovers(lab)?;
+    lab.wait_for_rollout(picket_lab::PICKET_NAMESPACE)?;
+    wait_until("every node to be protected", DEADLINE, || {
+        for health in lab.list("nodehealths")? {
+            let is_protected =
+                [FENCEABLE, WITNESSED].iter().all(|it| condition_is_true(&health, it));
+            ensure!(
+                is_protected,
+                "{} is not: {}",
+                health["metadata"]["name"],
+                health["status"]["conditions"]
+            );
+        }
+        Ok(true)
+    })
+}
+
+/// For each writer, the number that its next owner will have.
+pub fn owner_counts(writers: &[Writer]) -> Result<Vec<usize>> {
+    writers.iter().map(|writer| Ok(writer.owners()?.len())).collect()
+}

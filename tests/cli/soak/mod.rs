@@ -1,0 +1,188 @@
+//! `cargo lab soak`: seeded random faults, one after another, in one lab.
+
+mod fault;
+mod report;
+
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, value_parser};
+use fastrand::Rng;
+use picket_api::failover::Phase;
+use picket_lab::{Lab, Options, Storage, Writer, holds_for, scenario, wait_until};
+use serde_json::json;
+
+use crate::rounds;
+use crate::usage::Usage;
+use fault::{Loss, Nuisance};
+use report::Report;
+
+/// It is never lost and has no writer, so that its daemons' memory can be followed.
+const SPARED: &str = "n1";
+const DEADLINE: Duration = Duration::from_secs(300);
+/// A writer's ledger holds about 100 minutes, and reading a long one is slow.
+const WRITERS_LAST: Duration = Duration::from_secs(15 * 60);
+
+#[derive(Args)]
+pub struct Settings {
+    /// How long to go on
+    #[arg(long, default_value_t = 60, value_parser = value_parser!(u64).range(1..=10_080))]
+    minutes: u64,
+    /// The same seed chooses the same faults
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+}
+
+struct Soak<'a> {
+    lab: &'a Lab,
+    chance: Rng,
+    writers: Vec<Writer<'a>>,
+    report: &'a mut Report,
+}
+
+/// Returns whether nothing was wrong.
+pub fn run(settings: &Settings) -> Result<bool> {
+    let mut report = Report::default();
+    let outcome = scenario(Options { nodes: 4, tuned: true, ..Options::default() }, |lab| {
+        lab.patch("failoverpolicy/default", &json!({"spec": {"triggers": {"silence": "10s"}}}))?;
+        rounds::settle_quickly(lab)?;
+        let chance = Rng::with_seed(settings.seed);
+        Soak { lab, chance, writers: Vec::new(), report: &mut report }
+            .play(Duration::from_secs(60 * settings.minutes))
+    });
+    print!("\nSeed {}, {} minutes\n{report}", settings.seed, settings.minutes);
+    outcome.map(|()| report.is_clean())
+}
+
+impl Soak<'_> {
+    fn play(&mut self, length: Duration) -> Result<()> {
+        let start = Instant::now();
+        for generation in (1..).take_while(|_| start.elapsed() < length) {
+            for storage in Storage::BOTH {
+                let name = format!("{}{generation}", storage.name());
+                self.writers.push(self.lab.start_writer(&name, storage, "n2")?);
+            }
+            while start.elapsed() < length.min(WRITERS_LAST * generation) {
+                eprint!("{:5} s  ", start.elapsed().as_secs());
+                self.round()?;
+            }
+            self.retire_writers()?;
+        }
+        wait_until("nothing to be left", DEADLINE, || {
+            self.report.left_behind = leftovers(self.lab)?;
+            Ok(self.report.left_behind.is_empty())
+        })
+    }
+
+    fn round(&mut self) -> Result<()> {
+        let lab = self.lab;
+        let writer = &self.writers[self.chance.usize(..self.writers.len())];
+        let node = writer.owners()?.pop().context("a writer has not written")?.last.node;
+        let epoch = lab.osd_epoch()?;
+        let mut may_be_fenced = None;
+        if self.chance.bool() {
+            let nuisance = Nuisance::ALL[self.chance.usize(..Nuisance::ALL.len())];
+            eprintln!("{nuisance:?}, {node}");
+            self.count(nuisance);
+            nuisance.play(lab, &node, &mut self.chance)?;
+        } else {
+            self.lose(&node)?;
+            may_be_fenced = Some(format!("{}/32", lab.address_seen_by_ceph(&node)?));
+        }
+        self.wait_for_writes()?;
+        wait_until("every failover to finish", DEADLINE, || {
+            Ok(lab.failovers()?.iter().all(|it| it.phase().is_finished()))
+        })?;
+        let mut fenced = lab.fenced_since(epoch)?;
+        fenced.retain(|range| Some(range) != may_be_fenced.as_ref() && range.starts_with("10."));
+        self.report.false_fences.extend(fenced);
+        rounds::start_afresh(lab)?;
+        lab.wait_for_rollout("rook-ceph")?;
+        for daemon in ["picket-agent", "picket-fencer"] {
+            let resident = Usage::on(lab, SPARED, daemon)?.resident_mib;
+            self.report.memory.entry(daemon).or_default().push(resident);
+        }
+        Ok(())
+    }
+
+    fn lose(&mut self, node: &str) -> Result<()> {
+        let lab = self.lab;
+        let loss = Loss::ALL[self.chance.usize(..Loss::ALL.len())];
+        let also =
+            Nuisance::OF_MACHINERY.get(self.chance.usize(..2 * Nuisance::OF_MACHINERY.len()));
+        // Around the verdict, which comes after 10 s.
+        let after = Duration::from_millis(self.chance.u64(8000..=11_000));
+        eprintln!("{loss:?}, {node}{}", also.map_or(String::new(), |it| format!(", with {it:?}")));
+        self.count(loss);
+        let leader = lab.fencer_leader()?.node;
+        // Unlike a taint, a cordon is not among what a soak must not leave behind.
+        lab.kubectl(&["cordon", SPARED])?;
+        loss.cause(lab, node)?;
+        if let Some(&nuisance) = also.filter(|it| **it != Nuisance::FencerFrozen || leader != node)
+        {
+            holds_for("the node is lost", after, || Ok(true))?;
+            self.count(nuisance);
+            nuisance.play(lab, node, &mut self.chance)?;
+        }
+        lab.wait_for_failover(node, Phase::Quarantined, "NodeAway", DEADLINE)?;
+        self.wait_for_writes()?;
+        lab.kubectl(&["uncordon", SPARED])?;
+        loss.undo(lab, node)?;
+        lab.wait_for_failover(node, Phase::Completed, "Rejoined", DEADLINE)?;
+        self.report.failovers += 1;
+        Ok(())
+    }
+
+    fn count(&mut self, fault: impl std::fmt::Debug) {
+        *self.report.faults.entry(format!("{fault:?}")).or_default() += 1;
+    }
+
+    fn wait_for_writes(&self) -> Result<()> {
+        let now = SystemTime::now();
+        self.writers.iter().try_for_each(|writer| {
+            wait_until(&format!("{} to write", writer.name()), DEADLINE, || {
+                Ok(writer.owners()?.last().is_some_and(|it| it.last.begun.system_time() > now))
+            })
+        })
+    }
+
+    fn retire_writers(&mut self) -> Result<()> {
+        for writer in self.writers.drain(..) {
+            let audit = writer.audit()?;
+            eprintln!("{}: {audit}", writer.name());
+            self.report.acknowledged += audit.acknowledged;
+            self.report.lost += audit.lost.len();
+            self.report.stale += audit.stale.len();
+            self.lab.kubectl(&["delete", "statefulset", writer.name(), "--cascade=foreground"])?;
+        }
+        ensure!(self.report.acknowledged > 0, "nothing was written");
+        Ok(())
+    }
+}
+
+/// With every node back and every writer gone.
+fn leftovers(lab: &Lab) -> Result<Vec<String>> {
+    let named = |it: &serde_json::Value| format!("{} {}", it["kind"], it["metadata"]["name"]);
+    let mut found: Vec<_> =
+        lab.list("networkfences,volumeattachments,pods")?.iter().map(named).collect();
+    found
+        .extend(lab.blocklist()?.ranges.iter().map(|range| format!("{range} in Ceph's blocklist")));
+    for node in lab.list("nodes")? {
+        let (taints, status) = (&node["spec"]["taints"], &node["status"]);
+        if !taints.is_null()
+            || !status["volumesInUse"].is_null()
+            || status["allocatable"]["pods"] == "0"
+        {
+            found.push(format!(
+                "{} with taints {taints} and volumes {}",
+                named(&node),
+                status["volumesInUse"]
+            ));
+        }
+    }
+    for policy in lab.list("failoverpolicies")? {
+        let slots = policy["status"]["slots"].as_array().into_iter().flatten();
+        found.extend(slots.map(|slot| format!("the slot {slot}")));
+    }
+    Ok(found)
+}
