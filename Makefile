@@ -1,4 +1,4 @@
-.PHONY: demo test test-all image chart generate crds kustomize configuration setup check faults scenarios bench bench-fence-path bench-api-server fuzz simulate guards
+.PHONY: demo test test-all image chart generate crds kustomize configuration setup check faults scenarios bench soak bench-detection bench-fence-path bench-api-server fuzz simulate guards
 .NOTPARALLEL:
 
 # Where `make setup` puts the tools that are not on the PATH.
@@ -67,8 +67,17 @@ faults: setup image
 scenarios: setup
 	cargo test --workspace --locked --test scenarios -- --test-threads 1 $(ONLY)
 
+# Measures failover speed, footprint and scale. ONLY=PART measures one part.
+bench: setup $(if $(ONLY),,bench-detection)
+	cargo lab bench $(ONLY)
+
+# Plays random faults for MINUTES. SEED=N chooses others.
+MINUTES = 60
+soak: setup
+	cargo lab soak --minutes $(MINUTES) $(if $(SEED),--seed $(SEED))
+
 # Times how long the agent takes to report each fault. The profile is only the harness's.
-bench: setup image
+bench-detection: setup image
 	cargo bench --workspace --locked --profile test --bench detection
 
 # Times a failover when the lost node also ran the fencer or a part of the fence path.

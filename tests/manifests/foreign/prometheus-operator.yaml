@@ -26,6 +26,15 @@ spec:
                   type: object
                   properties:
                     matchLabels: {type: object, additionalProperties: {type: string}}
+                    matchExpressions:
+                      type: array
+                      items:
+                        type: object
+                        required: [key, operator]
+                        properties:
+                          key: {type: string}
+                          operator: {type: string}
+                          values: *strings
                 namespaceSelector:
                   type: object
                   properties:
