@@ -4,10 +4,11 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
+use futures::FutureExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use picket_api::daemon::logging::LogFormat;
-use picket_api::daemon::{client, endpoint};
+use picket_api::daemon::{client, endpoint, until_one_ends};
 use picket_api::node_health::NodeHealthSpec;
 use prometheus::Registry;
 use tokio::sync::{Notify, mpsc, watch};
@@ -91,20 +92,22 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let (path_changed, api_trouble, cleaned) = (Notify::new(), Notify::new(), Notify::new());
     let orders = || outlets.orders.subscribe();
 
-    tokio::select! {
-        () = endpoint::serve(listener, registry, outlets.readiness.subscribe()) => {}
-        () = node_health::follow(client.clone(), node, store, &api_trouble) => {}
-        () = api_server::observe(client.clone(), &api_trouble, observe.clone()) => {}
-        () = network::observe(outlets.paths.subscribe(), &path_changed, observe.clone()) => {}
-        () = peers::observe(settings.port, orders(), observe.clone()) => {}
-        () = monitors::observe(orders(), &path_changed, observe.clone()) => {}
-        () = mounts::observe(host.clone(), observe.clone()) => {}
-        () = cleaner.obey(orders(), &cleaned, observe.clone()) => {}
-        () = clients::observe(host, orders(), &cleaned, observe) => {}
-        () = judge(judgement, stored.clone(), observations, &outlets) => {}
-        () = node_feature::publish(client.clone(), node, outlets.features.subscribe()) => {}
-        () = node_health::report(client, stored, outlets.statement.subscribe(), &metrics, &api_trouble) => {}
-    }
+    until_one_ends([
+        endpoint::serve(listener, registry, outlets.readiness.subscribe()).boxed_local(),
+        node_health::follow(client.clone(), node, store, &api_trouble).boxed_local(),
+        api_server::observe(client.clone(), &api_trouble, observe.clone()).boxed_local(),
+        network::observe(outlets.paths.subscribe(), &path_changed, observe.clone()).boxed_local(),
+        peers::observe(settings.port, orders(), observe.clone()).boxed_local(),
+        monitors::observe(orders(), &path_changed, observe.clone()).boxed_local(),
+        mounts::observe(host.clone(), observe.clone()).boxed_local(),
+        cleaner.obey(orders(), &cleaned, observe.clone()).boxed_local(),
+        clients::observe(host, orders(), &cleaned, observe).boxed_local(),
+        judge(judgement, stored.clone(), observations, &outlets).boxed_local(),
+        node_feature::publish(client.clone(), node, outlets.features.subscribe()).boxed_local(),
+        node_health::report(client, stored, outlets.statement.subscribe(), &metrics, &api_trouble)
+            .boxed_local(),
+    ])
+    .await;
     bail!("a part of the agent has stopped")
 }
 
@@ -180,22 +183,27 @@ async fn judge(
             published.is_some() && (is_news || has_new_orders)
         });
 
-        checks_changed = tokio::select! {
-            Ok(()) = stored.changed() => {
-                if let Stored::Present(health) = &*stored.borrow_and_update() {
-                    statement.generation = health.metadata.generation;
-                    judgement.follow(health);
-                    update(&outlets.orders, health.spec.clone());
+        checks_changed = loop {
+            tokio::select! {
+                Ok(()) = stored.changed() => {
+                    if let Stored::Present(health) = &*stored.borrow_and_update() {
+                        statement.generation = health.metadata.generation;
+                        judgement.follow(health);
+                        update(&outlets.orders, health.spec.clone());
+                    }
+                    break true;
                 }
-                true
+                Some(observation) = observations.recv() => {
+                    let is_peer = matches!(observation.seen, Seen::Peer { .. });
+                    let is_check = !is_peer && !matches!(observation.seen, Seen::Interfaces(_));
+                    judgement.observe(observation);
+                    // Peers are heard from a dozen times a second, mostly with nothing new.
+                    if !is_peer || judgement.peers() != statement.report.peers {
+                        break is_check;
+                    }
+                }
+                else => return,
             }
-            Some(observation) = observations.recv() => {
-                // Peers are heard from a dozen times a second, and have no part in the checks.
-                let is_check = !matches!(observation.seen, Seen::Peer { .. } | Seen::Interfaces(_));
-                judgement.observe(observation);
-                is_check
-            }
-            else => return,
         };
     }
 }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use futures::future::{BoxFuture, join_all};
+use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Config, Event};
 use kube::{Api, Client, Resource};
-use picket_api::daemon::client;
+use picket_api::daemon::{client, until_one_ends};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -43,7 +43,7 @@ pub async fn watch_all(client: Client, clock: Clock, changes: mpsc::Sender<Updat
     let named = |name| Config::default().fields(&format!("metadata.name={name}"));
     let [config, old_config] = CSI_CONFIG_MAPS.map(|(name, _)| named(name));
     let (all, agents) = (Config::default(), Config::default().labels(AGENT_LABELS));
-    join_all([
+    until_one_ends([
         watches.follow(Api::namespaced(client(), LEASE_NAMESPACE), all, |s| &mut s.leases).boxed(),
         watches.follow(Api::default_namespaced(client()), agents, |s| &mut s.agents).boxed(),
         watches.follow(Api::all(client()), config, |s| &mut s.csi_configs[0]).boxed(),

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use anyhow::bail;
 use clap::Parser;
+use futures::FutureExt;
 use futures::future::join_all;
 use picket_api::daemon::endpoint::Readiness;
 use picket_api::daemon::logging::LogFormat;
-use picket_api::daemon::{client, endpoint};
+use picket_api::daemon::{client, endpoint, until_one_ends};
 use prometheus::Registry;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
@@ -71,14 +72,17 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let pod = settings.instance.clone();
     let identity = (settings.instance.clone())
         .unwrap_or_else(|| format!("fencer-{}", clock.now().wall.as_microsecond()));
-    tokio::select! {
-        () = leader::campaign(client.clone(), clock, &identity, readiness.clone(), elected) => {}
-        () = endpoint::serve(listener, registry, readiness) => {}
-        () = cache::watch_all(client.clone(), clock, change) => {}
-        () = prerequisites::check(client.clone(), clock, pod, operational, term.clone(), clear) => {}
-        () = events::publish(client, settings.instance, announcements) => {}
-        () = plan_and_execute(&executor, changes, clearance, ready, term) => {}
-    }
+    until_one_ends([
+        leader::campaign(client.clone(), clock, &identity, readiness.clone(), elected)
+            .boxed_local(),
+        endpoint::serve(listener, registry, readiness).boxed_local(),
+        cache::watch_all(client.clone(), clock, change).boxed_local(),
+        prerequisites::check(client.clone(), clock, pod, operational, term.clone(), clear)
+            .boxed_local(),
+        events::publish(client, settings.instance, announcements).boxed_local(),
+        plan_and_execute(&executor, changes, clearance, ready, term).boxed_local(),
+    ])
+    .await;
     bail!("a part of the fencer has stopped")
 }
 

@@ -9,7 +9,7 @@ use picket_api::ceph_csi::Monitor;
 use picket_api::daemon::endpoint::Readiness;
 use picket_api::node_health::{
     BackendOrders, BackendReport, ClientsReport, MAX_ADDRESSES, MAX_BACKENDS, MonitorReport,
-    NodeHealthSpec, Peer, Report,
+    NodeHealthSpec, Peer, PeerReport, Report,
 };
 
 use crate::addresses::AddressBook;
@@ -195,6 +195,10 @@ impl Judgement {
         self.search.clone()
     }
 
+    pub(crate) fn peers(&self) -> Vec<PeerReport> {
+        self.peers.iter().map(|(peer, testimony)| testimony.report(&peer.name)).collect()
+    }
+
     pub fn report(&self, time: Time) -> Report {
         Report {
             time,
@@ -202,11 +206,7 @@ impl Judgement {
             boot_id: self.boot_id.clone(),
             roll_call: self.orders.roll_call,
             backends: self.backend_reports(),
-            peers: self
-                .peers
-                .iter()
-                .map(|(peer, testimony)| testimony.report(&peer.name))
-                .collect(),
+            peers: self.peers(),
             clients: self.clients.clone(),
             cleanup_error: self.cleanup_error.clone(),
         }

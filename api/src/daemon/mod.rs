@@ -7,6 +7,8 @@ pub mod logging;
 use std::process::ExitCode;
 
 use anyhow::Context;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
@@ -43,6 +45,11 @@ fn run_until_signal(daemon: impl Future<Output = anyhow::Result<()>>) -> anyhow:
     // A blocking call cannot be cancelled, and must not hold up the exit.
     runtime.shutdown_background();
     outcome
+}
+
+/// Runs a daemon's parts side by side. Unlike `select!`, it polls only the one that was woken.
+pub async fn until_one_ends(parts: impl IntoIterator<Item = impl Future<Output = ()>>) {
+    FuturesUnordered::from_iter(parts).next().await;
 }
 
 /// `text`, cut to at most `max` bytes.

@@ -151,19 +151,19 @@ fn a_node_is_not_fenced_with_the_address_of_another_whose_agent_is_down() -> Res
         let spec = json!({"nodeName": "n2"});
         lab.apply(&[json!({"apiVersion": "picket.dev/v1", "kind": "Failover", "metadata": {"name": "by-hand"}, "spec": spec})])?;
         liar.in_vain(&thief, "n2", Phase::Pending, "AddressUnverified")?;
-        liar.in_vain(
-            &claiming(format!("::ffff:{address}")),
-            "n2",
-            Phase::Pending,
-            "AddressInvalid",
-        )?;
+        for nonsense in [format!("::ffff:{address}"), "nonsense".to_owned()] {
+            let refusal = liar.tell(&claiming(nonsense)).unwrap_err().to_string();
+            assert!(refusal.contains("must be an IP address"), "{refusal}");
+        }
+        liar.in_vain(&claiming("0.0.0.0".into()), "n2", Phase::Pending, "AddressInvalid")?;
         let of_n3 = claiming(lab.storage_address("n3")?.to_string());
         delete_agent(lab, "n3")?;
         liar.in_vain(&of_n3, "n2", Phase::Pending, "AddressShared")?;
 
         let unreadable = |report: &mut Value| {
             report["cleanupError"] = json!("x".repeat(1_000_000));
-            report["backends"][0]["addresses"] = json!(["nonsense"]);
+            // Within the schema, but past the last moment that the daemons can hold.
+            report["time"] = json!("9999-12-31T23:59:59Z");
         };
         liar.in_vain(&unreadable, "n2", Phase::Pending, "NoReport")?;
         expect::nothing_fenced(lab)?;
