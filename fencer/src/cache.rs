@@ -19,7 +19,8 @@ pub const LEASE_NAMESPACE: &str = "kube-node-lease";
 const UNSERVED_PAUSE: Duration = Duration::from_secs(1);
 
 /// Objects take many times their size until they are distilled, and all kinds are listed at once.
-const PAGE: u32 = 100;
+/// But etcd counts all that is left for each page, which makes small ones slow.
+const PAGE: u32 = 250;
 
 /// Applied between planning passes, so that a pass sees one fixed snapshot.
 pub type Change = Box<dyn FnOnce(&mut Snapshot) + Send>;

@@ -1,13 +1,14 @@
 //! The snapshot, with the indexes that one pass needs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use foldhash::{HashMap, HashMapExt, HashSet};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use picket_api::failover::Phase;
-use picket_api::node_health::{NodeHealthSpec, Report};
+use picket_api::node_health::{NodeHealthSpec, PeerState, Report};
 use picket_api::{Failover, NodeHealth};
 
 use super::backend::Backend;
@@ -27,12 +28,15 @@ pub struct Cluster<'a> {
     pub policies: Vec<Policy<'a>>,
     leading: BTreeMap<&'a str, &'a Failover>,
     witnesses: HashMap<&'a str, Vec<&'a str>>,
+    /// The nodes that any report calls silent. The others' testimonies need no reading.
+    silent: HashSet<&'a str>,
     /// Who uses each address: towards one backend, or, with `None`, as a Node's own.
     users: HashMap<IpAddr, Vec<(&'a str, Option<&'a str>)>>,
 }
 
 impl<'a> Cluster<'a> {
     pub fn new(snapshot: &'a Snapshot, deleted: &'a [Node]) -> Self {
+        let size = snapshot.nodes.values().len();
         let mut cluster = Self {
             snapshot,
             deleted,
@@ -44,8 +48,9 @@ impl<'a> Cluster<'a> {
                 .collect(),
             policies: snapshot.policies.values().map(Policy::new).collect(),
             leading: BTreeMap::new(),
-            witnesses: HashMap::new(),
-            users: HashMap::new(),
+            witnesses: HashMap::with_capacity(size),
+            silent: HashSet::default(),
+            users: HashMap::with_capacity(2 * size),
         };
         for node in snapshot.nodes.values() {
             let name = node.name.as_str();
@@ -56,6 +61,9 @@ impl<'a> Cluster<'a> {
             for peer in &health.spec.peers {
                 cluster.witnesses.entry(&peer.name).or_default().push(name);
             }
+            let said = health.report().into_iter().flat_map(|report| &report.peers);
+            let silent = said.filter(|said| said.state == PeerState::Silent);
+            cluster.silent.extend(silent.map(|said| said.name.as_str()));
             for backend in &health.spec.backends {
                 for address in cluster.last_addresses(name, &backend.name) {
                     cluster.users.entry(*address).or_default().push((name, Some(&backend.name)));
@@ -182,6 +190,10 @@ impl<'a> Cluster<'a> {
     /// The nodes whose orders name this one as a peer.
     pub fn witnesses_of(&self, node: &str) -> &[&'a str] {
         self.witnesses.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn is_called_silent(&self, node: &str) -> bool {
+        self.silent.contains(node)
     }
 
     pub fn is_in_use(&self, address: IpAddr) -> bool {

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use picket_api::ceph_backend::FenceRoute;
 use picket_api::failover::VolumeSource;
@@ -14,6 +15,7 @@ use picket_api::node_health::{FENCEABLE, HEARTBEAT, Report, WITNESSED};
 use super::cluster::Cluster;
 use super::pass::Pass;
 use super::reason::{Reason, finding, names, set_condition};
+use super::rota::Attended;
 use super::{Action, News, blocklist, witness};
 use crate::snapshot::Node;
 
@@ -148,9 +150,22 @@ pub fn targets<'c>(cluster: &'c Cluster, node: &Node) -> Result<Vec<Target<'c>>,
     Ok(targets)
 }
 
+/// For a node that is not attended to, this is what its condition says.
+pub fn is_fenceable(cluster: &Cluster, node: &Node, attended: &Attended) -> bool {
+    if attended.includes(&node.name) {
+        return targets(cluster, node).is_ok();
+    }
+    let status = cluster.snapshot.healths.get(&node.name).and_then(|it| it.status.as_ref());
+    status.is_some_and(|status| says_fenceable(&status.conditions))
+}
+
+fn says_fenceable(conditions: &[Condition]) -> bool {
+    conditions.iter().any(|it| it.type_ == FENCEABLE && it.status == "True")
+}
+
 /// Writes the conditions `Fenceable` and `Witnessed`.
-pub fn publish(cluster: &Cluster, pass: &mut Pass) {
-    for node in cluster.snapshot.nodes.values() {
+pub fn publish(cluster: &Cluster, pass: &mut Pass, attended: &Attended) {
+    for node in &attended.nodes {
         let Some(health) = cluster.snapshot.healths.get(&node.name) else { continue };
         let stored = health.status.iter().flat_map(|status| &status.conditions);
         let stored: Vec<_> = stored
@@ -175,8 +190,7 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
 
         if conditions != stored {
             // A new node passes through several reasons on its way up, which is no news.
-            let was_fenceable =
-                stored.iter().any(|old| old.type_ == FENCEABLE && old.status == "True");
+            let was_fenceable = says_fenceable(&stored);
             let news = (changed && (fenceable || was_fenceable || why.reason == "AddressFenced"))
                 .then(|| News::about(health, !fenceable, why));
             pass.act(Action::SetHealthConditions {

@@ -1,8 +1,9 @@
 //! Shows the agents' checks on the Node: as conditions and, where a policy asks, as a taint.
 
-use std::collections::HashSet;
+use std::cell::LazyCell;
 use std::time::Duration;
 
+use foldhash::{HashMap, HashSet};
 use k8s_openapi::api::core::v1::NodeCondition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use picket_api::checks::Area;
@@ -13,6 +14,7 @@ use strum::VariantArray;
 use super::cluster::Cluster;
 use super::pass::{Pass, Topic};
 use super::reason::finding;
+use super::rota::Attended;
 use super::storage_path::reaches;
 use super::{Action, News, fenceable, taint};
 use crate::snapshot::Node;
@@ -34,33 +36,36 @@ enum Agent {
     Gone(&'static str),
 }
 
-pub fn publish(cluster: &Cluster, pass: &mut Pass) {
-    let snapshot = cluster.snapshot;
-    let ready: HashSet<_> = snapshot
-        .agents
-        .values()
-        .filter(|agent| agent.is_ready)
-        .map(|agent| agent.node.as_str())
+pub fn publish(cluster: &Cluster, pass: &mut Pass, attended: &Attended) {
+    let pods = cluster.snapshot.agents.values().filter(|pod| pod.is_ready);
+    let ready: HashSet<_> =
+        pods.map(|pod| pod.node.as_str()).filter(|node| attended.includes(node)).collect();
+    let agents: HashMap<_, _> = (attended.nodes.iter())
+        .map(|node| (&*node.name, agent_of(cluster, pass, node, ready.contains(&*node.name))))
         .collect();
-    let nodes: Vec<_> = snapshot
-        .nodes
-        .values()
-        .map(|node| (node, agent_of(cluster, pass, node, ready.contains(node.name.as_str()))))
-        .collect();
-    // Of each backend: whether most nodes, other than one that is cut off, reach it.
-    let reached_by_most = cluster.backends.iter().filter(|backend| {
-        let users: Vec<_> = nodes.iter().filter(|(node, _)| backend.nodes.contains(node)).collect();
-        let reaching = users.iter().filter(|(node, agent)| {
-            !matches!(agent, Agent::Gone(_))
-                && reaches(cluster, &node.name, &backend.name, 0) == Some(true)
-        });
-        2 * reaching.count() > users.len().saturating_sub(1)
-    });
-    let reached_by_most: Vec<_> = reached_by_most.map(|backend| backend.name.as_str()).collect();
-    for (node, agent) in nodes.into_iter().filter(|(_, agent)| *agent != Agent::Restarting) {
+    let reached_by_most = LazyCell::new(|| reached_by_most(cluster, &agents));
+    for node in &attended.nodes {
+        let agent = agents.get(&*node.name).copied();
+        let Some(agent) = agent.filter(|agent| *agent != Agent::Restarting) else { continue };
         mirror_conditions(cluster, pass, node, agent);
-        taint_if_cut_off(cluster, pass, node, agent, &reached_by_most);
+        taint_if_cut_off(cluster, pass, node, agent, |backend| reached_by_most.contains(&backend));
     }
+}
+
+/// The backends that most nodes, other than one that is cut off, reach.
+fn reached_by_most<'c>(cluster: &'c Cluster, agents: &HashMap<&str, Agent>) -> Vec<&'c str> {
+    // A node whose agent has gone has a stopwatch running, and so is among the attended.
+    let is_heard = |node: &Node| {
+        node.ready.is_some() && !matches!(agents.get(&*node.name), Some(Agent::Gone(_)))
+    };
+    let backends = cluster.backends.iter().filter(|backend| {
+        let users = || cluster.snapshot.nodes.values().filter(|node| backend.nodes.contains(node));
+        let reaching = users().filter(|node| {
+            is_heard(node) && reaches(cluster, &node.name, &backend.name, 0) == Some(true)
+        });
+        2 * reaching.count() > users().count().saturating_sub(1)
+    });
+    backends.map(|backend| backend.name.as_str()).collect()
 }
 
 fn agent_of(cluster: &Cluster, pass: &mut Pass, node: &Node, pod_is_ready: bool) -> Agent {
@@ -139,18 +144,19 @@ fn taint_if_cut_off(
     pass: &mut Pass,
     node: &Node,
     agent: Agent,
-    reached_by_most: &[&str],
+    is_reached_by_most: impl Fn(&str) -> bool,
 ) {
     let policy = cluster.policy_of(node).map(|policy| &policy.object.spec);
     let applies = agent == Agent::Present
         && policy.is_some_and(|policy| {
             policy.mode == Mode::Enforce && policy.taint_when_ceph_unreachable
         });
-    let backends = cluster
-        .backends_of(node)
-        .filter(|backend| applies && reached_by_most.contains(&backend.name.as_str()));
-    let reached: Vec<_> =
-        backends.map(|backend| reaches(cluster, &node.name, &backend.name, 0)).collect();
+    let backends = cluster.backends_of(node).filter(|_| applies);
+    let reached: Vec<_> = backends
+        .map(|backend| (backend, reaches(cluster, &node.name, &backend.name, 0)))
+        .filter(|(backend, reached)| *reached != Some(true) && is_reached_by_most(&backend.name))
+        .map(|(_, reached)| reached)
+        .collect();
     let is_tainted = node.has_taint(CEPH_UNREACHABLE_TAINT);
     let wanted = if reached.contains(&Some(false)) {
         is_tainted || pass.has_lasted(&node.name, Topic::CutOffFromCeph, CUT_OFF_FOR)

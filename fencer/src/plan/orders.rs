@@ -9,6 +9,7 @@ use picket_api::{Failover, NodeHealth};
 use super::cluster::Cluster;
 use super::fenceable::vetting;
 use super::pass::{Pass, Topic};
+use super::rota::Attended;
 use super::{Action, Seen, sick_volumes, witness};
 use crate::network_fence::MANAGED_BY;
 use crate::snapshot::Node;
@@ -16,13 +17,13 @@ use crate::snapshot::Node;
 /// A kubelet that registers again within this time finds its node's old addresses still on record.
 const KEEP_WITHOUT_NODE: Duration = Duration::from_secs(60);
 
-pub fn give(cluster: &Cluster, pass: &mut Pass) {
-    let mut peers = witness::assign(cluster, pass.ranking());
+pub fn give(cluster: &Cluster, pass: &mut Pass, attended: &Attended) {
+    let mut peers = witness::assign(cluster, pass.ranking(), attended);
     let definitions = &cluster.snapshot.node_feature_crd;
     let has_nfd = definitions
         .is_listed()
         .then(|| definitions.values().any(|definition| definition.is_served));
-    let mut nodes: Vec<_> = cluster.snapshot.nodes.values().collect();
+    let mut nodes = attended.nodes.clone();
     // Each new witness changes the orders of others, so in a new cluster those can wait.
     nodes.sort_by_cached_key(|node| {
         (pass.summoned(&node.name).is_none(), cluster.snapshot.healths.get(&node.name).is_some())

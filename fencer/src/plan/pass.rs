@@ -10,6 +10,7 @@ use picket_api::failover_policy::Slot;
 use picket_api::node_health::CleanupOrder;
 
 use super::rendezvous::Ranking;
+use super::rota::Rota;
 use super::{Action, News, Plan};
 use crate::snapshot::{Pod, Snapshot};
 use crate::time::{Moment, Now};
@@ -68,6 +69,7 @@ pub struct Memory {
     roll_calls: BTreeMap<Key, (i64, Moment)>,
     last_roll_call: i64,
     ranking: Ranking,
+    rota: Rota,
 }
 
 pub struct Pass<'a> {
@@ -88,8 +90,12 @@ pub struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     pub fn new(snapshot: &'a Snapshot, mut before: Memory, now: Now) -> Self {
-        let ranking = std::mem::take(&mut before.ranking);
-        let after = Memory { last_roll_call: before.last_roll_call, ranking, ..Default::default() };
+        let after = Memory {
+            last_roll_call: before.last_roll_call,
+            ranking: std::mem::take(&mut before.ranking),
+            rota: std::mem::take(&mut before.rota),
+            ..Default::default()
+        };
         Self {
             now,
             claims: Vec::new(),
@@ -110,6 +116,16 @@ impl<'a> Pass<'a> {
 
     pub fn ranking(&mut self) -> &mut Ranking {
         &mut self.after.ranking
+    }
+
+    pub fn rota(&mut self) -> &mut Rota {
+        &mut self.after.rota
+    }
+
+    /// The nodes that have a roll call or a cleanup coming, or a stopwatch that must keep running.
+    pub fn concerns(&self) -> impl Iterator<Item = &str> {
+        let timed = self.before.moments.keys().map(|(name, _)| name);
+        timed.chain(self.summoned.keys()).chain(self.cleanups.keys()).map(String::as_str)
     }
 
     pub fn act(&mut self, action: Action) {

@@ -8,6 +8,7 @@ use picket_api::failover_policy::FailoverPolicyStatus;
 use super::cluster::{Cluster, Selection};
 use super::pass::Pass;
 use super::reason::{Reason, count, finding, names, set_condition};
+use super::rota::Attended;
 use super::slots::{self, InUse};
 use super::{Action, fenceable};
 use crate::prerequisites;
@@ -62,13 +63,14 @@ impl<'a> Policy<'a> {
     }
 }
 
-pub fn publish(cluster: &Cluster, pass: &mut Pass) {
+pub fn publish(cluster: &Cluster, pass: &mut Pass, attended: &Attended) {
     for policy in &cluster.policies {
         let object = policy.object;
         let no_backend = cluster.backends.iter().all(|backend| backend.route.is_err());
         let unready = policy.invalid_selector().or(no_backend.then_some(Unready::NoBackend));
         let unready = policy.lack().or(unready.map(|unready| unready.finding()));
         let InUse { slots, deleted } = slots::in_use(cluster, pass, policy);
+        let nodes: Vec<_> = cluster.nodes_of(policy).collect();
         let mut status = FailoverPolicyStatus {
             observed_generation: object.metadata.generation,
             ready: unready.is_none(),
@@ -77,10 +79,9 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass) {
                 .as_ref()
                 .map(|status| status.conditions.clone())
                 .unwrap_or_default(),
-            nodes: cluster.nodes_of(policy).count(),
-            fenceable_nodes: cluster
-                .nodes_of(policy)
-                .filter(|node| fenceable::targets(cluster, node).is_ok())
+            nodes: nodes.len(),
+            fenceable_nodes: (nodes.iter())
+                .filter(|node| fenceable::is_fenceable(cluster, node, attended))
                 .count(),
             slots,
         };

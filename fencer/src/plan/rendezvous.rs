@@ -1,7 +1,7 @@
 //! Ranks each node's possible witnesses by rendezvous hashing, so that a node that comes or goes
 //! changes only the few choices that it is part of.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet};
 
 use super::witness::WITNESSES;
 

@@ -62,8 +62,9 @@ pub fn names(
 pub fn announce(cluster: &Cluster, pass: &mut Pass) {
     for (node, health) in cluster.snapshot.healths.iter() {
         // The last word of a node that has gone is no news, however often it is read.
-        let is_in_touch = cluster.snapshot.nodes.get(node).is_some_and(|node| node.ready.is_some());
-        let Some(names) = health.spec.names.as_ref().filter(|_| is_in_touch) else { continue };
+        let is_in_touch =
+            || cluster.snapshot.nodes.get(node).is_some_and(|node| node.ready.is_some());
+        let Some(names) = health.spec.names.as_ref().filter(|_| is_in_touch()) else { continue };
         for (problem, volume) in sick_volumes(health) {
             let named_pods = volume.pods.iter().filter(|pod| pod.name.is_some());
             let pods = named_pods.filter_map(|pod| {

@@ -1,9 +1,9 @@
 //! Who watches whom.
 
-use std::collections::HashMap;
 use std::hash::Hasher;
 
 use fnv::FnvHasher;
+use foldhash::HashMap;
 use picket_api::failover::Finding;
 use picket_api::node_health::{MAX_PEERS, Peer, PeerReport, PeerState};
 
@@ -11,6 +11,7 @@ use super::cluster::Cluster;
 use super::fenceable;
 use super::reason::{finding, names};
 use super::rendezvous::{Ranking, Seat};
+use super::rota::Attended;
 use crate::snapshot::Node;
 
 /// The fewest that still give a majority with one of them down.
@@ -40,6 +41,15 @@ pub fn testimonies<'c, 'a>(
         .filter_map(move |witness| Some((*witness, cluster.report(witness)?.peer(node)?)))
 }
 
+/// Those of them that find it silent.
+pub fn silent_to<'c, 'a>(
+    cluster: &'c Cluster<'a>,
+    node: &'c str,
+) -> impl Iterator<Item = (&'a str, &'a PeerReport)> + 'c {
+    let all = cluster.is_called_silent(node).then(|| testimonies(cluster, node));
+    all.into_iter().flatten().filter(|(_, said)| said.state == PeerState::Silent)
+}
+
 /// Whether a witness that is itself in touch last found the host alive.
 pub fn reaches(cluster: &Cluster, node: &Node) -> bool {
     let is_heard = |name| cluster.snapshot.nodes.get(name).is_some_and(|node| node.ready.is_some());
@@ -61,18 +71,22 @@ fn is_suspect(cluster: &Cluster, node: &Node) -> bool {
     };
     node.ready.is_none()
         || cluster.failover_of(&node.name).is_some()
-        || testimonies(cluster, &node.name)
-            .any(|(witness, said)| said.state == PeerState::Silent && is_heard(witness))
+        || silent_to(cluster, &node.name).any(|(witness, _)| is_heard(witness))
 }
 
-/// The peers that each node is to watch.
-pub fn assign<'a>(cluster: &Cluster<'a>, ranking: &mut Ranking) -> HashMap<&'a str, Vec<Peer>> {
+/// The peers that each of the attended nodes is to watch.
+pub fn assign<'a>(
+    cluster: &Cluster<'a>,
+    ranking: &mut Ranking,
+    attended: &Attended,
+) -> HashMap<&'a str, Vec<Peer>> {
     let seat = |node: &Node| Seat { name: hash(&node.name), zone: node.zone().map(hash) };
     let nodes: Vec<_> = cluster.snapshot.nodes.values().map(|node| (seat(node), node)).collect();
-    let able = nodes.iter().filter(|(_, node)| can_witness(cluster, node));
+    let able: Vec<_> = nodes.iter().filter(|(_, node)| can_witness(cluster, node)).collect();
+    ranking.update(nodes.iter().map(|(seat, _)| *seat), able.iter().map(|(seat, _)| *seat));
+    let able = able.into_iter().filter(|(_, node)| attended.includes(&node.name));
     let able: HashMap<_, _> = able.map(|(seat, node)| (*seat, node.name.as_str())).collect();
-    ranking.update(nodes.iter().map(|(seat, _)| *seat), able.keys().copied());
-    let mut peers = HashMap::<_, Vec<_>>::with_capacity(nodes.len());
+    let mut peers = HashMap::<_, Vec<_>>::default();
     for (seat, node) in nodes {
         let Some(address) = node.internal_ip else { continue };
         let witnesses = if is_suspect(cluster, node) {

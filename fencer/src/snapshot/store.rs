@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use kube::{Resource, ResourceExt};
 use picket_api::node_health::PeerState;
@@ -86,14 +87,18 @@ impl Cached for NodeHealth {
 
 pub struct Store<T> {
     /// Sorted, so that a plan is the same every time. Hashed, as a pass looks each node up often.
-    entries: IndexMap<Arc<str>, Box<Entry<T>>>,
+    entries: IndexMap<Arc<str>, Entry<T>, RandomState>,
     tags: BTreeSet<(Tag, Arc<str>)>,
     state: State,
+    /// Counts the objects that have been put, and the lists.
+    changes: u64,
 }
 
 struct Entry<T> {
     version: u64,
-    value: T,
+    /// The change that it came with.
+    change: u64,
+    value: Box<T>,
 }
 
 #[derive(PartialEq)]
@@ -106,27 +111,41 @@ enum State {
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { entries: IndexMap::new(), tags: BTreeSet::new(), state: State::Unlisted }
+        Self {
+            entries: IndexMap::default(),
+            tags: BTreeSet::new(),
+            state: State::Unlisted,
+            changes: 0,
+        }
     }
 }
 
 impl<T: Cached> Store<T> {
     pub fn get(&self, key: &str) -> Option<&T> {
-        self.entries.get(key).map(|entry| &entry.value)
+        self.entries.get(key).map(|entry| &*entry.value)
     }
 
     /// For changes that leave its tags as they are.
     pub(crate) fn get_mut(&mut self, key: &str) -> Option<&mut T> {
-        self.entries.get_mut(key).map(|entry| &mut entry.value)
+        self.entries.get_mut(key).map(|entry| &mut *entry.value)
     }
 
     /// In the order of their keys.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
-        self.entries.iter().map(|(key, entry)| (&**key, &entry.value))
+        self.entries.iter().map(|(key, entry)| (&**key, &*entry.value))
     }
 
-    pub fn values(&self) -> impl Iterator<Item = &T> {
-        self.entries.values().map(|entry| &entry.value)
+    pub fn values(&self) -> impl ExactSizeIterator<Item = &T> {
+        self.entries.values().map(|entry| &*entry.value)
+    }
+
+    pub(crate) fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    /// The keys of what has been put since [`Self::changes`] was this number.
+    pub(crate) fn changed_since(&self, changes: u64) -> impl Iterator<Item = &str> {
+        self.entries.iter().filter(move |(_, entry)| entry.change > changes).map(|(key, _)| &**key)
     }
 
     /// It may include others, whose value has the same hash.
@@ -166,7 +185,8 @@ impl<T: Cached> Store<T> {
         }
         self.untag(&key);
         self.tags.extend(value.tags().into_iter().map(|tag| (tag, key.clone())));
-        let entry = Box::new(Entry { version, value });
+        self.changes += 1;
+        let entry = Entry { version, change: self.changes, value: Box::new(value) };
         match self.entries.get_mut(&key) {
             Some(older) => *older = entry,
             None => drop(self.entries.insert_sorted(key, entry)),
@@ -191,16 +211,18 @@ impl<T: Cached> Store<T> {
 
     /// Takes a full list, even an older one: versions go back when etcd is restored.
     pub fn replace(&mut self, mut listed: Self) {
+        let changes = self.changes + 1;
         for (key, entry) in &mut listed.entries {
+            entry.change = changes;
             if let Some(older) = self.get(key) {
                 entry.value.succeed(older, false);
             }
         }
-        *self = Self { state: State::Listed, ..listed };
+        *self = Self { state: State::Listed, changes, ..listed };
     }
 
     pub fn mark_unserved(&mut self) {
-        *self = Self { state: State::Unserved, ..Self::default() };
+        *self = Self { state: State::Unserved, changes: self.changes, ..Self::default() };
     }
 }
 

@@ -23,9 +23,7 @@ const FAIR_TIME_UNWITNESSED: Duration = Duration::from_secs(5);
 /// Since when each witness that finds the node silent has done so, the earliest first.
 fn silences(cluster: &Cluster, pass: &mut Pass, node: &Node) -> Vec<Moment> {
     let mut starts = Vec::new();
-    for (witness, said) in witness::testimonies(cluster, &node.name)
-        .filter(|(_, said)| said.state == PeerState::Silent)
-    {
+    for (witness, said) in witness::silent_to(cluster, &node.name) {
         let start = pass.now.moment - Duration::from_millis(said.silent_for_ms.unwrap_or(0));
         starts.push(pass.earliest(
             &node.name,
@@ -39,15 +37,15 @@ fn silences(cluster: &Cluster, pass: &mut Pass, node: &Node) -> Vec<Moment> {
 
 /// Since when a majority of the witnesses have, at the least, found the node silent.
 pub(super) fn silent_since(cluster: &Cluster, pass: &mut Pass, node: &Node) -> Option<Moment> {
-    let majority = witness::majority(cluster.witnesses_of(&node.name).len());
-    silences(cluster, pass, node).get(majority - 1).copied()
+    let starts = Some(silences(cluster, pass, node)).filter(|starts| !starts.is_empty())?;
+    starts.get(witness::majority(cluster.witnesses_of(&node.name).len()) - 1).copied()
 }
 
 /// Whether the node may well be lost. One witness is enough, as the others may have gone with it.
 pub fn is_doubted(cluster: &Cluster, pass: &mut Pass, node: &Node) -> bool {
-    let lease = cluster.snapshot.leases.get(&node.name);
+    let lease = || cluster.snapshot.leases.get(&node.name);
     let is_silent = (silences(cluster, pass, node).last())
-        .is_some_and(|start| lease.is_none_or(|lease| !lease.renewed_after(*start)));
+        .is_some_and(|start| lease().is_none_or(|lease| !lease.renewed_after(*start)));
     is_silent || (node.ready.is_none() && !witness::reaches(cluster, node))
 }
 

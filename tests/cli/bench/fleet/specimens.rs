@@ -127,10 +127,16 @@ impl Specimens {
         };
         node["status"]["images"] = (0..IMAGES).map(image).collect();
 
-        let agent = lab.picket_pod("agent", NODE)?;
-        let mut agent_pod = get(format!("-n {PICKET_NAMESPACE} pod/{agent}"))?;
-        agent_pod["metadata"]["name"] = json!(NODE);
-        agent_pod["metadata"]["uid"] = json!("@uid");
+        // The lab's etcd is too old for the API server to list a node's pods from its cache, so each
+        // such list decodes every pod. These have only what the fencer reads.
+        let agent = get(format!("-n {PICKET_NAMESPACE} pod/{}", lab.picket_pod("agent", NODE)?))?;
+        let agent_pod = json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": NODE, "namespace": PICKET_NAMESPACE, "uid": "@uid", "labels": agent["metadata"]["labels"]},
+            "spec": {"nodeName": NODE},
+            "status": {"conditions": [{"type": "Ready", "status": "True"}]},
+        });
 
         let mut volume = get(format!("pv/{WRITER}"))?;
         volume["metadata"]["name"] = json!("pvc-@id");

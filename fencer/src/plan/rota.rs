@@ -1,0 +1,123 @@
+//! Which nodes a pass keeps house for: their orders, their conditions and what their Nodes show.
+//!
+//! That is most of a pass, and mostly finds nothing to do. So in a large cluster the nodes with no
+//! news take turns. Whether a node is lost is judged for all of them in every pass.
+
+use foldhash::HashSet;
+
+use super::cluster::Cluster;
+use super::pass::Pass;
+use crate::snapshot::Node;
+
+/// How many nodes have their turn in one pass. In a cluster up to this size, all do.
+pub const TURNS: usize = 250;
+
+/// What one pass leaves to the next.
+#[derive(Default)]
+pub struct Rota {
+    next: usize,
+    /// How far the changes to Nodes and to their `NodeHealth` have been seen.
+    seen: (u64, u64),
+}
+
+pub struct Attended<'a> {
+    /// In the order of their names.
+    pub nodes: Vec<&'a Node>,
+    names: HashSet<&'a str>,
+}
+
+impl Attended<'_> {
+    pub fn includes(&self, name: &str) -> bool {
+        self.names.contains(name)
+    }
+}
+
+/// To be called once the failovers have said whom they need.
+pub fn attended<'a>(cluster: &Cluster<'a>, pass: &mut Pass) -> Attended<'a> {
+    let (all, healths) = (&cluster.snapshot.nodes, &cluster.snapshot.healths);
+    let size = all.values().len().max(1);
+    let first = pass.rota().next % size;
+    let next = Rota { next: first + TURNS, seen: (all.changes(), healths.changes()) };
+    let Rota { seen, .. } = std::mem::replace(pass.rota(), next);
+
+    let changed = all.changed_since(seen.0).chain(healths.changed_since(seen.1));
+    let has_news: HashSet<&str> = changed.chain(pass.concerns()).collect();
+    let is_due = |(place, node): &(usize, &Node)| {
+        (place + size - first) % size < TURNS
+            || has_news.contains(node.name.as_str())
+            || cluster.failover_of(&node.name).is_some()
+            || healths.get(&node.name).is_none()
+    };
+    let nodes: Vec<_> = all.values().enumerate().filter(is_due).map(|(_, node)| node).collect();
+    Attended { names: nodes.iter().map(|node| node.name.as_str()).collect(), nodes }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+    use std::time::Duration;
+
+    use k8s_openapi::jiff::Timestamp;
+    use picket_api::NodeHealth;
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::pass::{Memory, Topic};
+    use crate::snapshot::Snapshot;
+    use crate::time::{Moment, Now};
+
+    const SIZE: usize = 4 * TURNS;
+
+    fn add_node(snapshot: &mut Snapshot, name: &str) {
+        let node = serde_json::from_value(json!({"metadata": {"name": name}})).unwrap();
+        snapshot.nodes.put(node, Moment::default());
+    }
+
+    fn add_health(snapshot: &mut Snapshot, name: &str) {
+        snapshot.healths.put(NodeHealth::new(name, Default::default()), Moment::default());
+    }
+
+    fn cluster_of(size: usize) -> Snapshot {
+        let mut snapshot = Snapshot::default();
+        for name in (0..size).map(|number| format!("n{number:04}")) {
+            add_node(&mut snapshot, &name);
+            add_health(&mut snapshot, &name);
+        }
+        snapshot
+    }
+
+    fn pass(snapshot: &Snapshot, memory: &mut Memory, first: fn(&mut Pass)) -> BTreeSet<String> {
+        let now = Now { moment: Moment::default(), wall: Timestamp::UNIX_EPOCH };
+        let mut pass = Pass::new(snapshot, std::mem::take(memory), now);
+        first(&mut pass);
+        let attended = attended(&Cluster::new(snapshot, &[]), &mut pass);
+        *memory = pass.finish().1;
+        attended.nodes.iter().map(|node| node.name.clone()).collect()
+    }
+
+    #[test]
+    fn all_are_attended_at_first_and_then_in_turns_unless_they_are_few() {
+        for size in [0, 3, TURNS, SIZE, SIZE - 1] {
+            let (snapshot, mut memory) = (cluster_of(size), Memory::default());
+            assert_eq!(pass(&snapshot, &mut memory, |_| {}).len(), size);
+            let turns = [(); 4].map(|()| pass(&snapshot, &mut memory, |_| {}));
+            assert!(turns.iter().all(|turn| turn.len() == size.min(TURNS)), "{size}");
+            assert_eq!(BTreeSet::from_iter(turns.into_iter().flatten()).len(), size);
+        }
+    }
+
+    #[test]
+    fn a_node_with_news_does_not_wait_for_its_turn() {
+        let (mut snapshot, mut memory) = (cluster_of(SIZE), Memory::default());
+        add_node(&mut snapshot, "without-orders");
+        pass(&snapshot, &mut memory, |pass| pass.remember("n0001", Topic::AgentAway, Moment::default()));
+        add_node(&mut snapshot, "n0002");
+        add_health(&mut snapshot, "n0003");
+        let mut attended = pass(&snapshot, &mut memory, |pass| {
+            pass.roll_call("n0004", Topic::Proof, &["n0005"], Duration::MAX);
+        });
+        attended.retain(|name| !("n0250".."n0500").contains(&name.as_str()));
+        let expected = ["n0001", "n0002", "n0003", "n0004", "n0005", "without-orders"];
+        assert_eq!(Vec::from_iter(attended), expected);
+    }
+}
