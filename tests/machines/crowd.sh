@@ -24,6 +24,10 @@ for ((number = 1; number <= volumes; number++)); do
 done
 
 ip netns add crowd
+# IPv6 on thousands of links that come up at once keeps the kernel busy for many minutes.
+no_ipv6='echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6'
+sh -c "$no_ipv6"
+nsenter --net=/run/netns/crowd sh -c "$no_ipv6"
 for ((number = 1; number <= links; number++)); do
     echo "link add pod$number up type veth peer name eth$number netns crowd"
 done | ip -batch -

@@ -22,8 +22,8 @@ pub(crate) const CEPH: &str = "ceph";
 
 /// Ten times what a boot takes on two idle cores.
 const BOOT_DEADLINE: Duration = Duration::from_secs(150);
-/// Killed processes are gone at once, but their filesystems can take a moment.
-const STOP_DEADLINE: Duration = Duration::from_secs(30);
+/// Killed processes are gone at once, but a thousand filesystems take a minute.
+const STOP_DEADLINE: Duration = Duration::from_secs(180);
 
 pub(crate) struct Machine {
     pub name: String,

@@ -24,7 +24,8 @@ pub fn long_text(path: &Path) -> anyhow::Result<Option<String>> {
 }
 
 pub fn text_up_to(path: &Path, max: u64) -> anyhow::Result<Option<String>> {
-    let mut bytes = Vec::new();
+    // Most files then take one read, and not one for each doubling.
+    let mut bytes = Vec::with_capacity(1024);
     // A FIFO in a file's place would otherwise block for ever.
     let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path);
     let read = file.and_then(|file| file.take(max).read_to_end(&mut bytes));

@@ -48,6 +48,10 @@ impl Target {
 
 /// Answers each request on standard input with an errno, or with 0.
 pub fn serve() -> ExitCode {
+    // A hung probe must pin no folder. If the parent saw to that, it would have to fork all of itself.
+    if std::env::set_current_dir("/").is_err() {
+        return ExitCode::FAILURE;
+    }
     let mut output = io::stdout().lock();
     for request in io::stdin().lock().split(0) {
         let Some((method, path)) = request.as_deref().ok().and_then(<[u8]>::split_first) else {

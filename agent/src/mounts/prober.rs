@@ -121,6 +121,6 @@ async fn exchange(process: &mut Child, target: &Target) -> io::Result<i32> {
 /// It shares no output with us, or whoever reads ours would wait for a hung probe too.
 fn spawn() -> io::Result<Child> {
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("picket-agent").arg("probe").current_dir("/").kill_on_drop(true);
+    command.arg0("picket-agent").arg("probe").kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
 }

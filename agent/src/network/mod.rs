@@ -6,6 +6,7 @@ pub mod link;
 pub mod netlink;
 mod topology;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
@@ -19,6 +20,8 @@ use link::Link;
 
 /// Lifetimes run out with no event.
 const SCAN_EVERY: Duration = Duration::from_secs(5);
+/// With no event and no change to a judged link, the links are listed only in every so many scans.
+const LIST_LINKS_EVERY: u32 = 12;
 /// Errors raise no event, and the kernel can hold one for a lost carrier back for a second. With
 /// `LEAST_GAP`, this still has either reported within that second.
 const GLANCE_EVERY: Duration = Duration::from_millis(500);
@@ -29,13 +32,22 @@ pub(crate) const LEAST_GAP: Duration = Duration::from_millis(150);
 pub(crate) struct Examiner {
     reader: Reader,
     diagnosis: Diagnosis,
+    /// Those of the last scan.
+    links: Option<BTreeMap<u32, Link>>,
 }
 
 impl Examiner {
     pub async fn examine(&mut self, paths: &Paths) -> Result<Outcome, String> {
-        let destinations = paths.destinations();
-        let scan = self.reader.read(move || netlink::scan(&destinations)).await?;
-        Ok(self.diagnosis.judge(&scan, paths, Instant::now()))
+        self.examine_with(paths, false).await
+    }
+
+    async fn examine_with(&mut self, paths: &Paths, same_links: bool) -> Result<Outcome, String> {
+        let (destinations, links) =
+            (paths.destinations(), self.links.take().filter(|_| same_links));
+        let scan = self.reader.read(move || netlink::scan(&destinations, links)).await?;
+        let outcome = self.diagnosis.judge(&scan, paths, Instant::now());
+        self.links = Some(scan.links);
+        Ok(outcome)
     }
 
     /// Ends when one of these links has changed, or cannot be read.
@@ -59,9 +71,11 @@ pub(crate) async fn observe(
     let mut examiner = Examiner::default();
     let mut hints = netlink::Hints::subscribe();
     let mut last_state = None;
+    // The scans in a row that only time has brought on.
+    let mut quiet_scans = 0;
     loop {
         let wanted = paths.borrow_and_update().clone();
-        let outcome = examiner.examine(&wanted).await;
+        let outcome = examiner.examine_with(&wanted, quiet_scans > 0).await;
         let is_unsettled = outcome.as_ref().is_ok_and(|outcome| outcome.is_unsettled);
         let state = outcome
             .as_ref()
@@ -80,13 +94,14 @@ pub(crate) async fn observe(
             }
         }
         sleep(LEAST_GAP).await;
-        if !is_unsettled {
-            tokio::select! {
-                _ = timeout(SCAN_EVERY, hints.next()) => {}
-                () = examiner.until_changed(links.clone()), if !links.is_empty() => {}
-                Ok(()) = paths.changed() => {}
-            }
-        }
+        let is_quiet = !is_unsettled
+            && tokio::select! {
+                hint = timeout(SCAN_EVERY, hints.next()) => hint.is_err(),
+                () = examiner.until_changed(links.clone()), if !links.is_empty() => false,
+                Ok(()) = paths.changed() => false,
+            };
+        let knows_links = is_quiet && hints.is_subscribed();
+        quiet_scans = if knows_links { (quiet_scans + 1) % LIST_LINKS_EVERY } else { 0 };
     }
 }
 

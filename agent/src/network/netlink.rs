@@ -53,7 +53,11 @@ pub struct Route {
     pub is_default: bool,
 }
 
-pub(crate) fn scan(destinations: &[IpAddr]) -> anyhow::Result<Scan> {
+/// Listing the links is most of the cost, so a caller that knows them to be unchanged passes them.
+pub(crate) fn scan(
+    destinations: &[IpAddr],
+    unchanged: Option<BTreeMap<u32, Link>>,
+) -> anyhow::Result<Scan> {
     let socket = Socket::new(NETLINK_ROUTE).context("cannot open a netlink socket")?;
     let mut scan = Scan::default();
     for destination in destinations {
@@ -61,8 +65,14 @@ pub(crate) fn scan(destinations: &[IpAddr]) -> anyhow::Result<Scan> {
     }
     scan.addresses =
         dump(&socket, RouteNetlinkMessage::GetAddress(AddressMessage::default()), decode_address)?;
-    let links = dump(&socket, RouteNetlinkMessage::GetLink(LinkMessage::default()), Link::decode)?;
-    scan.links = links.into_iter().rev().map(|link| (link.index, link)).collect();
+    scan.links = match unchanged {
+        Some(links) => links,
+        None => {
+            let request = RouteNetlinkMessage::GetLink(LinkMessage::default());
+            let links = dump(&socket, request, Link::decode)?;
+            links.into_iter().rev().map(|link| (link.index, link)).collect()
+        }
+    };
     Ok(scan)
 }
 
@@ -239,6 +249,10 @@ impl Hints {
             socket.socket_mut().bind(&SocketAddr::new(0, groups.cast_unsigned())).map(|()| socket)
         });
         Self(socket.inspect_err(|error| tracing::warn!(%error, "no netlink events; faults of links will be noticed late")).ok())
+    }
+
+    pub fn is_subscribed(&self) -> bool {
+        self.0.is_some()
     }
 
     /// Waits for an event or an overrun, and drops all that have queued up: the next scan covers them.

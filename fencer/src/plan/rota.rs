@@ -110,7 +110,9 @@ mod tests {
     fn a_node_with_news_does_not_wait_for_its_turn() {
         let (mut snapshot, mut memory) = (cluster_of(SIZE), Memory::default());
         add_node(&mut snapshot, "without-orders");
-        pass(&snapshot, &mut memory, |pass| pass.remember("n0001", Topic::AgentAway, Moment::default()));
+        pass(&snapshot, &mut memory, |pass| {
+            pass.remember("n0001", Topic::AgentAway, Moment::default())
+        });
         add_node(&mut snapshot, "n0002");
         add_health(&mut snapshot, "n0003");
         let mut attended = pass(&snapshot, &mut memory, |pass| {

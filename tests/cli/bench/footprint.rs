@@ -20,6 +20,8 @@ const EXPORTER: (&str, u16) = ("prometheus-node-exporter", 9100);
 const KUBELET_DIR: &str = "/var/lib/crowd";
 /// Each node, with its volumes and its pod interfaces.
 const CROWDS: [(&str, u32, u32); 3] = [("n1", 0, 0), ("n2", 100, 500), ("n3", 1000, 5000)];
+/// The node that also runs node_exporter.
+const COMPARED: &str = "n2";
 /// As the chart's PodMonitor.
 const SCRAPE_EVERY: Duration = Duration::from_secs(30);
 const DEADLINE: Duration = Duration::from_secs(600);
@@ -53,7 +55,7 @@ impl Samples {
 pub fn measure(report: &mut impl FnMut(Case)) -> Result<()> {
     // With four nodes, each agent has its full share of three peers.
     scenario(Options { nodes: 4, ..Options::default() }, |lab| {
-        let _exporters = prepare(lab)?;
+        let _exporter = prepare(lab)?;
         let (start, before) = (Instant::now(), Counts::now(lab)?);
         let mut samples: [[Samples; 2]; 3] = Default::default();
         let mut after = None;
@@ -63,7 +65,9 @@ pub fn measure(report: &mut impl FnMut(Case)) -> Result<()> {
             after = Some(Counts::now(lab)?);
             for (index, program) in [AGENT, EXPORTER].into_iter().enumerate() {
                 for ((node, ..), samples) in CROWDS.iter().zip(&mut samples) {
-                    samples[index].take(lab, node, program)?;
+                    if program == AGENT || *node == COMPARED {
+                        samples[index].take(lab, node, program)?;
+                    }
                 }
             }
         }
@@ -73,18 +77,17 @@ pub fn measure(report: &mut impl FnMut(Case)) -> Result<()> {
     })
 }
 
-fn prepare(lab: &Lab) -> Result<Vec<Helper>> {
-    let mut exporters = Vec::new();
+fn prepare(lab: &Lab) -> Result<Helper> {
     for (node, volumes, links) in CROWDS.into_iter().chain([("n4", 0, 0)]) {
         let mut script = lab.command_on(node, "/run/machines/crowd.sh")?;
         script.args([KUBELET_DIR, &volumes.to_string(), &links.to_string()]);
         let mut script = Helper::start(script.stdout(Stdio::null()))?;
         let status = picket_lab::wait_for("a crowd", DEADLINE, || Ok(script.0.try_wait()?))?;
         ensure!(status.success(), "cannot crowd {node}");
-        let mut exporter = lab.command_on(node, EXPORTER.0)?;
-        exporter.arg(format!("--web.listen-address=127.0.0.1:{}", EXPORTER.1));
-        exporters.push(Helper::start(exporter.stderr(Stdio::null()))?);
     }
+    let mut exporter = lab.command_on(COMPARED, EXPORTER.0)?;
+    exporter.arg(format!("--web.listen-address=127.0.0.1:{}", EXPORTER.1));
+    let exporter = Helper::start(exporter.stderr(Stdio::null()))?;
     api_load::start_counting(lab)?;
     lab.upgrade_picket(&format!("agent.kubeletDir={KUBELET_DIR}"))?;
     rounds::start_afresh(lab)?;
@@ -103,7 +106,7 @@ fn prepare(lab: &Lab) -> Result<Vec<Helper>> {
     }
     // The last writes of the rollout are no part of an idle cluster's.
     sleep(SCRAPE_EVERY);
-    Ok(exporters)
+    Ok(exporter)
 }
 
 /// A probing process lives for milliseconds, so one is started here and looked at while it waits.
@@ -124,10 +127,10 @@ fn summarise(samples: &[[Samples; 2]; 3], probe_mib: f64) -> Vec<Case> {
     for ((_, volumes, links), [agent, exporter]) in CROWDS.iter().zip(samples) {
         let mut case =
             Case::new(format!("agent with {volumes} volumes and {links} pod interfaces"));
-        let (memory, time, share, scrape) = match volumes {
-            0 => (None, None, None, None),
-            100 => (Some(12.0), Some(5.0), Some(0.6), None),
-            _ => (Some(10.0 * tenth.0), Some(10.0 * tenth.1), None, Some(50.0)),
+        let (memory, time, scrape) = match volumes {
+            0 => (None, None, None),
+            100 => (Some(12.0), Some(5.0), None),
+            _ => (Some(10.0 * tenth.0), Some(10.0 * tenth.1), Some(50.0)),
         };
         let resident = agent.resident(probe_mib);
         tenth = (
@@ -141,10 +144,12 @@ fn summarise(samples: &[[Samples; 2]; 3], probe_mib: f64) -> Vec<Case> {
         );
         case.add("peak resident", "MiB", agent.usages.last().map(|it| it.peak_mib), None);
         case.add("scrape", "ms", agent.scrape_ms.clone(), scrape.map(Target::WorstAtMost));
-        let theirs = case.add("node_exporter: resident", "MiB", exporter.resident(0.0), None);
-        case.add("node_exporter: CPU", "millicores", exporter.millicores(), None);
-        let share = share.map(Target::WorstAtMost);
-        case.add("memory beside node_exporter's", "share", [tenth.0 / theirs], share);
+        if !exporter.usages.is_empty() {
+            let theirs = case.add("node_exporter: resident", "MiB", exporter.resident(0.0), None);
+            case.add("node_exporter: CPU", "millicores", exporter.millicores(), None);
+            let most = Some(Target::WorstAtMost(0.6));
+            case.add("memory beside node_exporter's", "share", [tenth.0 / theirs], most);
+        }
         cases.push(case);
     }
     cases
