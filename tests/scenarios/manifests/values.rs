@@ -103,6 +103,9 @@ fn loosely_written_values_are_accepted() -> Result<()> {
     ] {
         objects(values)?;
     }
+    for blank in ["logLevel: ''", "logLevel:"] {
+        assert_eq!(objects(blank)?, objects("logLevel: info")?, "{blank}");
+    }
     let objects = objects("image: {tag: 20300131}")?;
     assert_eq!(pods(&objects)?[0]["spec"]["containers"][0]["image"], "picket:20300131");
     Ok(())

@@ -29,7 +29,7 @@ annotations: {{ toJson . }}
 {{/* The arguments that both daemons take. */}}
 {{- define "picket.arguments" -}}
 - --port={{ (get .root.Values .component).port }}
-- --log-level={{ .root.Values.logLevel }}
+- --log-level={{ list .root.Values.logLevel | join "" | default "info" }}
 {{- if eq (toString .root.Values.logFormat) "json" }}
 - --log-format=json
 {{- end }}
