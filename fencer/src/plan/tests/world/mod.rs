@@ -11,7 +11,7 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use picket_api::Failover;
 use picket_api::failover::{FENCED_TAINT, FailoverStatus, Phase};
-use picket_api::node_health::{ClientsReport, NodeHealthSpec};
+use picket_api::node_health::{ClientsReport, NodeHealthSpec, NodeHealthStatus};
 use serde_json::{Value, json};
 
 use crate::cache::StoreIn;
@@ -24,7 +24,8 @@ pub const RBD: &str = "rook-ceph.rbd.csi.ceph.com";
 pub const CEPHFS: &str = "rook-ceph.cephfs.csi.ceph.com";
 const TICK: Duration = Duration::from_millis(250);
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
+#[allow(unpredictable_function_pointer_comparisons, reason = "at worst a Node is published again")]
 pub struct Machine {
     pub labels: Value,
     pub annotations: Value,
@@ -78,6 +79,8 @@ pub struct World {
     pub crashes: bool,
     /// Whether cached Nodes lack their taints, until one is read past the cache.
     pub misses_taints: bool,
+    /// What each cached Node was made from, with `misses_taints`.
+    published: BTreeMap<String, (Machine, bool)>,
     now: Moment,
     memory: Memory,
     version: u64,
@@ -130,6 +133,7 @@ impl World {
             writes: 0,
             crashes: false,
             misses_taints: false,
+            published: BTreeMap::new(),
             now: Moment::default(),
             memory: Memory::default(),
             version: 0,
@@ -144,7 +148,10 @@ impl World {
     }
 
     pub fn put<T: Cached>(&mut self, store: StoreIn<T>, object: Value) {
-        let mut object: T::Object = serde_json::from_value(object).unwrap();
+        self.store(store, serde_json::from_value(object).unwrap());
+    }
+
+    fn store<T: Cached>(&mut self, store: StoreIn<T>, mut object: T::Object) {
         self.version += 1;
         let created = Time(self.wall());
         let metadata = object.meta_mut();
@@ -327,20 +334,37 @@ impl World {
     fn run_machines(&mut self) {
         // Every 10 s, plus jitter.
         let renews = self.now.since(Moment::default()).as_millis() % 10_250 == TICK.as_millis();
-        for (name, machine) in self.machines.clone() {
-            self.publish_node(&name);
-            let conditions = json!([{"type": "Ready", "status": if machine.agent_runs { "True" } else { "False" }}]);
-            self.put(|s| &mut s.agents, json!({"metadata": {"name": name}, "spec": {"nodeName": name, "containers": []}, "status": {"conditions": conditions}}));
-            if machine.kubelet_runs && renews {
+        // Turning objects into JSON and back would be most of every test's time.
+        for name in Vec::from_iter(self.machines.keys().cloned()) {
+            if !self.is_published(&name) {
+                self.publish_node(&name);
+            }
+            let Machine { agent_runs, kubelet_runs, lie, .. } = self.machines[&name];
+            if self.snapshot.agents.get(&name).is_none_or(|pod| pod.is_ready != agent_runs) {
+                let conditions =
+                    json!([{"type": "Ready", "status": if agent_runs { "True" } else { "False" }}]);
+                self.put(|s| &mut s.agents, json!({"metadata": {"name": name}, "spec": {"nodeName": name, "containers": []}, "status": {"conditions": conditions}}));
+            }
+            if kubelet_runs && renews {
                 self.put(|s| &mut s.leases, json!({"metadata": {"name": name}, "spec": {"renewTime": MicroTime(self.wall())}}));
             }
-            if let Some(health) = self.snapshot.healths.get(&name).filter(|_| machine.agent_runs) {
-                let mut updated = json!(health);
-                updated["status"]["report"] = self.report(&machine, &health.spec);
-                (machine.lie)(&mut updated["status"]["report"]);
-                self.put(|s| &mut s.healths, updated);
+            if let Some(mut health) =
+                self.snapshot.healths.get(&name).filter(|_| agent_runs).cloned()
+            {
+                let mut report = self.report(&self.machines[&name], &health.spec);
+                lie(&mut report);
+                let status = Value::from_iter([("report", report)]);
+                let status: NodeHealthStatus = serde_json::from_value(status).unwrap();
+                health.status.get_or_insert_default().report = status.report;
+                self.store(|s| &mut s.healths, health);
             }
         }
+    }
+
+    fn is_published(&self, name: &str) -> bool {
+        let (machine, last) = (&self.machines[name], self.published.get(name));
+        self.snapshot.nodes.get(name).is_some()
+            && last.is_some_and(|last| last.0 == *machine && last.1 == self.misses_taints)
     }
 
     pub fn publish_node(&mut self, name: &str) {
@@ -364,6 +388,7 @@ impl World {
                 "volumesInUse": machine.volumes_in_use,
             },
         });
+        self.published.insert(name.to_owned(), (machine.clone(), self.misses_taints));
         self.put(|s| &mut s.nodes, node);
     }
 
