@@ -121,6 +121,8 @@ fn reboot_intruder(world: &mut World) -> Option<Exclusion> {
         let recorded = failover.status.as_ref()?.machine.as_ref()?;
         let is_same_boot = recorded.boot_ids.first() == Some(&world.machines[number].boot_id);
         let is_late = |client: &Client| {
+            let is_fenced_by_now =
+                failover.fences().iter().any(|it| it.cidrs.contains(&client.address.into()));
             let mut versions =
                 world.api.failovers.history.iter().filter(|it| it.at < client.mounted);
             versions.any(|it| {
@@ -128,7 +130,9 @@ fn reboot_intruder(world: &mut World) -> Option<Exclusion> {
                     it.object.fences().iter().filter(|it| it.state == FenceState::Confirmed);
                 it.object.uid() == failover.uid()
                     && confirmed.any(|fence| {
-                        (fence.cidrs.contains(&client.address.into()) || is_same_boot)
+                        (fence.cidrs.contains(&client.address.into())
+                            || is_same_boot
+                            || is_fenced_by_now)
                             && cluster_named(&fence.backend)
                                 == world.layout.volumes[client.volume].cluster
                     })

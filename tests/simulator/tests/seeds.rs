@@ -20,6 +20,14 @@ fn the_first_seeds_keep_every_promise_and_reach_what_matters() {
     }
 }
 
+/// Each needs several rare faults to meet, as long as the world's dice fall as they do.
+#[test]
+fn the_seeds_that_once_failed_keep_every_promise() {
+    for seed in [33198, 33696, 75835, 83908] {
+        assert_eq!(run(seed, false).violation, None, "seed {seed}");
+    }
+}
+
 #[test]
 fn a_replay_is_the_same_run() {
     for seed in 0..8 {

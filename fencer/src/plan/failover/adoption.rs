@@ -54,6 +54,27 @@ pub fn open(cluster: &Cluster, pass: &mut Pass) {
     }
 }
 
+/// A stale cache can make a failover forget an object that it has replaced. That one would hold up
+/// the unfence for ever, so an orphan that says nothing beyond what is being lifted is deleted.
+pub fn retire_forgotten(step: &mut Step) {
+    let Some(own) = &step.status.machine else { return };
+    for (object, Record { node_name, machine, fence }) in orphans(step.cluster) {
+        let is_lifted = |cidr| {
+            let mut lifted = step.status.fences.iter().chain(&step.status.ceded);
+            lifted.any(|it| it.backend == fence.backend && it.cidrs.contains(cidr))
+        };
+        if node_name == step.failover.spec.node_name
+            && machine.system_uuid == own.system_uuid
+            && machine.boot_ids.iter().all(|boot| own.boot_ids.contains(boot))
+            && fence.state != FenceState::Repeating
+            && fence.cidrs.iter().all(is_lifted)
+            && step.pass.has_lasted(&fence.name, Topic::Orphaned, ORPHANED_FOR)
+        {
+            step.status.retired.push(object.name_any());
+        }
+    }
+}
+
 /// Adds the node's orphaned fences to its leading failover. Returns whether there were any.
 pub fn take_over(step: &mut Step) -> bool {
     let leads = step

@@ -7,7 +7,7 @@ use picket_api::failover::{FailoverStatus, Fence, FenceState, Phase};
 
 use super::requests::{self, LINGERS_FOR};
 use super::step::Step;
-use super::{PODS_TO_ACT, quarantined};
+use super::{PODS_TO_ACT, adoption, quarantined};
 use crate::network_fence::Wanted;
 use crate::plan::blocklist::{self, LeaveToUnfence, Unconfirmed};
 use crate::plan::pass::Topic;
@@ -21,6 +21,7 @@ const LONGEST_RESTART: Duration = Duration::from_secs(60);
 pub fn advance(step: &mut Step) {
     let Some(leave) = LeaveToUnfence::of(step.failover) else { return };
     requests::delete_retired(step);
+    adoption::retire_forgotten(step);
     let ceded = lift_all(step, &leave, |status| &mut status.ceded);
     if let Some(unconfirmed) = lift_all(step, &leave, |status| &mut status.fences).or(ceded) {
         return step.wait(unconfirmed.finding(), unconfirmed.is_trouble());

@@ -4,6 +4,7 @@ use picket_api::node_health::{CephClient, ClientKind, PodVolume, VolumeId};
 use serde_json::json;
 
 use super::world::{CEPHFS, CsiAddons, RBD, World, claim};
+use crate::network_fence::{NetworkFence, Wanted};
 
 fn client(driver: &str, handle: Option<&str>) -> CephClient {
     let volume = handle.map(|handle| VolumeId { driver: driver.into(), handle: handle.into() });
@@ -290,4 +291,29 @@ fn a_stale_node_does_not_leave_the_taint_behind() {
     world.run(2);
     assert_eq!(world.status().phase, Phase::Completed);
     assert_eq!(world.machine("n2").taints, json!([]));
+}
+
+#[test]
+fn a_forgotten_copy_of_the_fence_does_not_hold_up_its_unfence_but_another_machines_does() {
+    for (machine, phase, fenced) in
+        [("machine-2", Phase::Completed, 0), ("other", Phase::Unfencing, 1)]
+    {
+        let mut world = World::new(3);
+        world.set_policy(json!({"mode": "Enforce", "rejoin": {"settleFor": "1s"}}));
+        world.lose_n2();
+        let mut record = world.snapshot.fences.values().find_map(NetworkFence::record).unwrap();
+        (record.fence.name, record.machine.system_uuid) = ("picket-n2-old".into(), machine.into());
+        world.csi_addons = CsiAddons::CannotUnfence;
+        world.heal("n2");
+        world.run(5);
+        assert_eq!(world.status().phase, Phase::Unfencing);
+
+        // The unfence has to be asked for again, now that the copy is there.
+        let own = world.status().fences[0].name.clone();
+        world.remove(|s| &mut s.fences, &own);
+        world.put(|s| &mut s.fences, json!(NetworkFence::from_record(&record, Wanted::Fenced)));
+        world.csi_addons = CsiAddons::Works;
+        world.run(6);
+        assert_eq!((world.status().phase, world.fenced().len()), (phase, fenced));
+    }
 }

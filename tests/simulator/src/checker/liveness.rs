@@ -1,6 +1,7 @@
 //! Once faults stop, every movable workload runs. Once the nodes are back, nothing is left over.
 
 use kube::ResourceExt;
+use picket_api::Failover;
 use picket_api::failover::Phase;
 
 use super::data::why_immovable;
@@ -30,9 +31,22 @@ fn is_lost(world: &World, node: usize) -> bool {
     [machine.off, machine.cut_from_api].iter().any(|outage| outage.at(world.now + 10_000))
 }
 
+fn fences_of(world: &World, node: usize) -> impl Iterator<Item = &Failover> {
+    let failovers = world.api.unfinished_failovers().map(|it| &**it);
+    failovers.filter(move |it| it.spec.node_name == NODES[node] && it.phase() != Phase::Pending)
+}
+
 fn is_fenced(world: &World, node: usize) -> bool {
-    let mut failovers = world.api.unfinished_failovers();
-    failovers.any(|it| it.spec.node_name == NODES[node] && it.phase() != Phase::Pending)
+    fences_of(world, node).next().is_some()
+}
+
+/// The fence of an earlier machine of its name does nothing for a node's pods.
+fn is_itself_fenced(world: &World, node: usize) -> bool {
+    let info = world.api.node(node).and_then(|it| it.status.as_ref()?.node_info.as_ref());
+    fences_of(world, node).any(|failover| {
+        let fenced = failover.status.as_ref().and_then(|status| status.machine.as_ref());
+        fenced.zip(info).is_none_or(|(fenced, info)| fenced.system_uuid == info.system_uuid)
+    })
 }
 
 /// With some nodes still lost. Returns why those workloads that do not run need not.
@@ -100,7 +114,7 @@ fn why_it_is_not_fenced(world: &World, node: usize) -> Option<Exclusion> {
         Some(Exclusion::NowhereToRun)
     } else if !is_fenceable(world, node) {
         Some(Exclusion::NotFenceable)
-    } else if is_fenced(world, node) {
+    } else if is_itself_fenced(world, node) {
         None
     } else if layout.policy.observes || layout.opted_out_node == Some(node) {
         Some(Exclusion::NotEnforced)

@@ -114,7 +114,12 @@ impl Checker {
     ) -> Result<(), Violation> {
         let machine = &world.machines[world.machine_of(suspect)];
         let outages = machine.hidden_from.iter().chain([&machine.off, &machine.cut_from_api]);
-        let lost = outages.filter(|it| it.since(basis.planned)).map(|it| it.from).min();
+        // Outages that overlap are one loss.
+        let earlier = |moment: &Ms| {
+            let starts = outages.clone().filter(|it| it.since(*moment)).map(|it| it.from);
+            starts.min().filter(|start| start < moment)
+        };
+        let lost = std::iter::successors(earlier(&basis.planned), earlier).last();
         // A loss that is any younger follows an earlier one, of which no time is kept.
         let is_the_cause = |lost: &Ms| lost + world.layout.policy.silence <= basis.planned;
         let Some(lost) = lost.filter(is_the_cause) else { return Ok(()) };
