@@ -70,6 +70,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     };
     let boot_id = host.boot_id().context("check --proc-dir")?;
     let listener = endpoint::listen(settings.port).await?;
+    peers::leave_probes_to_kernel(&listener);
     let client = client::connect().await?;
     let registry = Registry::new();
     let metrics = Metrics::new(&registry)?;

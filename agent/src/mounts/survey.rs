@@ -32,6 +32,7 @@ pub struct Survey {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Device {
     pub in_flight: u64,
+    /// A survey counts it only while there is I/O in flight.
     pub completed: u64,
     pub ext4_errors: u64,
 }
@@ -90,8 +91,15 @@ fn device(sys: &Path, number: &str) -> Option<Device> {
     let text = |path: PathBuf| files::text(&path).ok().flatten();
     let name = directory.read_link().ok()?;
     let errors = text(sys.join("fs/ext4").join(name.file_name()?).join("errors_count"));
-    let (stat, inflight) = (text(directory.join("stat"))?, text(directory.join("inflight"))?);
-    Device::parse(&stat, &inflight, &errors.unwrap_or_default())
+    let inflight = || text(directory.join("inflight"));
+    let errors = errors.unwrap_or_default();
+    // Most devices are idle, and then what they have completed is of no use.
+    let glance = Device::parse("", &inflight()?, &errors)?;
+    if glance.in_flight == 0 {
+        return Some(glance);
+    }
+    // In this order, what is in flight cannot have been counted as completed.
+    Device::parse(&text(directory.join("stat"))?, &inflight()?, &errors)
 }
 
 impl Device {

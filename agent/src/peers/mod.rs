@@ -1,6 +1,7 @@
 //! Probes the nodes that this one is a witness of.
 
 mod testimony;
+mod witnessed;
 
 use std::io;
 use std::net::SocketAddr;
@@ -15,6 +16,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout_at};
 
 use crate::observation::{Observation, Observations, Orders, Seen};
 pub use testimony::Testimony;
+pub(crate) use witnessed::leave_probes_to_kernel;
 
 /// The start of a silence is known to within this, and one lost packet is outvoted three to one.
 const PROBE_EVERY: Duration = Duration::from_millis(250);

@@ -53,7 +53,7 @@ fn accept_queue(lab: &Lab) -> Result<(usize, usize)> {
 fn a_frozen_agent(lab: &Lab) -> Result<()> {
     let agent = lab.picket_pod("agent", "n2")?;
     lab.signal_pod(PICKET_NAMESPACE, &agent, "STOP")?;
-    // The witnesses alone would take minutes to fill it, and the liveness probe ends it sooner.
+    // The witnesses' probes take no place in it, but scrapes and the kubelet's probes do.
     let (_, backlog) = accept_queue(lab)?;
     for _ in 0..=backlog {
         if agent_port_is_silent(lab)? {
