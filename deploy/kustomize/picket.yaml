@@ -2158,7 +2158,7 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
             failureThreshold: 6
-          resources: {"requests":{"cpu":"10m","memory":"32Mi"}}
+          resources: {"limits":{"memory":"192Mi"},"requests":{"cpu":"10m","memory":"16Mi"}}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             readOnlyRootFilesystem: true
@@ -2180,6 +2180,8 @@ spec:
             - name: NODE_IP
               valueFrom:
                 fieldRef: {fieldPath: status.hostIPs}
+            # Or each thread that surveys the volumes would keep a heap of its own.
+            - {name: MALLOC_ARENA_MAX, value: "1"}
           # Without HostToContainer the agent would keep unmounted volumes' devices busy.
           volumeMounts:
             - {name: proc, mountPath: /host/proc, readOnly: true, mountPropagation: HostToContainer}
@@ -2252,7 +2254,7 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
             failureThreshold: 6
-          resources: {"requests":{"cpu":"50m","memory":"64Mi"}}
+          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"50m","memory":"64Mi"}}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             readOnlyRootFilesystem: true

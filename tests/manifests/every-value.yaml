@@ -35,6 +35,7 @@ fencer:
   tolerations: [{key: fencers, operator: Exists}]
   resources:
     requests: {cpu: 51m, memory: 65Mi}
+    limits: {memory: 999Mi}
 monitoring:
   podMonitor: {enabled: true, labels: {release: prometheus}, interval: 10s}
   prometheusRule: {enabled: true, labels: {release: prometheus}, docsUrl: "https://git.example/picket/docs"}

@@ -41,10 +41,14 @@ agent:
   # A fenced node's agent has to run, or the node could never prove that it is clean.
   tolerations:
     - operator: Exists
+  # For 100 volumes; see docs/performance.md. The limit has room for 1,000, and for hung probes.
+  # A limit on memory that is below the request is left out. One on CPU would delay the witnesses.
   resources:
     requests:
       cpu: 10m
-      memory: 32Mi
+      memory: 16Mi
+    limits:
+      memory: 192Mi
 
 fencer:
   # Each on its own node. One acts, and the others stand by. Set 1 on a cluster of one node.
@@ -69,10 +73,13 @@ fencer:
       operator: Exists
       effect: NoExecute
       tolerationSeconds: 30
+  # For 500 nodes. The limit has room for 5,000, and is left out if it is below the request.
   resources:
     requests:
       cpu: 50m
       memory: 64Mi
+    limits:
+      memory: 512Mi
 
 monitoring:
   # For the Prometheus operator. `labels` are those by which your Prometheus selects the object.

@@ -91,6 +91,26 @@ fn values_that_an_older_chart_lacked_may_be_absent() -> Result<()> {
 }
 
 #[test]
+fn the_default_limit_gives_way_to_a_larger_request() -> Result<()> {
+    for (request, keeps_limit) in [
+        ("100Mi", true),
+        ("192Mi", true),
+        ("200M", true),
+        ("193Mi", false),
+        ("0.5Gi", false),
+        ("1G", false),
+        ("300000000", false),
+        ("'3e8'", false),
+    ] {
+        let objects =
+            objects(&format!("agent: {{resources: {{requests: {{memory: {request}}}}}}}"))?;
+        let resources = &pods(&objects)?[0]["spec"]["containers"][0]["resources"];
+        assert_eq!(resources["limits"]["memory"] == "192Mi", keeps_limit, "{resources}");
+    }
+    Ok(())
+}
+
+#[test]
 fn loosely_written_values_are_accepted() -> Result<()> {
     for values in [
         "{global: {any: thing}, enabled: true, x-anchors: [1]}",

@@ -56,7 +56,23 @@ imagePullSecrets: {{ .root.Values.imagePullSecrets | default list | toJson }}
 enableServiceLinks: false
 {{- end }}
 
-{{/* The same for a container. */}}
+{{/* Takes a quantity of memory. Any that is not in whole bytes or a usual unit counts as 0. */}}
+{{- define "picket.bytes" -}}
+{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- $unit := regexFind "[A-Za-z]*$" (toString .) -}}
+{{ mulf (trimSuffix $unit (toString .) | float64) (get $units $unit | default 0) | int64 }}
+{{- end }}
+
+{{/* Helm merges the default limit with a larger request, and the API server would refuse the pair. */}}
+{{- define "picket.resources" -}}
+{{- $resources := deepCopy . -}}
+{{- $request := include "picket.bytes" (.requests | default dict).memory | int64 -}}
+{{- $limit := include "picket.bytes" (.limits | default dict).memory | int64 -}}
+{{- if and $limit (gt $request $limit) }}{{ $_ := unset $resources.limits "memory" }}{{ end -}}
+{{ toJson $resources }}
+{{- end }}
+
+{{/* The parts of a container that both daemons set alike. Takes the root and a component's name. */}}
 {{- define "picket.container" -}}
 {{- $values := get .root.Values .component -}}
 name: {{ .component }}
@@ -74,7 +90,7 @@ livenessProbe:
   httpGet: {path: /healthz, port: metrics}
   timeoutSeconds: 5
   failureThreshold: 6
-resources: {{ $values.resources | default dict | toJson }}
+resources: {{ include "picket.resources" ($values.resources | default dict) }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
   readOnlyRootFilesystem: true

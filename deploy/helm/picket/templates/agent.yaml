@@ -49,6 +49,8 @@ spec:
             - name: NODE_IP
               valueFrom:
                 fieldRef: {fieldPath: status.hostIPs}
+            # Or each thread that surveys the volumes would keep a heap of its own.
+            - {name: MALLOC_ARENA_MAX, value: "1"}
           # Without HostToContainer the agent would keep unmounted volumes' devices busy.
           volumeMounts:
             - {name: proc, mountPath: /host/proc, readOnly: true, mountPropagation: HostToContainer}
