@@ -10,14 +10,19 @@ use kube::core::{Selector, SelectorExt};
 use picket_api::failover::Phase;
 use picket_api::node_health::{NodeHealthSpec, PeerState, Report};
 use picket_api::{Failover, NodeHealth};
+use smallvec::SmallVec;
 
 use super::backend::Backend;
 use super::heirs::{self, Inheritance};
 use super::policy::Policy;
 use super::proof;
+use super::witness::WITNESSES;
 use super::workload::Volumes;
 use crate::network_fence::Record;
 use crate::snapshot::{Node, Snapshot};
+
+/// The indexes are built for each pass, and a list on the heap for each entry would be most of that.
+type Few<T> = SmallVec<[T; WITNESSES]>;
 
 pub struct Cluster<'a> {
     pub snapshot: &'a Snapshot,
@@ -27,11 +32,11 @@ pub struct Cluster<'a> {
     pub backends: Vec<Backend<'a>>,
     pub policies: Vec<Policy<'a>>,
     leading: BTreeMap<&'a str, &'a Failover>,
-    witnesses: HashMap<&'a str, Vec<&'a str>>,
+    witnesses: HashMap<&'a str, Few<&'a str>>,
     /// The nodes that any report calls silent. The others' testimonies need no reading.
     silent: HashSet<&'a str>,
     /// Who uses each address: towards one backend, or, with `None`, as a Node's own.
-    users: HashMap<IpAddr, Vec<(&'a str, Option<&'a str>)>>,
+    users: HashMap<IpAddr, Few<(&'a str, Option<&'a str>)>>,
 }
 
 impl<'a> Cluster<'a> {
@@ -189,7 +194,7 @@ impl<'a> Cluster<'a> {
 
     /// The nodes whose orders name this one as a peer.
     pub fn witnesses_of(&self, node: &str) -> &[&'a str] {
-        self.witnesses.get(node).map_or(&[], Vec::as_slice)
+        self.witnesses.get(node).map_or(&[], Few::as_slice)
     }
 
     pub fn is_called_silent(&self, node: &str) -> bool {

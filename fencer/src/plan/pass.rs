@@ -55,6 +55,9 @@ pub enum Topic {
     AgentAway,
     CutOffFromCeph,
     DrillUnanswered,
+    Vetting,
+    /// A backend has this many nodes whose addresses are not known.
+    Unheard(usize),
     Announced(String),
 }
 
@@ -80,6 +83,8 @@ pub struct Pass<'a> {
     pub cleanups: BTreeMap<String, CleanupOrder>,
     /// Counted once for each policy and trigger.
     pub suspects: BTreeMap<(String, Trigger), Option<Rc<BTreeSet<String>>>>,
+    /// For each backend, whether none of its unheard nodes uses it.
+    pub vetted: BTreeMap<String, bool>,
     snapshot: &'a Snapshot,
     before: Memory,
     after: Memory,
@@ -101,6 +106,7 @@ impl<'a> Pass<'a> {
             claims: Vec::new(),
             cleanups: BTreeMap::new(),
             suspects: BTreeMap::new(),
+            vetted: BTreeMap::new(),
             snapshot,
             before,
             after,

@@ -2,14 +2,22 @@
 //! cannot object, so while one uses Ceph, nobody's word alone puts a new address on record.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::current_report;
 use crate::plan::backend::Backend;
 use crate::plan::cluster::Cluster;
 use crate::plan::failover::PODS_TO_WAIT;
-use crate::plan::pass::Pass;
+use crate::plan::pass::{Pass, Topic};
 use crate::plan::workload::Coverage;
 use crate::snapshot::{Node, Pod};
+
+/// More than these are likely an install under way, whose agents are about to report.
+const FEW_RIVALS: usize = 16;
+/// So their pods are listed only once their number has held for this long.
+const RIVALS_SETTLE: Duration = Duration::from_secs(5);
+/// With more, the first lists would be stale before the last were made.
+const MOST_RIVALS: usize = 250;
 
 /// The name of a node that may be the real user of an address which `node` reports.
 pub fn rival<'c>(
@@ -35,11 +43,34 @@ pub fn for_the_record(
     backend: &Backend,
 ) -> Vec<IpAddr> {
     let last = cluster.last_addresses(&node.name, &backend.name);
-    let mut rivals = last.iter().flat_map(|address| rivals(cluster, node, backend, *address));
-    let is_vetted = rivals.all(|name| {
-        pass.pods(name, PODS_TO_WAIT).is_some_and(|pods| !uses(cluster, backend, pods))
-    });
+    let each = last.iter().map(|address| rivals(cluster, node, backend, *address));
+    let rivals = each.max_by_key(|rivals| rivals.len()).unwrap_or_default();
+    let is_vetted = rivals.is_empty() || are_ruled_out(cluster, pass, node, backend, rivals);
     if is_vetted { last } else { cluster.recorded_addresses(&node.name, &backend.name) }.to_vec()
+}
+
+/// The answer is the same for every node of the backend.
+fn are_ruled_out(
+    cluster: &Cluster,
+    pass: &mut Pass,
+    node: &Node,
+    backend: &Backend,
+    rivals: &[String],
+) -> bool {
+    if let Some(known) = pass.vetted.get(&backend.name) {
+        return *known;
+    }
+    // Lists go stale, so the work cannot wait for this node's next turn.
+    pass.since(&node.name, Topic::Vetting);
+    let is_worth_listing = rivals.len() <= FEW_RIVALS
+        || (rivals.len() <= MOST_RIVALS
+            && pass.has_lasted(&backend.name, Topic::Unheard(rivals.len()), RIVALS_SETTLE));
+    let is_innocent = |name: &String| {
+        pass.pods(name, PODS_TO_WAIT).is_some_and(|pods| !uses(cluster, backend, pods))
+    };
+    let are_ruled_out = is_worth_listing && rivals.iter().all(is_innocent);
+    pass.vetted.insert(backend.name.clone(), are_ruled_out);
+    are_ruled_out
 }
 
 /// None for an address that is on record, or that the node's kubelet lists.

@@ -70,6 +70,7 @@ impl Rehearsal {
         let followed =
             pending.map(|it| (it.spec.node_name.clone(), (it.name_any(), now.moment))).collect();
         let (memory, start) = (Memory::default(), now.moment);
+        drop(cluster);
         Self { snapshot, memory, start, now, cause, lost, kubelets, agents, followed }
     }
 

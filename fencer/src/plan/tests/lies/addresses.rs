@@ -111,6 +111,21 @@ fn an_old_list_of_pods_does_not_rule_a_node_out() {
 }
 
 #[test]
+fn many_nodes_with_no_agent_are_listed_only_once_no_more_of_them_report() {
+    let mut world = World::bare(24);
+    let names: Vec<_> = (5..=24).map(|number| format!("n{number}")).collect();
+    names.iter().for_each(|name| world.machine(name).agent_runs = false);
+    for name in &names[..3] {
+        world.run(3);
+        assert_eq!(world.condition("n2", "Fenceable"), "AddressUnverified");
+        assert!(world.snapshot.pods.is_empty());
+        world.machine(name).agent_runs = true;
+    }
+    world.run(7);
+    assert_eq!(world.condition("n2", "Fenceable"), "AddressKnown");
+}
+
+#[test]
 fn an_address_is_shared_across_backends_that_are_one_cluster() {
     for (monitor, reason) in [("10.1.0.250:6789", "AddressShared"), ("10.2.0.1", "AddressKnown")] {
         let mut world = World::bare(3);
