@@ -16,7 +16,10 @@ pub fn start_counting(lab: &Lab) -> Result<()> {
         flow_schema(101, "agent-watches", &["watch"], "nodehealths"),
         flow_schema(102, "agent-others", &["*"], "*"),
         flow_schema(103, "fencer-lease", &["get", "update", "patch"], "leases"),
-        flow_schema(104, "fencer-writes", &WRITES, "*"),
+        // These are questions, and store nothing.
+        flow_schema(104, "fencer-reviews", &["create"], "selfsubjectrulesreviews"),
+        flow_schema(105, "fencer-writes", &WRITES, "*"),
+        flow_schema(106, "fencer-others", &["*"], "*"),
     ])
 }
 
@@ -69,6 +72,8 @@ impl Counts {
         case.add("writes by both daemons", "per node", each(writes), one);
         case.add("the agents' other requests", "per agent", each(more("agent-others")), None);
         case.add("requests for the fencer's own Lease", "in all", [more("fencer-lease")], None);
+        let others = more("fencer-reviews") + more("fencer-others");
+        case.add("the fencers' other requests", "in all", [others], None);
         case
     }
 }

@@ -1,8 +1,9 @@
 //! A watch on the API server that notes when each event arrives.
 
+use std::cell::RefCell;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::thread;
 use std::time::{Duration, SystemTime};
 
@@ -13,8 +14,6 @@ use serde_json::Value;
 pub const FENCES: &str = "/apis/csiaddons.openshift.io/v1alpha1/networkfences";
 /// A full queue would make the times late, and this is more than any trial causes.
 const QUEUE: usize = 20_000;
-/// The API server would otherwise end a watch after half an hour.
-const LIFETIME_SECONDS: u32 = 86_400;
 
 /// A process that ends when this is dropped.
 pub struct Helper(pub Child);
@@ -38,20 +37,23 @@ pub struct Event {
     pub object: Value,
 }
 
-pub struct Watch {
-    _kubectl: Helper,
-    lines: Receiver<(SystemTime, String)>,
+pub struct Watch<'a> {
+    lab: &'a Lab,
+    /// Ends in `?` or `&`.
+    path: String,
+    stream: RefCell<Stream>,
 }
 
-impl Watch {
-    /// Sees every change after this call to what the path lists. It may have a query.
-    pub fn start(lab: &Lab, path: &str) -> Result<Self> {
-        let path = format!("{path}{}", if path.contains('?') { '&' } else { '?' });
-        let list: Value =
-            serde_json::from_str(&lab.kubectl(&["get", "--raw", &format!("{path}limit=1")])?)?;
-        let version = list["metadata"]["resourceVersion"].as_str().context("it is no list")?;
-        let url =
-            format!("{path}watch=1&resourceVersion={version}&timeoutSeconds={LIFETIME_SECONDS}");
+struct Stream {
+    _kubectl: Helper,
+    lines: Receiver<(SystemTime, String)>,
+    /// Of the last event.
+    version: String,
+}
+
+impl Stream {
+    fn open(lab: &Lab, path: &str, version: String) -> Result<Self> {
+        let url = format!("{path}watch=1&resourceVersion={version}");
         let mut command = lab.admin_command("kubectl")?;
         let mut kubectl =
             Helper::start(command.args(["get", "--raw", &url]).stdout(Stdio::piped()))?;
@@ -61,17 +63,40 @@ impl Watch {
             (output.lines().map_while(Result::ok))
                 .try_for_each(|line| queue.send((SystemTime::now(), line)))
         });
-        Ok(Self { _kubectl: kubectl, lines })
+        Ok(Self { _kubectl: kubectl, lines, version })
+    }
+}
+
+fn version_of(object: &Value) -> Result<String> {
+    Ok(object["metadata"]["resourceVersion"].as_str().context("it has no version")?.to_owned())
+}
+
+impl<'a> Watch<'a> {
+    /// Sees every change after this call to what the path lists. It may have a query.
+    pub fn start(lab: &'a Lab, path: &str) -> Result<Self> {
+        let path = format!("{path}{}", if path.contains('?') { '&' } else { '?' });
+        let list: Value =
+            serde_json::from_str(&lab.kubectl(&["get", "--raw", &format!("{path}limit=1")])?)?;
+        let stream = RefCell::new(Stream::open(lab, &path, version_of(&list)?)?);
+        Ok(Self { lab, path, stream })
     }
 
     /// The next event, if one is waiting.
     pub fn next(&self) -> Result<Option<Event>> {
-        let (time, line) = match self.lines.try_recv() {
-            Err(mpsc::TryRecvError::Empty) => return Ok(None),
-            received => received.context("a watch has ended")?,
+        let mut stream = self.stream.borrow_mut();
+        let (time, line) = match stream.lines.try_recv() {
+            Ok(received) => received,
+            Err(TryRecvError::Empty) => return Ok(None),
+            // The API server ends a watch after a while, and one that falls behind a burst.
+            Err(TryRecvError::Disconnected) => {
+                eprintln!("resuming the watch of {}", self.path);
+                *stream = Stream::open(self.lab, &self.path, stream.version.clone())?;
+                return Ok(None);
+            }
         };
         let mut event: Value = serde_json::from_str(&line)?;
         ensure!(event["type"] != "ERROR", "a watch has failed: {}", event["object"]["message"]);
+        stream.version = version_of(&event["object"])?;
         let is_deletion = event["type"] == "DELETED";
         Ok(Some(Event { time, is_deletion, object: event["object"].take() }))
     }
@@ -102,10 +127,10 @@ pub fn fence_times(fences: &Watch, deadline: Duration) -> Result<(SystemTime, Sy
 }
 
 /// When a node's `volumesInUse` was emptied.
-pub struct Release(Watch);
+pub struct Release<'a>(Watch<'a>);
 
-impl Release {
-    pub fn watch(lab: &Lab, node: &str) -> Result<Self> {
+impl<'a> Release<'a> {
+    pub fn watch(lab: &'a Lab, node: &str) -> Result<Self> {
         Watch::start(lab, &format!("/api/v1/nodes?fieldSelector=metadata.name={node}")).map(Self)
     }
 

@@ -59,11 +59,9 @@ impl fmt::Display for Report {
         writeln!(f, "Left behind:  {}", listed(&self.left_behind))?;
         for (daemon, samples) in &self.memory {
             let verdict = if has_grown(samples) { ", GROWING" } else { "" };
-            writeln!(
-                f,
-                "{daemon}: at most {:.1?} MiB in each quarter{verdict}",
-                by_quarter(samples)
-            )?;
+            let shown = |mib: f64| if mib.is_nan() { "-".into() } else { format!("{mib:.1}") };
+            let quarters = by_quarter(samples).map(shown).join(", ");
+            writeln!(f, "{daemon}: at most {quarters} MiB in each quarter{verdict}")?;
         }
         Ok(())
     }

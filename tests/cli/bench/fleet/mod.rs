@@ -82,11 +82,13 @@ fn simulate(
     let healths = Watch::start(lab, "/apis/picket.dev/v1/nodehealths")?;
     let fences = Watch::start(lab, FENCES)?;
     let command = fencer_command(lab, fencer)?;
+    // Or it would show only when a wait of many minutes has run out.
+    let say = |error: &anyhow::Error| eprintln!("a part of the simulation has stopped: {error:#}");
     thread::scope(|scope| {
         let threads = [
-            scope.spawn(move || simulation.run_kubelets()),
-            scope.spawn(move || simulation.run_agents(&healths)),
-            scope.spawn(move || simulation.run_csi_addons(&fences)),
+            scope.spawn(move || simulation.run_kubelets().inspect_err(say)),
+            scope.spawn(move || simulation.run_agents(&healths).inspect_err(say)),
+            scope.spawn(move || simulation.run_csi_addons(&fences).inspect_err(say)),
         ];
         let outcome = Fleet::start(lab, simulation, command).and_then(|fleet| work(&fleet));
         simulation.end();
