@@ -1,28 +1,23 @@
-//! The snapshot, with the indexes that one pass needs.
+//! The snapshot, with what one pass derives from it. Making one reads only the nodes that stand out.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use foldhash::{HashMap, HashMapExt, HashSet};
+use foldhash::HashSet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use picket_api::failover::Phase;
-use picket_api::node_health::{NodeHealthSpec, PeerState, Report};
+use picket_api::node_health::{NodeHealthSpec, Report};
 use picket_api::{Failover, NodeHealth};
-use smallvec::SmallVec;
 
 use super::backend::Backend;
 use super::heirs::{self, Inheritance};
 use super::policy::Policy;
 use super::proof;
-use super::witness::WITNESSES;
 use super::workload::Volumes;
 use crate::network_fence::Record;
 use crate::snapshot::{Node, Snapshot};
-
-/// The indexes are built for each pass, and a list on the heap for each entry would be most of that.
-type Few<T> = SmallVec<[T; WITNESSES]>;
 
 pub struct Cluster<'a> {
     pub snapshot: &'a Snapshot,
@@ -32,16 +27,17 @@ pub struct Cluster<'a> {
     pub backends: Vec<Backend<'a>>,
     pub policies: Vec<Policy<'a>>,
     leading: BTreeMap<&'a str, &'a Failover>,
-    witnesses: HashMap<&'a str, Few<&'a str>>,
     /// The nodes that any report calls silent. The others' testimonies need no reading.
     silent: HashSet<&'a str>,
-    /// Who uses each address: towards one backend, or, with `None`, as a Node's own.
-    users: HashMap<IpAddr, Few<(&'a str, Option<&'a str>)>>,
+    opted_out: HashSet<&'a str>,
+    /// Addresses that these nodes last reported, and no longer count as using.
+    ceded: Vec<(IpAddr, &'a str)>,
 }
 
 impl<'a> Cluster<'a> {
     pub fn new(snapshot: &'a Snapshot, deleted: &'a [Node]) -> Self {
-        let size = snapshot.nodes.values().len();
+        let silences = snapshot.healths.silences();
+        let silences = silences.filter(|(witness, _)| snapshot.nodes.get(witness).is_some());
         let mut cluster = Self {
             snapshot,
             deleted,
@@ -53,30 +49,11 @@ impl<'a> Cluster<'a> {
                 .collect(),
             policies: snapshot.policies.values().map(Policy::new).collect(),
             leading: BTreeMap::new(),
-            witnesses: HashMap::with_capacity(size),
-            silent: HashSet::default(),
-            users: HashMap::with_capacity(2 * size),
+            silent: silences.map(|(_, peer)| peer).collect(),
+            opted_out: snapshot.nodes.opted_out().map(|node| node.name.as_str()).collect(),
+            ceded: Vec::new(),
         };
-        for node in snapshot.nodes.values() {
-            let name = node.name.as_str();
-            for address in &node.addresses {
-                cluster.users.entry(*address).or_default().push((name, None));
-            }
-            let Some(health) = snapshot.healths.get(name) else { continue };
-            for peer in &health.spec.peers {
-                cluster.witnesses.entry(&peer.name).or_default().push(name);
-            }
-            let said = health.report().into_iter().flat_map(|report| &report.peers);
-            let silent = said.filter(|said| said.state == PeerState::Silent);
-            cluster.silent.extend(silent.map(|said| said.name.as_str()));
-            for backend in &health.spec.backends {
-                for address in cluster.last_addresses(name, &backend.name) {
-                    cluster.users.entry(*address).or_default().push((name, Some(&backend.name)));
-                }
-            }
-        }
         cluster.leading = cluster.find_leading();
-        cluster.note_deleted_users();
         cluster.forget_ceded_addresses();
         cluster.inheritances = heirs::find(&cluster);
         cluster
@@ -99,20 +76,6 @@ impl<'a> Cluster<'a> {
         unfinished.into_iter().rev().map(by_node).collect()
     }
 
-    /// A machine can outlive its Node. Once it is fenced, its addresses are free for an heir.
-    fn note_deleted_users(&mut self) {
-        for node in self.deleted {
-            if self.failover_of(&node.name).is_some_and(|it| it.phase() != Phase::Pending) {
-                continue;
-            }
-            for backend in self.last_orders(node).into_iter().flat_map(|orders| &orders.backends) {
-                for address in self.last_addresses(&node.name, &backend.name) {
-                    self.users.entry(*address).or_default().push((&node.name, Some(&backend.name)));
-                }
-            }
-        }
-    }
-
     /// The last report of a node that is away must not keep its address's heir from being fenceable.
     fn forget_ceded_addresses(&mut self) {
         for failover in self.snapshot.failovers.values() {
@@ -129,7 +92,7 @@ impl<'a> Cluster<'a> {
             for cidr in
                 status.ceded.iter().flat_map(|fence| &fence.cidrs).filter(|_| is_old && is_away)
             {
-                self.users.entry(cidr.addr()).or_default().retain(|(user, _)| *user != name);
+                self.ceded.push((cidr.addr(), name));
             }
         }
     }
@@ -193,8 +156,10 @@ impl<'a> Cluster<'a> {
     }
 
     /// The nodes whose orders name this one as a peer.
-    pub fn witnesses_of(&self, node: &str) -> &[&'a str] {
-        self.witnesses.get(node).map_or(&[], Few::as_slice)
+    pub fn witnesses_of(&self, node: &str) -> Vec<&'a str> {
+        let mut witnesses = self.snapshot.healths.watching(node);
+        witnesses.retain(|witness| self.snapshot.nodes.get(witness).is_some());
+        witnesses
     }
 
     pub fn is_called_silent(&self, node: &str) -> bool {
@@ -202,14 +167,32 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn is_in_use(&self, address: IpAddr) -> bool {
-        self.users.contains_key(&address)
+        !self.users(address).is_empty() || self.ceded.iter().any(|(ceded, _)| *ceded == address)
     }
 
     pub fn users_of(&self, address: IpAddr, backend: &str) -> impl Iterator<Item = &'a Node> {
-        let users = self.users.get(&address).into_iter().flatten();
-        users
+        (self.users(address).into_iter())
             .filter(move |(_, towards)| towards.is_none_or(|it| self.are_one_cluster(it, backend)))
-            .filter_map(|(user, _)| self.node(user))
+            .map(|(user, _)| user)
+    }
+
+    /// Who uses the address: towards one backend, or, with `None`, as a Node's own.
+    fn users(&self, address: IpAddr) -> Vec<(&'a Node, Option<&'a str>)> {
+        let own = self.snapshot.nodes.with_address(address);
+        let mut users: Vec<_> = own.map(|node| (node, None)).collect();
+        for (name, health) in self.snapshot.healths.mentioning(address) {
+            // A machine can outlive its Node. Once it is fenced, its addresses are free for an heir.
+            let is_fenced = self.failover_of(name).is_some_and(|it| it.phase() != Phase::Pending);
+            let Some(node) = self.node(name).filter(|node| !(node.is_deleted && is_fenced)) else {
+                continue;
+            };
+            let backends = health.spec.backends.iter().map(|backend| backend.name.as_str());
+            let towards = backends.filter(|it| self.last_addresses(name, it).contains(&address));
+            users.extend(towards.map(|backend| (node, Some(backend))));
+        }
+        users.retain(|(node, _)| !self.ceded.contains(&(address, &node.name)));
+        users.sort_by_key(|(node, _)| (node.is_deleted, &node.name));
+        users
     }
 
     fn are_one_cluster(&self, one: &str, other: &str) -> bool {
@@ -218,7 +201,8 @@ impl<'a> Cluster<'a> {
     }
 
     fn last_orders(&self, node: &Node) -> Option<&'a NodeHealthSpec> {
-        self.snapshot.healths.get(&node.name).filter(|_| node.is_deleted).map(|health| &health.spec)
+        let health = node.is_deleted.then(|| self.snapshot.healths.get(&node.name));
+        health.flatten().map(|health| &health.spec)
     }
 
     pub fn backends_of<'c>(&'c self, node: &Node) -> impl Iterator<Item = &'c Backend<'a>> {
@@ -240,11 +224,15 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn policy_of(&self, node: &Node) -> Option<&Policy<'a>> {
-        self.selecting(node).filter(|_| !node.has_opted_out())
+        self.selecting(node).filter(|_| !self.has_opted_out(node))
+    }
+
+    pub fn has_opted_out(&self, node: &Node) -> bool {
+        self.opted_out.contains(node.name.as_str())
     }
 
     fn governs(&self, policy: &Policy, node: &Node) -> bool {
-        self.policy_of(node).is_some_and(|first| first.name == policy.name)
+        self.policy_of(node).is_some_and(|first| std::ptr::eq(first.object, policy.object))
     }
 
     pub fn deleted_of(&self, policy: &Policy) -> impl Iterator<Item = &'a Node> {

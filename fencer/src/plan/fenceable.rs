@@ -5,8 +5,8 @@ pub mod vetting;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use foldhash::HashSet;
 use ipnet::IpNet;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use picket_api::ceph_backend::FenceRoute;
 use picket_api::failover::VolumeSource;
@@ -17,7 +17,7 @@ use super::pass::Pass;
 use super::reason::{Reason, finding, names, set_condition};
 use super::rota::Attended;
 use super::{Action, News, blocklist, witness};
-use crate::snapshot::Node;
+use crate::snapshot::{Node, says_fenceable};
 
 /// Two missed heartbeats, and a minute for a restart of the agent.
 const REPORT_LIFETIME: Duration = Duration::from_secs(2 * HEARTBEAT.as_secs() + 60);
@@ -150,17 +150,17 @@ pub fn targets<'c>(cluster: &'c Cluster, node: &Node) -> Result<Vec<Target<'c>>,
     Ok(targets)
 }
 
-/// For a node that is not attended to, this is what its condition says.
-pub fn is_fenceable(cluster: &Cluster, node: &Node, attended: &Attended) -> bool {
-    if attended.includes(&node.name) {
-        return targets(cluster, node).is_ok();
-    }
-    let status = cluster.snapshot.healths.get(&node.name).and_then(|it| it.status.as_ref());
-    status.is_some_and(|status| says_fenceable(&status.conditions))
-}
-
-fn says_fenceable(conditions: &[Condition]) -> bool {
-    conditions.iter().any(|it| it.type_ == FENCEABLE && it.status == "True")
+/// How many of these are fenceable. One that is not attended to counts as its condition says.
+pub fn count(cluster: &Cluster, nodes: &[&Node], attended: &Attended) -> usize {
+    let said_not_to_be: HashSet<_> = cluster.snapshot.healths.not_fenceable().collect();
+    let is_fenceable = |node: &&&Node| {
+        if attended.includes(&node.name) {
+            targets(cluster, node).is_ok()
+        } else {
+            !said_not_to_be.contains(node.name.as_str())
+        }
+    };
+    nodes.iter().filter(is_fenceable).count()
 }
 
 /// Writes the conditions `Fenceable` and `Witnessed`.
@@ -190,7 +190,7 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass, attended: &Attended) {
 
         if conditions != stored {
             // A new node passes through several reasons on its way up, which is no news.
-            let was_fenceable = says_fenceable(&stored);
+            let was_fenceable = says_fenceable(health);
             let news = (changed && (fenceable || was_fenceable || why.reason == "AddressFenced"))
                 .then(|| News::about(health, !fenceable, why));
             pass.act(Action::SetHealthConditions {

@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use k8s_openapi::api::core::v1::NodeCondition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use picket_api::checks::Area;
@@ -37,12 +37,8 @@ enum Agent {
 }
 
 pub fn publish(cluster: &Cluster, pass: &mut Pass, attended: &Attended) {
-    let pods = cluster.snapshot.agents.values().filter(|pod| pod.is_ready);
-    let ready: HashSet<_> =
-        pods.map(|pod| pod.node.as_str()).filter(|node| attended.includes(node)).collect();
-    let agents: HashMap<_, _> = (attended.nodes.iter())
-        .map(|node| (&*node.name, agent_of(cluster, pass, node, ready.contains(&*node.name))))
-        .collect();
+    let agents: HashMap<_, _> =
+        (attended.nodes.iter()).map(|node| (&*node.name, agent_of(cluster, pass, node))).collect();
     let reached_by_most = LazyCell::new(|| reached_by_most(cluster, &agents));
     for node in &attended.nodes {
         let agent = agents.get(&*node.name).copied();
@@ -68,8 +64,9 @@ fn reached_by_most<'c>(cluster: &'c Cluster, agents: &HashMap<&str, Agent>) -> V
     backends.map(|backend| backend.name.as_str()).collect()
 }
 
-fn agent_of(cluster: &Cluster, pass: &mut Pass, node: &Node, pod_is_ready: bool) -> Agent {
-    let pod_is_missing = !pod_is_ready && cluster.snapshot.agents.is_listed();
+fn agent_of(cluster: &Cluster, pass: &mut Pass, node: &Node) -> Agent {
+    let pods = &cluster.snapshot.agents;
+    let pod_is_missing = pods.is_listed() && !pods.is_ready_on(&node.name);
     let gone = if node.ready.is_none() {
         return Agent::Gone("the node is not in touch with the API server");
     } else if pod_is_missing {

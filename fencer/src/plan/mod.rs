@@ -72,6 +72,9 @@ pub fn plan(snapshot: &Snapshot, memory: &mut Memory, now: Now) -> Plan {
 
 /// The nodes that only their `NodeHealth` remembers.
 fn deleted_nodes(snapshot: &Snapshot) -> Vec<Node> {
+    if snapshot.healths.has_keys_of(&snapshot.nodes) {
+        return Vec::new();
+    }
     let outlived = snapshot.healths.iter().filter(|(name, _)| snapshot.nodes.get(name).is_none());
     outlived.filter_map(|(name, health)| Node::deleted(name, health)).collect()
 }

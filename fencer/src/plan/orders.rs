@@ -62,6 +62,12 @@ pub fn give(cluster: &Cluster, pass: &mut Pass, attended: &Attended) {
             pass.act(Action::GiveOrders(Box::new(health)));
         }
     }
+    if !cluster.snapshot.healths.has_keys_of(&cluster.snapshot.nodes) {
+        withdraw(cluster, pass);
+    }
+}
+
+fn withdraw(cluster: &Cluster, pass: &mut Pass) {
     for (name, health) in cluster.snapshot.healths.iter() {
         let is_its = |failover: &Failover| {
             failover.spec.node_name == name && !failover.phase().is_finished()

@@ -80,14 +80,12 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass, attended: &Attended) {
                 .map(|status| status.conditions.clone())
                 .unwrap_or_default(),
             nodes: nodes.len(),
-            fenceable_nodes: (nodes.iter())
-                .filter(|node| fenceable::is_fenceable(cluster, node, attended))
-                .count(),
+            fenceable_nodes: fenceable::count(cluster, &nodes, attended),
             slots,
         };
         let selected = cluster.snapshot.nodes.values().filter(|node| policy.nodes.contains(node));
         let (opted_out, selected): (Vec<_>, Vec<_>) =
-            selected.partition(|node| node.has_opted_out());
+            selected.partition(|node| cluster.has_opted_out(node));
         let mut applies = format!("applies to {}", count(status.nodes, "node"));
         if !opted_out.is_empty() {
             applies +=

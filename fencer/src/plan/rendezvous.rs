@@ -24,7 +24,10 @@ struct Choice([Option<(Rank, Seat)>; WITNESSES]);
 #[derive(Debug, Default, PartialEq)]
 pub struct Ranking {
     able: HashSet<Seat>,
-    choices: HashMap<Seat, Choice>,
+    /// By the hash of the node's name.
+    choices: HashMap<u64, (Seat, Choice)>,
+    /// The same hashes, of the witnesses that have gained or lost a node.
+    stirred: HashSet<u64>,
 }
 
 /// The mixing keeps similar names from ranking alike.
@@ -59,20 +62,36 @@ impl Ranking {
         if has_lost_one || !new.is_empty() {
             self.able = all.iter().copied().collect();
         }
-        let choose = |node| {
-            let stands =
-                |old: &&Choice| !has_lost_one || old.seats().all(|it| self.able.contains(&it));
-            let choice = match self.choices.get(&node).filter(stands) {
-                Some(old) => old.with(node, &new),
+        let choose = |node: Seat| {
+            let before = self.choices.get(&node.name);
+            let stands = |(seat, old): &&(Seat, Choice)| {
+                *seat == node && (!has_lost_one || old.seats().all(|it| self.able.contains(&it)))
+            };
+            let choice = match before.filter(stands) {
+                Some((_, old)) => old.with(node, &new),
                 None => Choice::default().with(node, &all),
             };
-            (node, choice)
+            let old = before.map(|(_, old)| *old).unwrap_or_default();
+            if old != choice {
+                self.stirred.extend(old.seats().chain(choice.seats()).map(|seat| seat.name));
+            }
+            (node.name, (node, choice))
         };
         self.choices = nodes.map(choose).collect();
     }
 
+    /// The seat that the last update gave this name, and whether it could be a witness.
+    pub fn standing_of(&self, name: u64) -> Option<(Seat, bool)> {
+        self.choices.get(&name).map(|(seat, _)| (*seat, self.able.contains(seat)))
+    }
+
+    /// The witnesses whose orders the updates since the last call may have changed.
+    pub fn take_stirred(&mut self) -> HashSet<u64> {
+        std::mem::take(&mut self.stirred)
+    }
+
     pub fn witnesses_of(&self, node: Seat) -> impl Iterator<Item = Seat> + use<> {
-        self.choices.get(&node).copied().unwrap_or_default().seats()
+        self.choices.get(&node.name).map(|(_, choice)| *choice).unwrap_or_default().seats()
     }
 }
 
@@ -97,12 +116,18 @@ mod tests {
                 .collect();
             let able: Vec<_> =
                 nodes.iter().filter(|(n, _)| roll(*n, 25) > 3).map(|it| it.1).collect();
+            let before: Vec<_> =
+                nodes.iter().map(|it| Vec::from_iter(kept.witnesses_of(it.1))).collect();
             kept.update(nodes.iter().map(|it| it.1), able.iter().copied());
-            for (_, node) in nodes {
+            let stirred = kept.take_stirred();
+            for ((_, node), before) in nodes.into_iter().zip(before) {
+                assert_eq!(kept.standing_of(node.name), Some((node, able.contains(&node))));
                 let mut best: Vec<_> = able.iter().copied().filter(|it| *it != node).collect();
                 best.sort_by_key(|it| (it.zone == node.zone, weight(node.name, it.name)));
                 best.truncate(WITNESSES);
                 assert_eq!(Vec::from_iter(kept.witnesses_of(node)), best, "step {step}");
+                let mut concerned = before.iter().chain(&best);
+                assert!(before == best || concerned.all(|it| stirred.contains(&it.name)));
             }
         }
     }

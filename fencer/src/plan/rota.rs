@@ -7,10 +7,13 @@ use foldhash::HashSet;
 
 use super::cluster::Cluster;
 use super::pass::Pass;
+use super::witness;
 use crate::snapshot::Node;
 
-/// How many nodes have their turn in one pass. In a cluster up to this size, all do.
-pub const TURNS: usize = 250;
+/// In a cluster up to this size, every pass is every node's turn.
+const SMALL: usize = 250;
+/// How many have theirs in a larger one: no more than one pass can write to.
+const TURNS: usize = 32;
 
 /// What one pass leaves to the next.
 #[derive(Default)]
@@ -36,17 +39,21 @@ impl Attended<'_> {
 pub fn attended<'a>(cluster: &Cluster<'a>, pass: &mut Pass) -> Attended<'a> {
     let (all, healths) = (&cluster.snapshot.nodes, &cluster.snapshot.healths);
     let size = all.values().len().max(1);
+    let turns = if size <= SMALL { size } else { TURNS };
     let first = pass.rota().next % size;
-    let next = Rota { next: first + TURNS, seen: (all.changes(), healths.changes()) };
+    let next = Rota { next: first + turns, seen: (all.changes(), healths.changes()) };
     let Rota { seen, .. } = std::mem::replace(pass.rota(), next);
 
+    let stirred = pass.ranking().take_stirred();
+    let all_have_orders = healths.has_keys_of(all);
     let changed = all.changed_since(seen.0).chain(healths.changed_since(seen.1));
     let has_news: HashSet<&str> = changed.chain(pass.concerns()).collect();
     let is_due = |(place, node): &(usize, &Node)| {
-        (place + size - first) % size < TURNS
+        (place + size - first) % size < turns
             || has_news.contains(node.name.as_str())
             || cluster.failover_of(&node.name).is_some()
-            || healths.get(&node.name).is_none()
+            || (!stirred.is_empty() && stirred.contains(&witness::hash(&node.name)))
+            || (!all_have_orders && healths.get(&node.name).is_none())
     };
     let nodes: Vec<_> = all.values().enumerate().filter(is_due).map(|(_, node)| node).collect();
     Attended { names: nodes.iter().map(|node| node.name.as_str()).collect(), nodes }
@@ -63,10 +70,11 @@ mod tests {
 
     use super::*;
     use crate::plan::pass::{Memory, Topic};
+    use crate::plan::rendezvous::Seat;
     use crate::snapshot::Snapshot;
     use crate::time::{Moment, Now};
 
-    const SIZE: usize = 4 * TURNS;
+    const SIZE: usize = 8 * TURNS;
 
     fn add_node(snapshot: &mut Snapshot, name: &str) {
         let node = serde_json::from_value(json!({"metadata": {"name": name}})).unwrap();
@@ -97,11 +105,12 @@ mod tests {
 
     #[test]
     fn all_are_attended_at_first_and_then_in_turns_unless_they_are_few() {
-        for size in [0, 3, TURNS, SIZE, SIZE - 1] {
+        for size in [0, 3, SMALL, SIZE, SIZE - 1] {
             let (snapshot, mut memory) = (cluster_of(size), Memory::default());
             assert_eq!(pass(&snapshot, &mut memory, |_| {}).len(), size);
-            let turns = [(); 4].map(|()| pass(&snapshot, &mut memory, |_| {}));
-            assert!(turns.iter().all(|turn| turn.len() == size.min(TURNS)), "{size}");
+            let turns = [(); 8].map(|()| pass(&snapshot, &mut memory, |_| {}));
+            let each = if size > SMALL { TURNS } else { size };
+            assert!(turns.iter().all(|turn| turn.len() == each), "{size}");
             assert_eq!(BTreeSet::from_iter(turns.into_iter().flatten()).len(), size);
         }
     }
@@ -111,15 +120,17 @@ mod tests {
         let (mut snapshot, mut memory) = (cluster_of(SIZE), Memory::default());
         add_node(&mut snapshot, "without-orders");
         pass(&snapshot, &mut memory, |pass| {
-            pass.remember("n0001", Topic::AgentAway, Moment::default())
+            pass.remember("n0001", Topic::AgentAway, Moment::default());
         });
         add_node(&mut snapshot, "n0002");
         add_health(&mut snapshot, "n0003");
         let mut attended = pass(&snapshot, &mut memory, |pass| {
             pass.roll_call("n0004", Topic::Proof, &["n0005"], Duration::MAX);
+            let seat = |name| [Seat { name: witness::hash(name), zone: None }].into_iter();
+            pass.ranking().update(seat("n0007"), seat("n0006"));
         });
-        attended.retain(|name| !("n0250".."n0500").contains(&name.as_str()));
-        let expected = ["n0001", "n0002", "n0003", "n0004", "n0005", "without-orders"];
+        attended.retain(|name| !("n0032".."n0064").contains(&name.as_str()));
+        let expected = ["n0001", "n0002", "n0003", "n0004", "n0005", "n0006", "without-orders"];
         assert_eq!(Vec::from_iter(attended), expected);
     }
 }

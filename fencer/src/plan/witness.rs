@@ -37,8 +37,8 @@ pub fn testimonies<'c, 'a>(
 ) -> impl Iterator<Item = (&'a str, &'a PeerReport)> + 'c {
     cluster
         .witnesses_of(node)
-        .iter()
-        .filter_map(move |witness| Some((*witness, cluster.report(witness)?.peer(node)?)))
+        .into_iter()
+        .filter_map(move |witness| Some((witness, cluster.report(witness)?.peer(node)?)))
 }
 
 /// Those of them that find it silent.
@@ -80,17 +80,23 @@ pub fn assign<'a>(
     ranking: &mut Ranking,
     attended: &Attended,
 ) -> HashMap<&'a str, Vec<Peer>> {
-    let seat = |node: &Node| Seat { name: hash(&node.name), zone: node.zone().map(hash) };
-    let nodes: Vec<_> = cluster.snapshot.nodes.values().map(|node| (seat(node), node)).collect();
-    let able: Vec<_> = nodes.iter().filter(|(_, node)| can_witness(cluster, node)).collect();
-    ranking.update(nodes.iter().map(|(seat, _)| *seat), able.iter().map(|(seat, _)| *seat));
-    let able = able.into_iter().filter(|(_, node)| attended.includes(&node.name));
-    let able: HashMap<_, _> = able.map(|(seat, node)| (*seat, node.name.as_str())).collect();
+    let standing = |node: &'a Node| {
+        let name = hash(&node.name);
+        let known = ranking.standing_of(name).filter(|_| !attended.includes(&node.name));
+        let fresh = || (Seat { name, zone: node.zone().map(hash) }, can_witness(cluster, node));
+        let (seat, is_able) = known.unwrap_or_else(fresh);
+        (seat, is_able, node)
+    };
+    let nodes: Vec<_> = cluster.snapshot.nodes.values().map(standing).collect();
+    let able = nodes.iter().filter(|(_, is_able, _)| *is_able);
+    ranking.update(nodes.iter().map(|(seat, ..)| *seat), able.clone().map(|(seat, ..)| *seat));
+    let able = able.filter(|(.., node)| attended.includes(&node.name));
+    let able: HashMap<_, _> = able.map(|(seat, _, node)| (*seat, node.name.as_str())).collect();
     let mut peers = HashMap::<_, Vec<_>>::default();
-    for (seat, node) in nodes {
+    for (seat, _, node) in nodes {
         let Some(address) = node.internal_ip else { continue };
         let witnesses = if is_suspect(cluster, node) {
-            cluster.witnesses_of(&node.name).to_vec()
+            cluster.witnesses_of(&node.name)
         } else {
             ranking.witnesses_of(seat).filter_map(|witness| able.get(&witness).copied()).collect()
         };
@@ -120,7 +126,7 @@ pub fn standing(cluster: &Cluster, node: &Node) -> (bool, Finding) {
     } else if counting < majority(witnesses.len()) {
         let message = format!(
             "{counting} of its witnesses ({}) have reached it, {FALLBACK}; check their agents, and any firewall on the agent's port",
-            names(witnesses)
+            names(&witnesses)
         );
         (false, finding("NotReached", message))
     } else {

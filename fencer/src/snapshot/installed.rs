@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
-use super::Cached;
+use super::{Cached, Store, Tag};
 use crate::time::Moment;
 
 /// Picks the agents among the pods of the fencer's own namespace.
@@ -25,6 +25,18 @@ impl Cached for AgentPod {
 
     fn is_routine(_: &Pod) -> bool {
         true
+    }
+
+    fn tags(&self) -> Vec<Tag> {
+        vec![Tag::new(BY_NODE, self.node.as_str())]
+    }
+}
+
+const BY_NODE: u8 = 0;
+
+impl Store<AgentPod> {
+    pub(crate) fn is_ready_on(&self, node: &str) -> bool {
+        self.tagged(Tag::new(BY_NODE, node)).any(|pod| pod.is_ready && pod.node == node)
     }
 }
 

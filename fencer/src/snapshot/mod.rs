@@ -1,6 +1,7 @@
 //! All that the planner knows about the cluster, as plain values. Any of it may be stale.
 
 mod fence_path;
+mod health;
 mod installed;
 mod node;
 mod pod;
@@ -15,6 +16,7 @@ use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 use crate::network_fence::{NetworkFence, NetworkFenceClass};
 use crate::time::Moment;
 pub use fence_path::{CONTROLLER_LABEL, FencePath, FencingFlag, PathLease, PathPod, Sidecar};
+pub(crate) use health::says_fenceable;
 pub use installed::{AGENT_LABELS, AgentPod, Definition, NODE_FEATURE_CRD};
 pub use node::{Lease, Node};
 pub use pod::{FENCED_REASON, Pod, PodVolume};

@@ -11,7 +11,7 @@ use picket_api::checks::NODE_CONDITION_PREFIX;
 use picket_api::failover::FENCED_TAINT;
 use picket_api::failover_policy::{EXCLUDE, MEDIK8S_EXCLUDE, PAUSED_UNTIL};
 
-use super::Cached;
+use super::{Cached, Store, Tag};
 use crate::time::Moment;
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
@@ -128,6 +128,24 @@ impl Cached for Node {
     fn is_routine(node: &core::Node) -> bool {
         let mut taints = node.spec.iter().flat_map(|spec| &spec.taints).flatten();
         taints.all(|taint| ![OUT_OF_SERVICE, FENCED_TAINT].contains(&taint.key.as_str()))
+    }
+
+    fn tags(&self) -> Vec<Tag> {
+        let addresses = self.addresses.iter().map(|address| Tag::new(BY_ADDRESS, address));
+        addresses.chain(self.has_opted_out().then(|| Tag::new(OPTED_OUT, ()))).collect()
+    }
+}
+
+const BY_ADDRESS: u8 = 0;
+const OPTED_OUT: u8 = 1;
+
+impl Store<Node> {
+    pub(crate) fn with_address(&self, address: IpAddr) -> impl Iterator<Item = &Node> {
+        self.tagged(Tag::new(BY_ADDRESS, address)).filter(move |it| it.addresses.contains(&address))
+    }
+
+    pub(crate) fn opted_out(&self) -> impl Iterator<Item = &Node> {
+        self.tagged(Tag::new(OPTED_OUT, ()))
     }
 }
 

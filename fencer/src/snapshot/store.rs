@@ -8,8 +8,7 @@ use std::sync::Arc;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use kube::{Resource, ResourceExt};
-use picket_api::node_health::PeerState;
-use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
+use picket_api::{CephBackend, Failover, FailoverPolicy};
 use serde::de::DeserializeOwned;
 
 use crate::network_fence::{NetworkFence, NetworkFenceClass};
@@ -69,22 +68,6 @@ macro_rules! cached_whole {
 
 cached_whole!(CephBackend, FailoverPolicy, Failover, NetworkFence, NetworkFenceClass);
 
-impl Cached for NodeHealth {
-    type Object = Self;
-
-    fn distil(mut health: Self, _: Moment) -> Self {
-        health.metadata.managed_fields = None;
-        // They only repeat the checks for Node Feature Discovery, and would take a third of the room.
-        health.status.iter_mut().for_each(|status| status.features = None);
-        health
-    }
-
-    fn is_routine(health: &Self) -> bool {
-        let mut peers = health.report().into_iter().flat_map(|report| &report.peers);
-        peers.all(|peer| peer.state != PeerState::Silent)
-    }
-}
-
 pub struct Store<T> {
     /// Sorted, so that a plan is the same every time. Hashed, as a pass looks each node up often.
     entries: IndexMap<Arc<str>, Entry<T>, RandomState>,
@@ -125,9 +108,21 @@ impl<T: Cached> Store<T> {
         self.entries.get(key).map(|entry| &*entry.value)
     }
 
-    /// For changes that leave its tags as they are.
-    pub(crate) fn get_mut(&mut self, key: &str) -> Option<&mut T> {
-        self.entries.get_mut(key).map(|entry| &mut *entry.value)
+    /// Changes an object as if a version of the same number had been put.
+    pub(crate) fn edit(&mut self, key: &str, edit: impl FnOnce(&mut T)) -> Option<()> {
+        let key = self.entries.get_key_value(key)?.0.clone();
+        self.untag(&key);
+        self.changes += 1;
+        let entry = self.entries.get_mut(&key)?;
+        entry.change = self.changes;
+        edit(&mut entry.value);
+        self.tags.extend(entry.value.tags().into_iter().map(|tag| (tag, key.clone())));
+        Some(())
+    }
+
+    /// Far quicker than looking each key up in the other.
+    pub(crate) fn has_keys_of<U>(&self, other: &Store<U>) -> bool {
+        self.entries.len() == other.entries.len() && self.entries.keys().eq(other.entries.keys())
     }
 
     /// In the order of their keys.
@@ -150,8 +145,13 @@ impl<T: Cached> Store<T> {
 
     /// It may include others, whose value has the same hash.
     pub(super) fn tagged(&self, tag: Tag) -> impl Iterator<Item = &T> {
+        self.tagged_with_keys(tag).map(|(_, value)| value)
+    }
+
+    /// The same, in the order of their keys.
+    pub(super) fn tagged_with_keys(&self, tag: Tag) -> impl Iterator<Item = (&str, &T)> {
         let keys = self.tags.range((tag, Arc::default())..).take_while(move |(it, _)| *it == tag);
-        keys.filter_map(|(_, key)| self.get(key))
+        keys.filter_map(|(_, key)| Some((&**key, self.get(key)?)))
     }
 
     /// One object for each different value in an index.

@@ -16,7 +16,7 @@ pub(super) fn confirm<'a>(
         return None;
     }
     let topic = Topic::Suspected(suspicion.trigger);
-    let number = pass.roll_call(name, topic, cluster.witnesses_of(name), VERDICT_LIFETIME);
+    let number = pass.roll_call(name, topic, &cluster.witnesses_of(name), VERDICT_LIFETIME);
     let asked = pass.delivered(name, number)?;
     let is_fresh = pass.has_read_lease(name, asked) & pass.has_read_node(name, asked);
     let confirmed = is_fresh

@@ -149,7 +149,7 @@ impl Suspicion {
         roll_call: i64,
         confirmed_by: Vec<String>,
     ) -> Verdict<'a> {
-        let witnesses = if roll_call > 0 { cluster.witnesses_of(&node.name) } else { &[] };
+        let witnesses = if roll_call > 0 { cluster.witnesses_of(&node.name) } else { vec![] };
         Verdict {
             trigger: self.trigger,
             evidence: Evidence {
@@ -159,7 +159,7 @@ impl Suspicion {
                 silent_for_ms: now.since(self.since).as_millis() as u64,
             },
             since: self.since,
-            alive: shown_alive(cluster, witnesses, roll_call),
+            alive: shown_alive(cluster, &witnesses, roll_call),
         }
     }
 }

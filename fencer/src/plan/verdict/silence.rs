@@ -62,7 +62,7 @@ pub(super) fn confirm<'a>(
     }
     let witnesses = cluster.witnesses_of(name);
     let number =
-        pass.roll_call(name, Topic::Suspected(trigger), witnesses, fair_time + VERDICT_LIFETIME);
+        pass.roll_call(name, Topic::Suspected(trigger), &witnesses, fair_time + VERDICT_LIFETIME);
     if answer(cluster, name, number).is_some() {
         pass.remember(name, Topic::SignOfLife, pass.now.moment);
         return None;

@@ -70,7 +70,6 @@ impl Rehearsal {
         let followed =
             pending.map(|it| (it.spec.node_name.clone(), (it.name_any(), now.moment))).collect();
         let (memory, start) = (Memory::default(), now.moment);
-        drop(cluster);
         Self { snapshot, memory, start, now, cause, lost, kubelets, agents, followed }
     }
 
@@ -127,19 +126,21 @@ impl Rehearsal {
 
     fn play_kubelets(&mut self) {
         for name in &self.kubelets {
-            let Some(lease) = self.snapshot.leases.get_mut(name) else { continue };
-            // Any new value is a renewal. A larger step would make the node's report look old.
-            let step = Duration::from_micros(1);
-            let renew_time = lease.renew_time.and_then(|time| time.checked_add(step).ok());
-            let spec = LeaseSpec { renew_time: renew_time.map(MicroTime), ..Default::default() };
-            let object = Lease { spec: Some(spec), ..Default::default() };
-            let mut renewed = crate::snapshot::Lease::distil(object, self.now.moment);
-            renewed.succeed(lease, true);
-            *lease = renewed;
+            self.snapshot.leases.edit(name, |lease| {
+                // Any new value is a renewal. A larger step would make the node's report look old.
+                let step = Duration::from_micros(1);
+                let renew_time = lease.renew_time.and_then(|time| time.checked_add(step).ok());
+                let spec =
+                    LeaseSpec { renew_time: renew_time.map(MicroTime), ..Default::default() };
+                let object = Lease { spec: Some(spec), ..Default::default() };
+                let mut renewed = crate::snapshot::Lease::distil(object, self.now.moment);
+                renewed.succeed(lease, true);
+                *lease = renewed;
+            });
         }
         if self.elapsed() >= UNKNOWN_AFTER {
             for name in &self.lost {
-                self.snapshot.nodes.get_mut(name).into_iter().for_each(|node| node.ready = None);
+                self.snapshot.nodes.edit(name, |node| node.ready = None);
             }
         }
     }
@@ -148,10 +149,8 @@ impl Rehearsal {
     fn play_agents(&mut self) {
         let elapsed = self.elapsed().as_millis() as u64;
         for name in &self.agents {
-            let Some(health) = self.snapshot.healths.get_mut(name) else { continue };
-            let Some(report) = health.status.as_mut().and_then(|it| it.report.as_mut()) else {
-                continue;
-            };
+            let Some(health) = self.snapshot.healths.get(name) else { continue };
+            let Some(mut report) = health.report().cloned() else { continue };
             report.roll_call = health.spec.roll_call;
             for peer in &mut report.peers {
                 peer.roll_call = report.roll_call;
@@ -161,6 +160,11 @@ impl Rehearsal {
                 if peer.state == PeerState::Silent {
                     peer.silent_for_ms = peer.silent_for_ms.max(Some(elapsed));
                 }
+            }
+            if health.report() != Some(&report) {
+                self.snapshot.healths.edit(name, |health| {
+                    health.status.get_or_insert_default().report = Some(report);
+                });
             }
         }
     }
@@ -182,8 +186,7 @@ impl Rehearsal {
             Action::ReadLease { node } => drop(snapshot.lease_reads.insert(node, now)),
             Action::ReadNode { node } => drop(snapshot.node_reads.insert(node, now)),
             Action::GiveOrders(health) => {
-                let stored = snapshot.healths.get_mut(&health.name_any())?;
-                stored.spec = health.spec;
+                snapshot.healths.edit(&health.name_any(), |stored| stored.spec = health.spec)?;
             }
             Action::SetPolicyStatus { policy, .. } => snapshot.policies.put(*policy, now),
             Action::CreateFailover { failover, .. } => self.create(*failover),
