@@ -21,7 +21,7 @@ use crate::health::{Assessment, State};
 use crate::metrics::Metrics;
 
 /// The answers to one roll call come within milliseconds of each other, and share a write.
-const COALESCE: Duration = Duration::from_millis(25);
+const COALESCE: Duration = Duration::from_millis(10);
 /// After a failed write, unless the object changes sooner.
 const RETRY: Duration = Duration::from_secs(1);
 /// Findings come in bursts, and the first of a burst is written at once.

@@ -122,14 +122,15 @@ async fn plan_and_execute(
         });
         let can_plan = readiness.is_ok();
         let _ = ready.send_replace(readiness);
-        let pause = if can_plan {
+        let next = if can_plan {
             let leads = leader::leads(&term.borrow_and_update(), clock.moment());
             pass(executor, &mut state, leads).await
         } else {
             executor.metrics.show_idle();
-            LONGEST_PAUSE
+            Next::Within(LONGEST_PAUSE)
         };
         state.snapshot.forget_old_reads(clock.moment());
+        let Next::Within(pause) = next else { continue };
         let mut due = Instant::now() + pause;
         while Instant::now() < due {
             tokio::select! {
@@ -147,9 +148,16 @@ async fn plan_and_execute(
     }
 }
 
-/// Returns how long the next pass can wait if nothing changes. A standby plans and reads too, so
-/// that its stopwatches are running when it takes over.
-async fn pass(executor: &Executor<'_>, state: &mut State, leads: bool) -> Duration {
+/// When the next pass is due.
+enum Next {
+    /// This one has waited for the API server, and a failover is a dozen such in a row.
+    AtOnce,
+    /// If nothing changes.
+    Within(Duration),
+}
+
+/// A standby plans and reads too, so that its stopwatches are running when it takes over.
+async fn pass(executor: &Executor<'_>, state: &mut State, leads: bool) -> Next {
     let State { snapshot, memory, retries, rested, gauges_due } = state;
     let (now, started) = (executor.clock.now(), Instant::now());
     snapshot.failures = retries.failures(now.moment);
@@ -169,9 +177,8 @@ async fn pass(executor: &Executor<'_>, state: &mut State, leads: bool) -> Durati
     let allowed = own.filter(|action| retries.allows(action, now.moment));
     let batch: Vec<_> = allowed.take(ACTIONS_PER_PASS).collect();
     if batch.is_empty() {
-        return plan
-            .wake
-            .map_or(LONGEST_PAUSE, |wake| wake.since(executor.clock.moment()).min(LONGEST_PAUSE));
+        let pause = plan.wake.map_or(LONGEST_PAUSE, |wake| wake.since(executor.clock.moment()));
+        return Next::Within(pause.min(LONGEST_PAUSE));
     }
     let results = join_all(batch.into_iter().map(|action| {
         let span = log_context::of_action(action, snapshot);
@@ -182,7 +189,7 @@ async fn pass(executor: &Executor<'_>, state: &mut State, leads: bool) -> Durati
         span.in_scope(|| retries.note(action, outcome, executor.clock.moment()));
         change(snapshot);
     }
-    Duration::ZERO
+    Next::AtOnce
 }
 
 fn rest_after(started: Instant) -> Instant {
