@@ -4,7 +4,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use picket_lab::{ApiServer, Lab, Load, Network, Office, PICKET_NAMESPACE, Storage, holds_for};
+use picket_lab::{
+    ApiServer, Lab, Leader, Load, Network, Office, PICKET_NAMESPACE, Storage, holds_for, wait_for,
+};
+
+/// Outlasts the 137 s Lease of a sidecar that has gone.
+const ELECTION: Duration = Duration::from_secs(200);
 
 /// Trouble for which no node may be fenced. `silence` is 10 s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,7 +81,7 @@ impl Nuisance {
             }
             Self::KubeletFrozen => freeze(&|signal| lab.signal_kubelet(node, signal)),
             Self::FencerFrozen => {
-                let node = lab.fencer_leader()?.node;
+                let node = fencer_leader(lab)?.node;
                 freeze(&|signal| signal_program(lab, &node, "picket-fencer", signal))
             }
             Self::ApiServerFrozen => {
@@ -85,12 +90,19 @@ impl Nuisance {
             Self::CsiAddonsRestarted => {
                 let office =
                     if chance.bool() { Office::Controller } else { Office::Sidecar(Storage::Rbd) };
-                lab.kubectl(&["-n", "rook-ceph", "delete", "pod", &lab.holder(office)?.pod])
+                // In a failover, Picket may just have freed the Lease, or deleted the pod.
+                let pod = wait_for("a holder", ELECTION, || lab.holder(office).map(Some))?.pod;
+                lab.kubectl(&["-n", "rook-ceph", "delete", "pod", &pod, "--ignore-not-found"])
                     .map(drop)
             }
             Self::CoresSaturated => Load::start().and_then(|_load| last()),
         }
     }
+}
+
+/// After a frozen API server, there is none for a moment.
+pub fn fencer_leader(lab: &Lab) -> Result<Leader> {
+    wait_for("a fencer to lead", ELECTION, || lab.fencer_leader().map(Some))
 }
 
 /// The pod is replaced too, or the kubelet would wait longer before each restart.

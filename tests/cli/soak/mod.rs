@@ -50,7 +50,8 @@ pub fn run(settings: &Settings) -> Result<bool> {
         Soak { lab, chance, writers: Vec::new(), report: &mut report }
             .play(Duration::from_secs(60 * settings.minutes))
     });
-    print!("\nSeed {}, {} minutes\n{report}", settings.seed, settings.minutes);
+    let end = if outcome.is_ok() { "" } else { ", CUT SHORT" };
+    print!("\nSeed {}, {} minutes{end}\n{report}", settings.seed, settings.minutes);
     outcome.map(|()| report.is_clean())
 }
 
@@ -69,8 +70,7 @@ impl Soak<'_> {
             self.retire_writers()?;
         }
         wait_until("nothing to be left", DEADLINE, || {
-            self.report.left_behind = leftovers(self.lab)?;
-            Ok(self.report.left_behind.is_empty())
+            Ok(self.report.left_behind.insert(leftovers(self.lab)?).is_empty())
         })
     }
 
@@ -99,8 +99,11 @@ impl Soak<'_> {
         rounds::start_afresh(lab)?;
         lab.wait_for_rollout("rook-ceph")?;
         for daemon in ["picket-agent", "picket-fencer"] {
-            let resident = Usage::on(lab, SPARED, daemon)?.resident_mib;
-            self.report.memory.entry(daemon).or_default().push(resident);
+            let usage = Usage::on(lab, SPARED, daemon)?;
+            // The kernel may take unused code back, which would hide a growing heap.
+            for (kind, mib) in [("resident", usage.resident_mib), ("private", usage.private_mib)] {
+                self.report.memory.entry(format!("{daemon}, {kind}")).or_default().push(mib);
+            }
         }
         Ok(())
     }
@@ -114,7 +117,7 @@ impl Soak<'_> {
         let after = Duration::from_millis(self.chance.u64(8000..=11_000));
         eprintln!("{loss:?}, {node}{}", also.map_or(String::new(), |it| format!(", with {it:?}")));
         self.count(loss);
-        let leader = lab.fencer_leader()?.node;
+        let leader = fault::fencer_leader(lab)?.node;
         // Unlike a taint, a cordon is not among what a soak must not leave behind.
         lab.kubectl(&["cordon", SPARED])?;
         loss.cause(lab, node)?;

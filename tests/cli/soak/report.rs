@@ -14,9 +14,10 @@ pub struct Report {
     pub acknowledged: usize,
     pub lost: usize,
     pub stale: usize,
-    pub left_behind: Vec<String>,
-    /// Resident MiB after each round, of daemons that run throughout.
-    pub memory: BTreeMap<&'static str, Vec<f64>>,
+    /// `None` until the end of the run.
+    pub left_behind: Option<Vec<String>>,
+    /// MiB after each round, of daemons that run throughout.
+    pub memory: BTreeMap<String, Vec<f64>>,
 }
 
 /// The highest sample of each quarter of the run.
@@ -37,7 +38,7 @@ impl Report {
     pub fn is_clean(&self) -> bool {
         self.false_fences.is_empty()
             && self.lost + self.stale == 0
-            && self.left_behind.is_empty()
+            && self.left_behind.as_ref().is_some_and(Vec::is_empty)
             && !self.memory.values().any(|samples| has_grown(samples))
     }
 }
@@ -56,7 +57,8 @@ impl fmt::Display for Report {
             "Writes:       {} acknowledged, {} lost, {} stale",
             self.acknowledged, self.lost, self.stale
         )?;
-        writeln!(f, "Left behind:  {}", listed(&self.left_behind))?;
+        let left = self.left_behind.as_deref().map_or("not looked for".into(), listed);
+        writeln!(f, "Left behind:  {left}")?;
         for (daemon, samples) in &self.memory {
             let verdict = if has_grown(samples) { ", GROWING" } else { "" };
             let shown = |mib: f64| if mib.is_nan() { "-".into() } else { format!("{mib:.1}") };
@@ -79,13 +81,15 @@ mod tests {
 
     #[test]
     fn any_one_finding_spoils_a_report() {
-        assert!(Report::default().is_clean());
+        let clean = || Report { left_behind: Some(Vec::new()), ..Report::default() };
+        assert!(clean().is_clean());
         for report in [
-            Report { false_fences: vec!["n2".into()], ..Report::default() },
-            Report { left_behind: vec!["a fence".into()], ..Report::default() },
-            Report { lost: 1, ..Report::default() },
-            Report { stale: 1, ..Report::default() },
-            Report { memory: [("agent", vec![1.0, 2.0, 3.0, 4.0])].into(), ..Report::default() },
+            Report::default(),
+            Report { false_fences: vec!["n2".into()], ..clean() },
+            Report { left_behind: Some(vec!["a fence".into()]), ..clean() },
+            Report { lost: 1, ..clean() },
+            Report { stale: 1, ..clean() },
+            Report { memory: [("agent".into(), vec![1.0, 2.0, 3.0, 4.0])].into(), ..clean() },
         ] {
             assert!(!report.is_clean(), "{report}");
         }
