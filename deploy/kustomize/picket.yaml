@@ -2254,7 +2254,7 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
             failureThreshold: 6
-          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"50m","memory":"64Mi"}}
+          resources: {"limits":{"memory":"384Mi"},"requests":{"cpu":"60m","memory":"64Mi"}}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             readOnlyRootFilesystem: true

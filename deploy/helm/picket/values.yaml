@@ -76,10 +76,10 @@ fencer:
   # For 500 nodes. The limit has room for 5,000, and is left out if it is below the request.
   resources:
     requests:
-      cpu: 50m
+      cpu: 60m
       memory: 64Mi
     limits:
-      memory: 512Mi
+      memory: 384Mi
 
 monitoring:
   # For the Prometheus operator. `labels` are those by which your Prometheus selects the object.
