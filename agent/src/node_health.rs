@@ -194,6 +194,7 @@ fn status(old: &NodeHealthStatus, statement: Statement, now: Time) -> NodeHealth
         checks: Some(statement.assessment.checks.clone()),
         features: Some(statement.assessment.features.clone()),
         report: Some(Report { time: now, ..statement.report }),
+        hardware_addresses: Vec::new(),
     }
 }
 

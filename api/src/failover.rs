@@ -1,5 +1,7 @@
 //! `Failover`: one incident, as both its state machine and its record.
 
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime};
 use kube::CustomResource;
@@ -7,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ceph_backend::FenceRoute;
-use crate::node_health::CleanupAction;
+use crate::node_health::{CleanupAction, MAX_ADDRESSES};
 
 /// The key of the `NoSchedule` taint on a node that is fenced, or about to be.
 pub const FENCED_TAINT: &str = "picket.dev/fenced";
@@ -73,8 +75,8 @@ pub struct FailoverSpec {
     /// What the fencer's verdict rests on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<Evidence>,
-    /// `NodeIsOff` lifts the fence of a quarantined node without its proof. If the machine still
-    /// runs, that can corrupt data.
+    /// `NodeIsOff` lifts the fence without the node's proof. If the machine still runs, that can
+    /// corrupt data. It counts only if it is added to this object after the fence was requested.
     #[serde(rename = "override", skip_serializing_if = "Option::is_none")]
     pub override_: Option<Override>,
 }
@@ -138,6 +140,14 @@ pub struct Evidence {
 pub struct FailoverStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
+    /// The Failover that this status was written for. One that is restored from a backup has
+    /// another UID.
+    #[serde(rename = "objectUID", skip_serializing_if = "Option::is_none")]
+    pub object_uid: Option<String>,
+    /// A generation at which the fence had been requested and `spec.override` was not set. Only an
+    /// override that is added after it counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub override_after: Option<i64>,
     #[serde(default)]
     pub phase: Phase,
     /// `Waiting` says what holds the failover, or how it ended.
@@ -154,9 +164,24 @@ pub struct FailoverStatus {
     /// NetworkFences that have been succeeded by others, and are to be deleted without an unfence.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub retired: Vec<String>,
+    /// The fences for which no NetworkFence has been requested yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unsent: Vec<String>,
+    /// The fences that an `Unfenced` object may have lifted, and that are to be sent again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubted: Vec<String>,
     /// How often the standing fences have been sent to Ceph again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reassertions: Option<u32>,
+    /// The node was lost together with more than one other, so it waits for `stormWait`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub storm: bool,
+    /// The budget or the quorum has held it back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held_by_limit: bool,
+    /// Another machine has had the node's name since it was fenced.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub machine_replaced: bool,
     /// It no longer counts towards `maxFenced`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub slot_freed: bool,
@@ -228,6 +253,16 @@ pub struct Machine {
     /// The boots during which it may have had clients before the fence.
     #[serde(rename = "bootIDs")]
     pub boot_ids: Vec<String>,
+    /// Those that its kubelet listed in the Node.
+    #[serde(rename = "nodeAddresses", default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_ADDRESSES))]
+    pub node_addresses: Vec<IpAddr>,
+    /// The permanent addresses of its network cards.
+    #[serde(rename = "hardwareAddresses", default, skip_serializing_if = "Vec::is_empty")]
+    pub hardware_addresses: Vec<String>,
+    /// Another node has been seen with the same system UUID.
+    #[serde(rename = "sharesSystemUUID", default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares_system_uuid: bool,
 }
 
 /// One `NetworkFence`, with all that is needed to create it and to lift it.

@@ -17,6 +17,8 @@ use crate::checks::{Checks, Features, KnownNames};
 pub const FENCEABLE: &str = "Fenceable";
 /// The condition that says whether its witnesses could confirm its silence.
 pub const WITNESSED: &str = "Witnessed";
+/// The condition that a node has only while another has the same system UUID.
+pub const SHARED_SYSTEM_UUID: &str = "SharedSystemUUID";
 
 /// An agent with no news still reports this often, so that its absence shows.
 pub const HEARTBEAT: Duration = Duration::from_secs(300);
@@ -25,6 +27,7 @@ pub const PROBE_WINDOW: Duration = Duration::from_secs(1);
 
 pub const MAX_BACKENDS: usize = 32;
 pub const MAX_ADDRESSES: usize = 128;
+pub const MAX_HARDWARE_ADDRESSES: usize = 32;
 pub const MAX_PEERS: usize = 128;
 /// The most clients, and the most pod volumes, that one report lists.
 pub const MAX_LISTED: usize = 256;
@@ -107,6 +110,9 @@ pub struct NodeHealthSpec {
     /// What the fencer needs in order to fence the node after its Node is deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<NodeRecord>,
+    /// Another node has been seen with this one's system UUID, even if it is gone by now.
+    #[serde(rename = "sharesSystemUUID", default, skip_serializing_if = "std::ops::Not::not")]
+    pub shares_system_uuid: bool,
     /// Set while a policy's `rejoin.cleanup` is to rid the node of old Ceph clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleanup: Option<CleanupOrder>,
@@ -187,8 +193,8 @@ pub struct NodeHealthStatus {
         skip_serializing_if = "Option::is_none"
     )]
     pub observed_generation: Option<i64>,
-    /// `Fenceable` and `Witnessed`, from the fencer. `NetworkHealthy`, `StoragePathHealthy` and
-    /// `MountsHealthy`, from the agent.
+    /// `Fenceable`, `Witnessed` and `SharedSystemUUID`, from the fencer. `NetworkHealthy`,
+    /// `StoragePathHealthy` and `MountsHealthy`, from the agent.
     #[serde(default, deserialize_with = "readable_ones", skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "crate::schema::conditions")]
     pub conditions: Vec<Condition>,
@@ -198,6 +204,11 @@ pub struct NodeHealthStatus {
         skip_serializing_if = "Option::is_none"
     )]
     pub report: Option<Report>,
+    /// The permanent addresses of the network cards of the machine that wrote the report. They
+    /// tell it from a clone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_HARDWARE_ADDRESSES), inner(length(max = 96)))]
+    pub hardware_addresses: Vec<String>,
     #[serde(
         default,
         deserialize_with = "unless_unreadable",

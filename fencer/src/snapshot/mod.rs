@@ -1,5 +1,6 @@
 //! All that the planner knows about the cluster, as plain values. Any of it may be stale.
 
+mod failover;
 mod fence_path;
 mod health;
 mod installed;
@@ -15,6 +16,7 @@ use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 
 use crate::network_fence::{NetworkFence, NetworkFenceClass};
 use crate::time::Moment;
+pub use failover::{UNSUPPORTED, unsupported};
 pub use fence_path::{CONTROLLER_LABEL, FencePath, FencingFlag, PathLease, PathPod, Sidecar};
 pub(crate) use health::says_fenceable;
 pub use installed::{AGENT_LABELS, AgentPod, Definition, NODE_FEATURE_CRD};
@@ -60,6 +62,18 @@ pub struct Snapshot {
     pub fencing_flags: BTreeMap<String, FencingFlag>,
     /// The error of each action whose last try failed, by its key.
     pub failures: BTreeMap<String, String>,
+    /// The pods, by UID, that the API server would not remove at the last try, and the
+    /// `NetworkFence`s, by name, that it would not create.
+    pub refusals: BTreeMap<String, Refusal>,
+}
+
+/// An answer of the API server that leaves no doubt: the request has not been carried out.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub received: Moment,
+    pub message: String,
+    /// The pod's status is Failed all the same, so it will not run again.
+    pub is_marked_failed: bool,
 }
 
 pub struct PodList {
@@ -80,6 +94,7 @@ impl Snapshot {
         self.lease_reads.retain(|_, asked| *asked > oldest);
         self.node_reads.retain(|_, asked| *asked > oldest);
         self.attachments.retain(|_, (asked, _)| *asked > oldest);
+        self.refusals.retain(|_, refusal| refusal.received > oldest);
         self.fence_path.take_if(|path| path.received <= oldest);
     }
 

@@ -189,6 +189,7 @@ fn begin(step: &mut Step, node: &Node, targets: Vec<Target>, assessments: &[Asse
         node_uid: node.uid.clone(),
         system_uuid: node.system_uuid.clone(),
         boot_ids: vec![node.boot_id.clone()],
+        ..Default::default()
     });
     targets.into_iter().for_each(|target| step.plan_fence(target));
     step.record_pods(assessments);
