@@ -4,6 +4,10 @@ use std::time::Instant;
 
 use clap::Parser;
 
+/// A quarter of a run's time went to the system's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs Picket's planner and its agent's judgement through seeded faults, and checks the promises.
 #[derive(Parser)]
 #[command(name = "picket-simulator")]
