@@ -94,7 +94,7 @@ fuzz: setup
 	fuzz/run.sh $(FOR) $(ONLY)
 
 # Runs SEEDS seeds of the simulator. SEED=N replays that one, with a trace.
-SEEDS = 100000
+SEEDS = 1000000
 SIMULATOR = target/simulate/picket-simulator
 simulate: $(SIMULATOR)
 	$(SIMULATOR) $(if $(SEED),replay $(SEED),run --seeds $(SEEDS))

@@ -2,34 +2,48 @@
 
 use std::net::IpAddr;
 
-use ipnet::IpNet;
 use kube::ResourceExt;
+use picket_api::Failover;
 use picket_api::failover::{FENCED_TAINT, FenceState, Override, Phase, Trigger};
-use picket_fencer::network_fence::{NetworkFence, NetworkFenceSpec, Wanted};
+use picket_fencer::network_fence::Wanted;
 
-use crate::checker::Exclusion;
+use crate::checker::{Exclusion, machines};
 use crate::world::api::{self, OUT_OF_SERVICE};
-use crate::world::layout::{CLUSTERS, NODES, RBD, cluster_named, node_named};
+use crate::world::csi_addons::{Origin, is_foreign};
+use crate::world::layout::{NODES, cluster_named, node_named};
 use crate::world::machine::Client;
 use crate::world::time::{FOR_GOOD, MINUTE};
-use crate::world::{World, csi_addons, executor, note};
+use crate::world::{Deed, World, csi_addons, executor, manifests, note};
 
-pub const LEFTOVER: &str = "from-an-old-runbook";
+const LEFTOVER: &str = "foreign-from-an-old-runbook";
+
+/// Notes in the trace what the administrator does, and when.
+macro_rules! attend {
+    ($world:expr, $($what:tt)*) => {{
+        $world.attended = $world.now;
+        note!($world, "the administrator {}", format_args!($($what)*));
+    }};
+}
 
 /// An `Unfenced` object, which csi-addons carries out again at each restart.
 pub fn forget_an_unfence(world: &mut World) {
     let Some(node) = world.layout.leftover_for else { return };
-    let spec = NetworkFenceSpec {
-        driver: RBD.into(),
-        fence_state: Wanted::Unfenced,
-        cidrs: vec![IpNet::from(world.machines[node].address).to_string()],
-        parameters: [("clusterID".into(), CLUSTERS[0].into())].into(),
-        ..Default::default()
-    };
-    let _ = world.api.fences.create(world.now, NetworkFence::new(LEFTOVER, spec));
+    let address = world.machines[node].address;
+    let fence = manifests::foreign_fence(LEFTOVER, 0, address, Wanted::Unfenced);
+    let _ = world.api.fences.create(world.now, fence);
+    world.foreign_fences.push((LEFTOVER.into(), FOR_GOOD));
 }
 
-/// Ends every fault but the loss of those machines that are lost for good.
+pub fn set_override(world: &mut World, name: &str, to: Option<Override>) {
+    attend!(world, "sets the override of {name} to {to:?}");
+    let written = world.api.failovers.update(world.now, name, None, |failover| {
+        failover.spec.override_ = to;
+        executor::next_generation(&mut failover.metadata);
+    });
+    world.deeds.extend(written.ok().filter(|_| to.is_some()).map(Deed::Overridden));
+}
+
+/// Ends every fault but those that last until the repair.
 pub fn calm(world: &mut World) {
     note!(world, "CALM: only the nodes that are lost for good stay so");
     let (now, csi) = (world.now, &mut world.csi_addons);
@@ -41,11 +55,15 @@ pub fn calm(world: &mut World) {
             .chain(watches.map(|watch| &mut watch.stalled))
     });
     (world.machines.iter_mut().flat_map(|machine| machine.outages()))
+        .chain([&mut csi.second_cluster_down, &mut world.api.protects])
         .filter(|outage| outage.until < FOR_GOOD)
         .chain([&mut world.api.down, &mut world.api.slow])
         .chain(of_csi)
         .chain(of_fencers)
         .for_each(|outage| outage.end(now));
+    world.api.trouble.take_if(|trouble| trouble.until < FOR_GOOD);
+    let passing = world.foreign_fences.iter_mut().filter(|(_, until)| *until < FOR_GOOD);
+    passing.for_each(|(_, until)| *until = now);
     // A machine that is back is back for everyone.
     let is_cut_off: Vec<_> = (0..world.layout.nodes)
         .map(|node| world.machines[world.machine_of(node)].cut_from_api.at(now))
@@ -64,7 +82,8 @@ pub fn calm(world: &mut World) {
     world.disturb(now);
 }
 
-/// Brings every node back, and turns the machines off that have been replaced.
+/// Brings every node back, and turns the machines off that have been replaced. Only a
+/// workload's protection may stay.
 pub fn repair(world: &mut World) {
     note!(world, "REPAIR: every node comes back");
     let now = world.now;
@@ -75,7 +94,9 @@ pub fn repair(world: &mut World) {
             world.machines[number].outages().for_each(|outage| outage.end(now));
         }
     }
-    let _ = world.api.fences.delete(now, LEFTOVER, None);
+    world.foreign_fences.iter_mut().for_each(|(_, until)| *until = now);
+    world.csi_addons.second_cluster_down.end(now);
+    world.api.trouble = None;
     world.disturb(now);
 }
 
@@ -98,24 +119,45 @@ pub fn make_rounds(world: &mut World) -> Vec<Exclusion> {
         let clients = machine.clients.len();
         machine.clients.retain(|it| !(it.is_stuck && it.old.is_some_and(|(at, _)| is_overdue(at))));
         if machine.clients.len() < clients || restarts_kubelet {
-            note!(world, "the administrator attends to n{node}");
+            attend!(world, "attends to n{node}");
             world.disturb(world.now);
         }
     }
-    answer_failovers(world);
-    let mut undone = lift_forgotten(world);
+    let mut undone = answer_failovers(world);
+    undone.extend(lift_forgotten(world));
+    undone.extend(reboot_protected(world));
     undone.extend(rehouse_csi_addons(world));
     undone.extend(reboot_intruder(world));
     undone
 }
 
+fn is_held_by(failover: &Failover, reason: &str) -> bool {
+    failover.waiting().is_some_and(|held| held.reason == reason)
+}
+
+/// A pod that Picket may not even mark keeps its old client, until someone else ends it.
+fn reboot_protected(world: &mut World) -> Option<Exclusion> {
+    let blocked = world.api.unfinished_failovers().filter(|it| is_held_by(it, "OldClient"));
+    let number = blocked.filter_map(|it| world.machine_fenced_by(it)).find(|number| {
+        let is_kept = |client: &Client| {
+            let pod = &world.pods[client.pod];
+            !pod.is_gone && !pod.is_failed && world.protection_of(pod.workload).is_some()
+        };
+        world.reaches_api(*number) && world.machines[*number].clients.iter().any(is_kept)
+    })?;
+    reboot(world, number);
+    Some(Exclusion::DeletionRefused)
+}
+
+fn reboot(world: &mut World, number: usize) {
+    attend!(world, "reboots m{number}");
+    world.power_off(number, world.now + 1000);
+}
+
 /// A pod that got past the fence, at a new address or while another hand had lifted it, cannot be
 /// told from an old client. It blocks the rejoin, by name.
 fn reboot_intruder(world: &mut World) -> Option<Exclusion> {
-    let blocked = world
-        .api
-        .unfinished_failovers()
-        .filter(|it| it.waiting().is_some_and(|held| held.reason == "OldClient"));
+    let blocked = world.api.unfinished_failovers().filter(|it| is_held_by(it, "OldClient"));
     let number = blocked.into_iter().find_map(|failover| {
         let number = world.machine_of(node_named(&failover.spec.node_name)?);
         let recorded = failover.status.as_ref()?.machine.as_ref()?;
@@ -141,8 +183,7 @@ fn reboot_intruder(world: &mut World) -> Option<Exclusion> {
         (world.reaches_api(number) && world.machines[number].clients.iter().any(is_late))
             .then_some(number)
     })?;
-    note!(world, "the administrator reboots m{number}");
-    world.power_off(number, world.now + 1000);
+    reboot(world, number);
     Some(Exclusion::MountedPastTheFence)
 }
 
@@ -154,34 +195,49 @@ fn rehouse_csi_addons(world: &mut World) -> Option<Exclusion> {
     });
     let is_up = (0..world.layout.nodes).any(|node| world.reaches_api(world.machine_of(node)));
     (is_up && !has_room && world.is_fence_path_stranded()).then(|| {
-        note!(world, "the administrator finds csi-addons a place outside the nodes");
+        attend!(world, "finds csi-addons a place outside the nodes");
         world.move_csi_addons_away();
         Exclusion::NoNodeForCsiAddons
     })
 }
 
-fn answer_failovers(world: &mut World) {
+fn answer_failovers(world: &mut World) -> Vec<Exclusion> {
+    let mut undone = Vec::new();
     for failover in world.api.unfinished_failovers().cloned().collect::<Vec<_>>() {
-        let recorded = failover.status.as_ref().and_then(|status| status.machine.as_ref());
-        let is_off_for_good = world.machines.iter().any(|machine| {
-            recorded.is_some_and(|recorded| recorded.system_uuid == machine.system_uuid)
-                && machine.is_replaced
-                && !machine.is_booted
-        });
-        let (now, name) = (world.now, failover.name_any());
-        let is_refused = failover.waiting().is_some_and(|held| held.reason == "AddressShared");
-        if is_off_for_good && failover.spec.override_.is_none() {
-            note!(world, "the administrator overrides {name}");
-            let _ = world.api.failovers.update(now, &name, None, |failover| {
-                failover.spec.override_ = Some(Override::NodeIsOff);
-                executor::next_generation(&mut failover.metadata);
-            });
-        } else if is_refused
+        let name = failover.name_any();
+        if is_held_by(&failover, "AddressShared")
             && (failover.spec.trigger, failover.phase()) == (Trigger::Manual, Phase::Pending)
         {
-            note!(world, "the administrator withdraws {name}");
-            let _ = world.api.failovers.delete(now, &name, None);
+            attend!(world, "withdraws {name}");
+            let _ = world.api.failovers.delete(world.now, &name, None);
         }
+        let fenced = world.machine_fenced_by(&failover).filter(|_| failover.phase().needs_fence());
+        let Some(number) = fenced else { continue };
+        let machine = &world.machines[number];
+        if machine.is_replaced && !machine.is_booted {
+            vouch(world, &failover);
+        } else if is_held_by(&failover, "MachineReplaced")
+            && world.reaches_api(number)
+            && machines::is_in_doubt(world, number)
+        {
+            undone.push(Exclusion::MachineInDoubt);
+            if machine.clients.iter().any(|client| world.is_blocklisted(client)) {
+                reboot(world, number);
+            } else {
+                vouch(world, &failover);
+            }
+        }
+    }
+    undone
+}
+
+/// An override that came too early does not count. It is removed, and set again once it will.
+fn vouch(world: &mut World, failover: &Failover) {
+    let counts = failover.status.as_ref().is_some_and(|status| status.override_after.is_some());
+    match (failover.spec.override_, counts) {
+        (None, true) => set_override(world, &failover.name_any(), Some(Override::NodeIsOff)),
+        (Some(_), false) => set_override(world, &failover.name_any(), None),
+        (None, false) | (Some(_), true) => {}
     }
 }
 
@@ -201,50 +257,58 @@ fn lost_its_drill(world: &World, address: IpAddr) -> bool {
     })
 }
 
+fn was_abandoned(world: &World, address: IpAddr) -> bool {
+    let versions = world.api.failovers.history.iter().map(|change| &change.object);
+    let mut abandoned = versions.filter(|it| is_held_by(it, "FenceAbandoned"));
+    abandoned.any(|it| it.fences().iter().any(|fence| fence.cidrs.contains(&address.into())))
+}
+
 fn is_on_record(world: &World, cluster: usize, address: IpAddr) -> bool {
     let mut fences = world.api.unfinished_failovers().flat_map(|failover| failover.fences());
-    fences.any(|fence| fence.backend == CLUSTERS[cluster] && fence.cidrs.contains(&address.into()))
-        || world.api.fences.all().any(|fence| {
-            csi_addons::cluster_of(fence) == Some(cluster)
-                && fence.name_any() != LEFTOVER
-                && csi_addons::addresses(fence).any(|named| named == address)
-        })
+    fences.any(|fence| {
+        cluster_named(&fence.backend) == Some(cluster) && fence.cidrs.contains(&address.into())
+    }) || world.api.fences.all().any(|fence| {
+        csi_addons::cluster_of(fence) == Some(cluster)
+            && !(is_foreign(fence) && fence.spec.fence_state == Wanted::Unfenced)
+            && csi_addons::addresses(fence).any(|named| named == address)
+    })
 }
 
 /// Blocklist entries and taints that no object tells Picket of, for a reason that the docs give.
 fn lift_forgotten(world: &mut World) -> Vec<Exclusion> {
     let mut undone = Vec::new();
     for cluster in 0..world.layout.clusters {
-        for (address, lingered) in world.blocklists[cluster].clone() {
-            let owners = world
-                .machines
-                .iter()
-                .filter(|it| it.addresses.iter().any(|(had, _)| *had == address));
+        for (address, origin) in world.blocklists[cluster].clone() {
+            let owners = world.machines.iter().filter(|it| it.has_had(address));
             let is_orphan = owners.into_iter().any(|owner| lost_its_record(world, owner.node))
                 || lost_its_drill(world, address);
             let is_in_use =
                 world.clients().any(|(_, it)| it.address == address && it.old.is_some());
-            if (lingered || is_orphan) && !is_in_use && !is_on_record(world, cluster, address) {
-                note!(world, "the administrator lifts {address} on Ceph {cluster}");
+            let why = match origin {
+                Origin::Foreign => Exclusion::ForeignFence,
+                _ if was_abandoned(world, address) => Exclusion::FenceAbandoned,
+                _ if is_orphan => Exclusion::EveryRecordDeleted,
+                Origin::Lingering => Exclusion::LingeringRequest,
+                Origin::Picket => continue,
+            };
+            if !is_in_use && !is_on_record(world, cluster, address) {
+                attend!(world, "lifts {address} on Ceph {cluster}");
                 world.blocklists[cluster].remove(&address);
                 world.disturb(world.now);
-                undone.push(if is_orphan {
-                    Exclusion::EveryRecordDeleted
-                } else {
-                    Exclusion::LingeringRequest
-                });
+                undone.push(why);
             }
         }
     }
     for (node, name) in NODES.into_iter().enumerate().take(world.layout.nodes) {
         let is_tainted = world.api.node(node).is_some_and(|it| api::has_taint(it, FENCED_TAINT));
-        let has_failover = world.api.unfinished_failovers().any(|it| it.spec.node_name == name);
+        let is_told = (world.api.unfinished_failovers())
+            .any(|it| it.spec.node_name == name && is_held_by(it, "RecordsLost"));
         let has_fence = || {
             let mut records = world.api.fences.all().filter_map(|fence| fence.record());
             records.any(|record| node_named(&record.node_name) == Some(node))
         };
-        if is_tainted && !has_failover && lost_its_record(world, node) && !has_fence() {
-            note!(world, "the administrator removes the taint of n{node}");
+        if is_tainted && is_told && lost_its_record(world, node) && !has_fence() {
+            attend!(world, "removes the taint of n{node}");
             world.api.set_taint(world.now, node, FENCED_TAINT, false);
             undone.push(Exclusion::EveryRecordDeleted);
         }

@@ -14,7 +14,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Runs many seeds, and counts what they reached.
     Run {
-        #[arg(long, default_value_t = 100_000)]
+        #[arg(long, default_value_t = 1_000_000)]
         seeds: u64,
         /// The first seed.
         #[arg(long, default_value_t = 0)]
@@ -43,9 +43,13 @@ fn main() -> anyhow::Result<ExitCode> {
             let survey = picket_simulator::survey(seeds, threads.get(), enough.get());
             print!("{}", survey.tally);
             survey.violations.iter().for_each(|(seed, it)| println!("seed {seed}: {it}"));
+            // Scripted faults are no sample of how often anything happens.
+            let is_sample = !picket_simulator::PLOTTED_SEEDS.contains(&from);
+            let exceeded = if is_sample { survey.tally.exceeded_caps() } else { Vec::new() };
+            exceeded.iter().for_each(|line| println!("over its cap: {line}"));
             let (count, took) = (survey.violations.len(), started.elapsed().as_secs());
             println!("{count} violations, in {took} s. `make simulate SEED=N` replays a seed.");
-            count == 0
+            count == 0 && exceeded.is_empty()
         }
         Command::Replay { seed } => {
             let outcome = picket_simulator::run(seed, true);

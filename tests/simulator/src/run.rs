@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::administrator;
+use crate::checker::patience::Patience;
 use crate::checker::{Checker, Promise, Violation, liveness};
 use crate::faults::Fault;
 use crate::plots::{Cue, Plot, THROUGHOUT};
@@ -11,8 +12,6 @@ use crate::world::layout::node_named;
 use crate::world::time::{Agenda, MINUTE, Ms, SECOND};
 use crate::world::{Deed, World};
 
-/// Longer than Kubernetes' own slowest way out, an eviction and then a forced detach.
-const PATIENCE: Ms = 15 * MINUTE;
 const ROUNDS_EVERY: Ms = 2 * SECOND;
 /// Bounds the faults that a failover's own progress brings on.
 const MOST_AMBUSHES: usize = 6;
@@ -55,10 +54,10 @@ impl Run {
             None => self.suffer()?,
         }
         administrator::calm(&mut self.world);
-        let excused = self.settle(liveness::workloads_run)?;
+        let excused = self.settle("Seconds to recover", liveness::workloads_run)?;
         self.checker.exclusions.extend(excused);
         administrator::repair(&mut self.world);
-        self.settle(liveness::all_is_well)
+        self.settle("Seconds to rejoin", liveness::all_is_well)
     }
 
     fn follow(&mut self, plot: &Plot) -> Result<(), Violation> {
@@ -95,6 +94,10 @@ impl Run {
         let end = if dice.percent(1) { begin + 7 * MINUTE } else { end };
         let (mut planned, mut agenda) = (Vec::new(), Agenda::default());
         let victim = layout.workloads[0].home;
+        if layout.backends == 2 && dice.percent(30) {
+            agenda.add(planned.len(), dice.within(0..=begin));
+            planned.push((Fault::SecondClusterDown, victim));
+        }
         for count in 0..dice.within(1..=7) {
             let is_loss = count == 0 || dice.percent(25);
             let fault = if is_loss { Fault::loss(dice) } else { kinds[dice.below(kinds.len())] };
@@ -144,17 +147,36 @@ impl Run {
     }
 
     /// Runs until the goal is reached with nothing on its way that could undo it.
-    fn settle<T>(&mut self, goal: fn(&World) -> Result<T, Violation>) -> Result<T, Violation> {
-        let deadline = self.world.now + PATIENCE;
+    fn settle<T>(
+        &mut self,
+        measure: &'static str,
+        goal: fn(&World) -> Result<T, Violation>,
+    ) -> Result<T, Violation> {
+        let began = self.world.now;
+        let mut patience = Patience::new(began);
+        // When the goal was last missed, and the most of its time that Picket had used by then.
+        let (mut missed, mut used) = (goal(&self.world).is_err().then_some(began), 0);
         loop {
+            patience.observe(&self.world);
             let next = self.world.now + ROUNDS_EVERY;
             while self.world.step(next) {
                 self.judge()?;
             }
             self.checker.exclusions.extend(administrator::make_rounds(&mut self.world));
-            let reached = goal(&self.world);
-            if (reached.is_ok() && self.world.is_quiet()) || self.world.now >= deadline {
-                return reached;
+            self.judge()?;
+            let (now, reached) = (self.world.now, goal(&self.world));
+            let is_overdue = patience.used(now) >= 100;
+            match reached {
+                Err(_) if is_overdue => return reached,
+                Err(_) => (missed, used) = (Some(now), used.max(patience.used(now))),
+                Ok(_) if is_overdue || self.world.is_quiet() => {
+                    if let Some(missed) = missed {
+                        self.tally.measure(measure, (missed + ROUNDS_EVERY - began) / SECOND);
+                        self.tally.measure("Percent of the time allowed", used);
+                    }
+                    return reached;
+                }
+                Ok(_) => {}
             }
         }
     }

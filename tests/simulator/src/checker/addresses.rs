@@ -8,8 +8,8 @@ use picket_api::Failover;
 use picket_api::failover::Phase;
 use picket_fencer::network_fence::NetworkFence;
 
-use super::{Checker, Exclusion, Promise, Violation, require};
-use crate::world::layout::{CLUSTERS, NODES, cluster_named};
+use super::{Checker, Exclusion, Promise, Violation, machines, require};
+use crate::world::layout::{NODES, cluster_named};
 use crate::world::machine::Machine;
 use crate::world::time::{Ms, SECOND};
 use crate::world::{Basis, World, api};
@@ -18,7 +18,9 @@ use crate::world::{Basis, World, api};
 fn first_reported(world: &World, machine: &Machine, cluster: usize, address: IpAddr) -> Option<Ms> {
     let found = world.api.healths.history.iter().find(|change| {
         let report = change.object.report().filter(|report| report.boot_id == machine.boot_id);
-        report.is_some_and(|report| report.addresses(CLUSTERS[cluster]).contains(&address))
+        let mut backends = report.into_iter().flat_map(|report| &report.backends);
+        backends
+            .any(|it| cluster_named(&it.name) == Some(cluster) && it.addresses.contains(&address))
     });
     found.map(|change| change.at)
 }
@@ -77,8 +79,11 @@ impl Checker {
         basis: Basis,
     ) -> Result<(), Violation> {
         let name = after.name_any();
-        let recorded = after.status.as_ref().and_then(|status| status.machine.as_ref());
-        let is_its = |it: &&Machine| recorded.is_some_and(|own| own.system_uuid == it.system_uuid);
+        let fenced = world.machine_fenced_by(after).map(|number| &world.machines[number]);
+        let is_its = |it: &&Machine| {
+            fenced.is_some_and(|fenced| std::ptr::eq(fenced, *it))
+                || machines::passes_for_fenced(world, after, it)
+        };
         for fence in after.fences().iter().filter(|_| after.phase() != Phase::Observed) {
             let is_known = |cidr| before.fences().iter().any(|old| old.cidrs.contains(cidr));
             let has_stood = || {

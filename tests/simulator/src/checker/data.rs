@@ -6,10 +6,11 @@ use kube::ResourceExt;
 use picket_api::Failover;
 use picket_fencer::network_fence::NetworkFence;
 
-use super::{Checker, Exclusion, Promise, Violation, addresses, require};
+use super::{Checker, Exclusion, Promise, Violation, addresses, machines, require};
+use crate::world::csi_addons::is_foreign;
 use crate::world::layout::{Controller, NODES, cluster_named};
 use crate::world::machine::{Client, Machine, Mover};
-use crate::world::time::{Ms, SECOND};
+use crate::world::time::{FOR_GOOD, Ms, SECOND};
 use crate::world::{Basis, World, manifests};
 
 /// How long the fencer acts on a read of a Node and of its pods.
@@ -17,12 +18,14 @@ const ACTED_ON_FOR: Ms = 2100;
 /// The same, if the answer has taken as long as it may.
 const POD_LIST_AGE: Ms = 9 * SECOND;
 /// The closing roll call of a proof has this long to be answered.
-const PROOF_AGE: Ms = 20 * SECOND;
+pub const PROOF_AGE: Ms = 20 * SECOND;
 
 pub struct Lift {
     why: Exclusion,
     /// For a flip by hand: the object's name, and when it was flipped.
     flip: Option<(String, Ms)>,
+    /// It excuses only the writes that were checked by then.
+    until: Ms,
 }
 
 /// Why the workload's pod must not be removed by force, whatever is fenced.
@@ -40,6 +43,13 @@ pub fn why_immovable(world: &World, workload: usize) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+/// Whether the fencer's cache had someone else's `Unfenced` object when it made the plan.
+fn is_known_unfence(world: &World, name: &str, since: Ms, basis: Basis) -> bool {
+    let mut versions = world.api.fences.history.iter().rev().filter(|it| it.at <= basis.planned);
+    let latest = versions.find(|it| it.object.metadata.name.as_deref() == Some(name));
+    since < basis.view && latest.is_some_and(|it| is_foreign(&it.object) && !it.is_deletion)
 }
 
 impl Checker {
@@ -81,8 +91,10 @@ impl Checker {
             "v{volume}, of another driver, is released on n{node}"
         );
         // Kubernetes detaches no volume that a pod on the node wants.
-        let mut workloads =
-            world.pods_on(node).map(|(_, pod)| &world.layout.workloads[pod.workload]);
+        let mut workloads = world
+            .pods_on(node)
+            .filter(|(_, pod)| !pod.is_failed)
+            .map(|(_, pod)| &world.layout.workloads[pod.workload]);
         if workloads.any(|workload| workload.volumes.contains(&volume)) {
             return Ok(());
         }
@@ -102,7 +114,7 @@ impl Checker {
         address: IpAddr,
         basis: Basis,
     ) -> Option<Exclusion> {
-        let lift = self.lifts.get(&(cluster, address))?;
+        let lift = self.lifts.get(&(cluster, address)).filter(|it| basis.checked <= it.until)?;
         let was_in_sight = lift.flip.as_ref().is_some_and(|(name, flipped)| {
             let mut versions =
                 world.api.fences.history.iter().rev().filter(|it| it.at < basis.checked);
@@ -111,6 +123,7 @@ impl Checker {
                 world.api.unfinished_failovers().flat_map(|failover| failover.fences());
             checked.is_some_and(|it| it.at >= *flipped && self.flips.contains_key(&it.object.uid()))
                 && fences.any(|fence| fence.name == *name)
+                || is_known_unfence(world, name, *flipped, basis)
         });
         (!was_in_sight).then_some(lift.why)
     }
@@ -193,21 +206,40 @@ impl Checker {
     }
 
     pub(super) fn unfencing_begins(
-        &self,
+        &mut self,
         world: &World,
         failover: &Failover,
         basis: Basis,
     ) -> Result<(), Violation> {
-        let Some(status) = failover.status.as_ref().filter(|_| failover.spec.override_.is_none())
-        else {
-            return Ok(());
-        };
+        let Some(status) = &failover.status else { return Ok(()) };
         let name = failover.name_any();
-        let recorded = status.machine.as_ref().map(|machine| &machine.system_uuid);
-        let Some(machine) = world.machines.iter().find(|it| Some(&it.system_uuid) == recorded)
-        else {
-            return Ok(());
+        let is_overridden =
+            failover.spec.override_.is_some() && self.overridden.contains(&failover.uid());
+        require!(
+            world,
+            is_overridden || status.timeline.iter().all(|entry| entry.reason != "Overridden"),
+            Promise::P3,
+            "{name} is unfenced by an override that nobody gave for its fence"
+        );
+        let has_double =
+            world.machines.iter().any(|it| machines::passes_for_fenced(world, failover, it));
+        let waiver = match (is_overridden, has_double) {
+            (true, _) => Some((Exclusion::Overridden, world.now)),
+            (false, true) => Some((Exclusion::UnseenClone, world.now)),
+            (false, false) => None,
         };
+        for fence in &status.fences {
+            let cluster = cluster_named(&fence.backend);
+            for entry in fence.cidrs.iter().filter_map(|cidr| Some((cluster?, cidr.addr()))) {
+                self.waivers.remove(&entry);
+                self.waivers.extend(waiver.map(|waiver| (entry, waiver)));
+            }
+        }
+        if !is_overridden && has_double {
+            self.exclusions.insert(Exclusion::UnseenClone);
+        }
+        let fenced = world.machine_fenced_by(failover).filter(|_| waiver.is_none());
+        let Some(machine) = fenced.map(|number| &world.machines[number]) else { return Ok(()) };
         for client in &machine.clients {
             let Some((since, mover)) = client.old else { continue };
             let is_fenced = status.fences.iter().any(|fence| {
@@ -256,11 +288,19 @@ impl Checker {
             .get(&by.uid())
             .filter(|(generation, _)| *generation == by.metadata.generation);
         let lift = match flip {
-            _ if lingered => Some(Lift { why: Exclusion::LingeringRequest, flip: None }),
-            Some((_, at)) => {
-                Some(Lift { why: Exclusion::UnfencedByHand, flip: Some((by.name_any(), *at)) })
+            _ if lingered => {
+                Some(Lift { why: Exclusion::LingeringRequest, flip: None, until: FOR_GOOD })
             }
-            None => None,
+            Some((_, at)) => Some(Lift {
+                why: Exclusion::UnfencedByHand,
+                flip: Some((by.name_any(), *at)),
+                until: FOR_GOOD,
+            }),
+            None => (self.waivers.get(&(cluster, address))).map(|&(why, until)| Lift {
+                why,
+                flip: None,
+                until,
+            }),
         };
         let is_let_in = |client: &Client| {
             client.address == address

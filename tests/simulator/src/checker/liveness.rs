@@ -1,14 +1,16 @@
 //! Once faults stop, every movable workload runs. Once the nodes are back, nothing is left over.
 
+use std::net::IpAddr;
+
 use kube::ResourceExt;
 use picket_api::Failover;
 use picket_api::failover::Phase;
+use picket_fencer::network_fence::Wanted;
 
 use super::data::why_immovable;
 use super::verdicts::{budget, governed};
-use super::{Exclusion, Promise, Violation, require};
-use crate::administrator::LEFTOVER;
-use crate::world::layout::{CLUSTERS, NODES};
+use super::{Exclusion, Promise, Violation, machines, require};
+use crate::world::layout::{NODES, Protection, cluster_named};
 use crate::world::{World, api, csi_addons};
 
 /// Whether its latest pod can write to all its volumes, wherever that is.
@@ -26,7 +28,7 @@ fn runs(world: &World, workload: usize) -> bool {
     })
 }
 
-fn is_lost(world: &World, node: usize) -> bool {
+pub fn is_lost(world: &World, node: usize) -> bool {
     let machine = &world.machines[world.machine_of(node)];
     [machine.off, machine.cut_from_api].iter().any(|outage| outage.at(world.now + 10_000))
 }
@@ -42,15 +44,51 @@ fn is_fenced(world: &World, node: usize) -> bool {
 
 /// The fence of an earlier machine of its name does nothing for a node's pods.
 fn is_itself_fenced(world: &World, node: usize) -> bool {
-    let info = world.api.node(node).and_then(|it| it.status.as_ref()?.node_info.as_ref());
-    fences_of(world, node).any(|failover| {
-        let fenced = failover.status.as_ref().and_then(|status| status.machine.as_ref());
-        fenced.zip(info).is_none_or(|(fenced, info)| fenced.system_uuid == info.system_uuid)
+    let shown = world.api.node(node).and_then(|it| world.machine_in_boot(api::boot_id(it)));
+    fences_of(world, node)
+        .any(|failover| shown.is_none_or(|it| machines::counts_as_fenced(world, failover, it)))
+}
+
+/// Whether someone else's object keeps asking csi-addons to lift the address, on that cluster or any.
+fn is_contested(world: &World, cluster: Option<usize>, address: IpAddr) -> bool {
+    let foreign = world.api.fences.all().filter(|it| csi_addons::is_foreign(it));
+    foreign.filter(|it| it.spec.fence_state == Wanted::Unfenced).any(|it| {
+        cluster.is_none_or(|cluster| csi_addons::cluster_of(it) == Some(cluster))
+            && csi_addons::addresses(it).any(|it| it == address)
     })
+}
+
+/// Why the node's failover cannot end before the repair, even if the node is back.
+fn why_it_stays_fenced(world: &World, node: usize) -> Option<Exclusion> {
+    fences_of(world, node).flat_map(|failover| failover.fences()).find_map(|fence| {
+        let is_down = world.csi_addons.second_cluster_down.at(world.now);
+        if is_down && cluster_named(&fence.backend) == Some(1) {
+            return Some(Exclusion::ClusterNotFenced);
+        }
+        let is_contested = fence.cidrs.iter().any(|it| is_contested(world, None, it.addr()));
+        is_contested.then_some(Exclusion::ForeignFence)
+    })
+}
+
+/// Someone else's `Unfenced` object does not make Picket give its own fence up.
+fn contested_fences_stand(world: &World) -> Result<(), Violation> {
+    let failovers = world.api.unfinished_failovers().filter(|it| it.phase().needs_fence());
+    for fence in failovers.flat_map(|failover| failover.fences()) {
+        let is_up = |it: &usize| *it == 0 || !world.csi_addons.second_cluster_down.at(world.now);
+        let Some(cluster) = cluster_named(&fence.backend).filter(is_up) else { continue };
+        for address in fence.cidrs.iter().map(|cidr| cidr.addr()) {
+            let is_lifted = is_contested(world, Some(cluster), address)
+                && !world.blocklists[cluster].contains_key(&address)
+                && !world.is_fence_path_stranded();
+            require!(world, !is_lifted, Promise::Liveness, "{address} is not fenced again");
+        }
+    }
+    Ok(())
 }
 
 /// With some nodes still lost. Returns why those workloads that do not run need not.
 pub fn workloads_run(world: &World) -> Result<Vec<Exclusion>, Violation> {
+    contested_fences_stand(world)?;
     let controlled =
         world.layout.workloads.iter().enumerate().filter(|(_, it)| it.controller.is_some());
     let stopped =
@@ -78,15 +116,16 @@ fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
     let is_blocked = |node: usize| {
         let address = world.machines[world.machine_of(node)].address;
         let is_others = |machine: &crate::world::machine::Machine| {
-            (machine.node != node || machine.is_replaced)
-                && machine.addresses.iter().any(|(had, _)| *had == address)
+            (machine.node != node || machine.is_replaced) && machine.has_had(address)
         };
         world.blocklists.iter().any(|list| list.contains_key(&address))
             && world.machines.iter().any(is_others)
     };
     let Some(node) = world.live_pods().filter(|(_, pod)| pod.workload == workload).last()?.1.node
     else {
-        let has_room = (0..layout.nodes).any(|node| !is_lost(world, node) && !is_blocked(node));
+        let has_room = (0..layout.nodes).any(|node| {
+            !is_lost(world, node) && !is_blocked(node) && why_it_stays_fenced(world, node).is_none()
+        });
         return (!has_room).then_some(Exclusion::NowhereToRun);
     };
     let were_here =
@@ -94,11 +133,22 @@ fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
     if layout.workloads[workload].tolerates_all && were_here.count() > 1 && is_fenced(world, node) {
         return Some(Exclusion::ComesBack);
     }
+    if world.protection_of(workload) == Some(Protection::FromAnyWrite) && is_fenced(world, node) {
+        return Some(Exclusion::DeletionRefused);
+    }
     let attached = layout.workloads[workload]
         .volumes
         .iter()
         .filter_map(|it| world.kubernetes.attachments[*it]);
     let mut holders = attached.map(|attachment| attachment.node).chain([node]);
+    let uses_second =
+        layout.workloads[workload].volumes.iter().any(|it| layout.volumes[*it].cluster == Some(1));
+    let held = holders.clone().filter_map(|node| why_it_stays_fenced(world, node));
+    if let Some(why) =
+        held.into_iter().find(|why| *why != Exclusion::ClusterNotFenced || uses_second)
+    {
+        return Some(why);
+    }
     match holders.find(|node| is_lost(world, *node)) {
         Some(lost) => why_it_is_not_fenced(world, lost),
         None => is_blocked(node).then_some(Exclusion::AddressInherited),
@@ -143,12 +193,10 @@ fn is_fenceable(world: &World, node: usize) -> bool {
     let is_taken = |address| {
         let others = world.machines.iter().filter(|machine| machine.node != node);
         let mut had = others.flat_map(|machine| &machine.addresses).map(|(had, _)| *had);
-        let leftover = world.api.fences.get(LEFTOVER);
-        had.any(|had| had == address)
-            || leftover.is_some_and(|it| csi_addons::addresses(it).any(|it| it == address))
+        had.any(|had| had == address) || is_contested(world, None, address)
     };
     is_current
-        && CLUSTERS[..world.layout.backends].iter().all(|backend| {
+        && world.backend_names[..world.layout.backends].iter().all(|backend| {
             let addresses = report.addresses(backend);
             !addresses.is_empty() && !addresses.iter().copied().any(is_taken)
         })

@@ -2,7 +2,11 @@
 
 mod addresses;
 mod data;
+mod exclusions;
 pub mod liveness;
+pub mod machines;
+pub mod patience;
+mod rollback;
 mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +20,7 @@ use picket_api::failover::Phase;
 use crate::world::layout::node_named;
 use crate::world::time::Ms;
 use crate::world::{Basis, Deed, World};
+pub use exclusions::Exclusion;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
@@ -46,30 +51,6 @@ impl fmt::Display for Violation {
     }
 }
 
-/// What the design does not promise. docs/simulator.md defines each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
-pub enum Exclusion {
-    MovedBySomeoneElse,
-    GracefulRestart,
-    UnfencedByHand,
-    LingeringRequest,
-    UnreportedAddress,
-    AddressTooNew,
-    MountedPastTheFence,
-    AddressTakenUnseen,
-    EveryRecordDeleted,
-    NoNodeForCsiAddons,
-    LateLeases,
-    NotMovable,
-    ComesBack,
-    NotEnforced,
-    NotFenceable,
-    OverBudget,
-    Minority,
-    NowhereToRun,
-    AddressInherited,
-}
-
 /// Returns from the function with a violation, unless the condition holds.
 macro_rules! require {
     ($world:expr, $holds:expr, $promise:expr, $($what:tt)*) => {
@@ -93,6 +74,14 @@ pub struct Checker {
     flips: BTreeMap<Option<String>, (Option<i64>, Ms)>,
     /// By cluster and address: why the entry was last lifted, if that was not Picket's doing.
     lifts: BTreeMap<(usize, IpAddr), data::Lift>,
+    /// The UIDs of the failovers that someone has overridden after their fence was requested.
+    overridden: BTreeSet<Option<String>>,
+    /// By cluster and address: why Picket may lift the entry without proof, and since when.
+    waivers: BTreeMap<(usize, IpAddr), (Exclusion, Ms)>,
+    /// The fences that had not been requested when their failover was called off.
+    dropped: BTreeSet<String>,
+    /// The UIDs of the failovers that had no other.
+    untouched: BTreeSet<Option<String>>,
 }
 
 impl Checker {
@@ -103,7 +92,17 @@ impl Checker {
                 Deed::FailoverWritten { before, after, basis } => {
                     self.failover_written(world, before.as_deref(), after, *basis)?;
                 }
-                Deed::FenceCreated(fence) => addresses::fence_created(world, fence)?,
+                Deed::FenceCreated(fence) => {
+                    addresses::fence_created(world, fence)?;
+                    self.must_not_be_dropped(world, fence)?;
+                }
+                Deed::PodStopped { pod, failover, basis } => {
+                    self.pod_stopped(world, *pod, failover, *basis)?;
+                }
+                Deed::Overridden(failover) if failover.phase() == Phase::Pending => {
+                    self.overridden.remove(&failover.uid());
+                }
+                Deed::Overridden(failover) => drop(self.overridden.insert(failover.uid())),
                 Deed::PodRemoved { pod, basis } => self.pod_removed(world, *pod, *basis)?,
                 Deed::VolumeReleased { node, volume, basis } => {
                     self.volume_released(world, *node, *volume, *basis)?;
@@ -133,6 +132,7 @@ impl Checker {
         let (from, to, name) = (before.phase(), after.phase(), after.name_any());
         require!(world, to >= from, Promise::P7, "{name} goes back from {from} to {to}");
         self.fences_recorded(world, before, after, basis)?;
+        self.note_calling_off(world, before, after)?;
         match (from, to) {
             (Phase::Pending, Phase::Fencing) => self.fencing_begins(world, node, after, basis),
             (_, Phase::Unfencing) if from != to => self.unfencing_begins(world, after, basis),

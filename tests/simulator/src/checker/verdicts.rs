@@ -163,12 +163,15 @@ fn takes_slot(world: &World, failover: &Failover) -> bool {
     let recorded = failover.status.as_ref().and_then(|status| status.machine.as_ref());
     let is_same_node =
         recorded.zip(world.api.nodes.get(&failover.spec.node_name)).is_some_and(|(own, node)| {
-            let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
             node.metadata.uid.as_ref() == Some(&own.node_uid)
-                && info.is_some_and(|info| info.system_uuid == own.system_uuid)
+                && world.machine_in_boot(api::boot_id(node)) == world.machine_fenced_by(failover)
         });
     let stands = |fence: &Fence| matches!(fence.state, FenceState::Planned | FenceState::Confirmed);
-    is_limited(failover) && failover.fences().iter().any(stands) && is_same_node
+    let is_own = failover
+        .status
+        .as_ref()
+        .is_some_and(|it| it.object_uid.is_none() || it.object_uid == failover.uid());
+    is_own && is_limited(failover) && failover.fences().iter().any(stands) && is_same_node
 }
 
 /// Whether the node itself was as a trigger says, and recently. It need not be the one that opened

@@ -260,6 +260,7 @@ impl World {
                 let status = health.status.get_or_insert_default();
                 (status.observed_generation, status.report) =
                     (health.metadata.generation, Some(report));
+                status.hardware_addresses.clone_from(&machine.identity.hardware_addresses);
             });
             (agent.orders, agent.last_write) = (written.ok(), now);
         }

@@ -24,6 +24,35 @@ pub enum Kind {
     Fences,
 }
 
+/// What a write of the fencer's is to.
+#[derive(Clone, Copy, Debug, PartialEq, strum::VariantArray)]
+pub enum Target {
+    Pods,
+    Nodes,
+    Attachments,
+    Fences,
+    Failovers,
+    Policies,
+    Healths,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Symptom {
+    /// For this long, and then it lands, as behind a webhook that fails open.
+    Hangs(Ms),
+    /// With an error that leaves open whether it has landed.
+    Fails,
+    IsDenied,
+}
+
+/// Of one kind of the fencer's writes.
+#[derive(Clone, Copy, Debug)]
+pub struct Trouble {
+    pub target: Target,
+    pub symptom: Symptom,
+    pub until: Ms,
+}
+
 #[derive(Default)]
 pub struct Api {
     pub nodes: Table<Node>,
@@ -36,6 +65,9 @@ pub struct Api {
     pub down: Outage,
     /// Calls take seconds, and some land after their caller has given up.
     pub slow: Outage,
+    /// The workloads' protections are in force.
+    pub protects: Outage,
+    pub trouble: Option<Trouble>,
 }
 
 impl Api {

@@ -14,8 +14,19 @@ use super::{Deed, Event, World, note};
 const FINALIZER: &str = "csiaddons.openshift.io/network-fence";
 const REQUEST_TIMEOUT: Ms = 3 * MINUTE;
 
-/// Each address, and whether a request that nobody waited for any more put it there.
-pub type Blocklist = BTreeMap<IpAddr, bool>;
+/// How the names of other people's objects begin.
+pub const FOREIGN: &str = "foreign-";
+
+/// What put an address in a blocklist.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    Picket,
+    /// A request that nobody waited for any more.
+    Lingering,
+    Foreign,
+}
+
+pub type Blocklist = BTreeMap<IpAddr, Origin>;
 
 #[derive(Default)]
 pub struct CsiAddons {
@@ -24,6 +35,10 @@ pub struct CsiAddons {
     pub failing: Outage,
     pub slow: Outage,
     pub hanging: Outage,
+    /// Every request to the second Ceph cluster fails.
+    pub second_cluster_down: Outage,
+    /// Whether a request has ever gone to a sidecar that did not answer, or was then lost.
+    pub has_left_unanswered: bool,
     /// By the object's UID. A restart forgets them, and so replays every object.
     attempts: BTreeMap<String, Attempt>,
     /// Requests that have yet to reach Ceph.
@@ -51,6 +66,14 @@ impl CsiAddons {
     pub fn is_idle(&self) -> bool {
         self.on_their_way.is_empty()
     }
+
+    fn cannot_reach(&self, fence: &NetworkFence, now: Ms) -> bool {
+        self.second_cluster_down.at(now) && cluster_of(fence) == Some(1)
+    }
+}
+
+pub fn is_foreign(fence: &NetworkFence) -> bool {
+    fence.metadata.name.as_ref().is_some_and(|name| name.starts_with(FOREIGN))
 }
 
 pub fn addresses(fence: &NetworkFence) -> impl Iterator<Item = IpAddr> {
@@ -65,6 +88,16 @@ impl World {
     pub fn restart_csi_addons(&mut self) {
         self.csi_addons.attempts.clear();
         self.after(Event::CsiAddons, 100..=3000);
+    }
+
+    /// Whether it sits out a timeout or a backoff, after which a request can succeed.
+    pub fn csi_addons_bides_its_time(&self) -> bool {
+        let (csi, soon) = (&self.csi_addons, self.now + 2 * SECOND);
+        let fences = self.api.fences.all().filter(|fence| !csi.cannot_reach(fence, self.now));
+        fences.filter_map(|fence| csi.attempts.get(fence.metadata.uid.as_ref()?)).any(|attempt| {
+            attempt.waiting.as_ref().is_some_and(|waiting| waiting.until > soon)
+                || attempt.retry.is_some_and(|(_, due)| due > self.now)
+        })
     }
 
     pub(super) fn run_csi_addons(&mut self) {
@@ -116,6 +149,8 @@ impl World {
         let timed_out = Some("rpc error: code = DeadlineExceeded desc = context deadline exceeded");
         let (lands, answered, error) = if !sidecar_answers {
             (None, REQUEST_TIMEOUT, timed_out)
+        } else if csi.cannot_reach(&object, now) {
+            (None, took, Some("rpc error: code = Internal desc = permission denied"))
         } else if csi.hanging.at(now) {
             let lands = dice.percent(70).then(|| dice.within(SECOND..=REQUEST_TIMEOUT + MINUTE));
             (lands, REQUEST_TIMEOUT, timed_out)
@@ -125,6 +160,7 @@ impl World {
         } else {
             (Some(dice.within(took / 4..=took - 1)), took, None)
         };
+        csi.has_left_unanswered |= error == timed_out;
         csi.requests_made += 1;
         let request = csi.requests_made;
         if let Some(after) = lands {
@@ -176,7 +212,12 @@ impl World {
                 if lingered { ", late" } else { "" }
             );
             if wanted == Wanted::Fenced {
-                self.blocklists[cluster].entry(address).or_insert(lingered);
+                let origin = match (is_foreign(&object), lingered) {
+                    (true, _) => Origin::Foreign,
+                    (false, true) => Origin::Lingering,
+                    (false, false) => Origin::Picket,
+                };
+                self.blocklists[cluster].entry(address).or_insert(origin);
             } else if self.blocklists[cluster].remove(&address).is_some() {
                 self.deeds.push(Deed::Unblocked { cluster, address, by: object.clone(), lingered });
             }

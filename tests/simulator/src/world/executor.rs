@@ -41,7 +41,7 @@ pub struct Pending {
 /// The same, on its way to the API server.
 pub struct Call {
     action: Rc<Action>,
-    basis: Basis,
+    pub basis: Basis,
     is_checked: bool,
     lands_at: Ms,
 }

@@ -23,7 +23,11 @@ impl World {
             return self.after(Event::Renew(number), 200..=7000);
         }
         let (node, renewed) = (machine.node, MicroTime(wall(self.now, machine.clock_skew)));
-        let spec = Some(LeaseSpec { renew_time: Some(renewed), ..Default::default() });
+        let spec = Some(LeaseSpec {
+            renew_time: Some(renewed),
+            lease_duration_seconds: Some(self.layout.lease_seconds[node] as i32),
+            ..Default::default()
+        });
         let leases = &mut self.api.leases;
         let _ = match leases.get(NODES[node]) {
             Some(_) => leases.update(self.now, NODES[node], None, |lease| lease.spec = spec),
@@ -34,7 +38,8 @@ impl World {
         self.kubernetes.heard[node] = self.now;
         // A periodic status undoes what others have written into it.
         self.post_status(number);
-        self.after(Event::Renew(number), 10_000..=10_400);
+        let period = self.layout.renewal_period(node);
+        self.after(Event::Renew(number), period..=period + period / 25);
     }
 
     pub(super) fn sync_kubelet(&mut self, number: usize) {
@@ -63,7 +68,10 @@ impl World {
 
     fn needed_volumes(&self, number: usize) -> Vec<usize> {
         let machine = &self.machines[number];
-        let pods = self.pods_on(machine.node).map(|(_, pod)| pod.workload);
+        let pods = self
+            .pods_on(machine.node)
+            .filter(|(_, pod)| !pod.is_failed)
+            .map(|(_, pod)| pod.workload);
         let wanted = pods.flat_map(|workload| &self.layout.workloads[workload].volumes).copied();
         let mounted = machine.clients.iter().map(|it| it.volume);
         let mut needed: Vec<_> =
@@ -79,10 +87,11 @@ impl World {
 
     fn status_of(&self, number: usize) -> impl FnOnce(&mut Node) + use<> {
         let machine = &self.machines[number];
-        let (boot_id, system_uuid) = (machine.boot_id.clone(), machine.system_uuid.clone());
+        let (boot_id, system_uuid) =
+            (machine.boot_id.clone(), machine.identity.system_uuid.clone());
         let in_use = self.entries(&self.needed_volumes(number));
         let listed = self.layout.nodes_list_ceph_addresses().then_some(machine.address);
-        let addresses = manifests::node_addresses(machine.node, listed);
+        let addresses = manifests::node_addresses(machine.identity.internal_ip, listed);
         move |node| {
             api::set_ready(node, "True");
             let status = node.status.get_or_insert_default();
@@ -111,7 +120,8 @@ impl World {
         for index in (0..self.machines[number].clients.len()).rev() {
             let client = &self.machines[number].clients[index];
             let pod = &self.pods[client.pod];
-            if client.is_stuck || !(pod.is_gone || pod.terminating_since.is_some()) {
+            if client.is_stuck || !(pod.is_gone || pod.is_failed || pod.terminating_since.is_some())
+            {
                 continue;
             }
             let id = client.id;
@@ -146,7 +156,8 @@ impl World {
             (is_attached || !volume.is_attached()) && !is_out_of_reach
         };
         let startable = self.pods_on(node).filter(|(id, pod)| {
-            machine.clients.iter().all(|client| client.pod != *id)
+            !pod.is_failed
+                && machine.clients.iter().all(|client| client.pod != *id)
                 && self.layout.workloads[pod.workload].volumes.iter().all(can_mount)
         });
         for pod in startable.map(|(id, _)| id).collect::<Vec<_>>() {

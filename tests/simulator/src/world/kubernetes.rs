@@ -1,12 +1,12 @@
 //! Stand-ins for the scheduler and for the controllers of nodes, workloads and attachments.
 
 use super::api::{self, OUT_OF_SERVICE};
-use super::layout::{Controller, NODES};
+use super::layout::{Controller, NODES, Protection};
 use super::machine::Mover;
 use super::time::{MINUTE, Ms, SECOND};
 use super::{Event, World, note};
 
-const NODE_GRACE: Ms = 45 * SECOND;
+pub const NODE_GRACE: Ms = 45 * SECOND;
 pub const EVICT_AFTER: Ms = 5 * MINUTE;
 const COLLECT_ORPHANS_AFTER: Ms = 50 * SECOND;
 const FORCE_DETACH_AFTER: Ms = 6 * MINUTE;
@@ -18,6 +18,8 @@ pub struct Pod {
     /// The scheduler's choice. The binding comes later, whatever has happened to the node.
     pub chosen: Option<usize>,
     pub terminating_since: Option<Ms>,
+    /// Its status says so. Its controller replaces it, and its kubelet stops it.
+    pub is_failed: bool,
     pub is_gone: bool,
 }
 
@@ -47,10 +49,22 @@ impl World {
         self.pods.iter().enumerate().filter(|(_, pod)| !pod.is_gone)
     }
 
+    pub fn protection_of(&self, workload: usize) -> Option<Protection> {
+        self.layout.workloads[workload].protection.filter(|_| self.api.protects.at(self.now))
+    }
+
     pub fn remove_pod(&mut self, pod: usize, mover: Mover) {
         if !std::mem::replace(&mut self.pods[pod].is_gone, true) {
             note!(self, "p{pod} is gone");
             self.displace(mover, |_, client| client.pod == pod);
+            self.stir_kubernetes();
+        }
+    }
+
+    pub fn fail_pod(&mut self, pod: usize) {
+        if !std::mem::replace(&mut self.pods[pod].is_failed, true) {
+            note!(self, "p{pod} has Failed");
+            self.displace(Mover::PicketByForce, |_, client| client.pod == pod);
             self.stir_kubernetes();
         }
     }
@@ -122,8 +136,14 @@ impl World {
     fn replace_pods(&mut self) {
         for workload in 0..self.layout.workloads.len() {
             let Some(controller) = self.layout.workloads[workload].controller else { continue };
+            // A StatefulSet needs the name back. A ReplicaSet leaves a Failed pod where it is.
+            let failed = self.live_pods().find(|(_, it)| it.workload == workload && it.is_failed);
+            if let Some((pod, _)) = failed.filter(|_| controller != Controller::ReplicaSet) {
+                self.remove_pod(pod, Mover::SomeoneElse);
+            }
             let counts = |pod: &Pod| {
                 pod.workload == workload
+                    && !pod.is_failed
                     && (pod.terminating_since.is_none() || controller != Controller::ReplicaSet)
             };
             if !self.live_pods().any(|(_, pod)| counts(pod)) {
@@ -157,7 +177,7 @@ impl World {
             let first_volume = |workload: usize| self.layout.workloads[workload].volumes[0];
             let beside = self.live_pods().find_map(|(_, other)| {
                 let shares = first_volume(other.workload) == first_volume(workload);
-                other.node.filter(|_| shares && other.workload != workload)
+                other.node.filter(|_| shares && !other.is_failed && other.workload != workload)
             });
             let nodes = (0..self.layout.nodes).filter(|node| beside.is_none_or(|it| it == *node));
             let nodes: Vec<_> = nodes.filter(|node| self.admits(*node, workload)).collect();
@@ -175,6 +195,7 @@ impl World {
         let wanted_on = |node: Option<usize>| {
             let mut users = self.live_pods().map(|(_, pod)| pod).filter(|pod| {
                 self.layout.workloads[pod.workload].volumes.contains(&volume)
+                    && !pod.is_failed
                     && (node.is_none() || pod.node == node)
             });
             users.find_map(|pod| pod.node)

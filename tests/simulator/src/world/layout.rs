@@ -6,7 +6,7 @@ use super::time::{Ms, SECOND};
 use crate::dice::Dice;
 
 pub const NODES: [&str; 7] = ["n0", "n1", "n2", "n3", "n4", "n5", "n6"];
-/// Each is a clusterID, and the name of its CephBackend.
+/// Each is a clusterID, and how the name of its CephBackend begins.
 pub const CLUSTERS: [&str; 2] = ["ceph-a", "ceph-b"];
 pub const RBD: &str = "rbd.csi.ceph.com";
 pub const CEPHFS: &str = "cephfs.csi.ceph.com";
@@ -17,7 +17,7 @@ pub fn node_named(name: &str) -> Option<usize> {
 }
 
 pub fn cluster_named(name: &str) -> Option<usize> {
-    CLUSTERS.iter().position(|cluster| *cluster == name)
+    CLUSTERS.iter().position(|cluster| name.starts_with(cluster))
 }
 
 #[derive(Debug)]
@@ -48,6 +48,13 @@ pub enum Controller {
     DaemonSet,
 }
 
+/// What an admission policy does not let Picket do to a pod.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Protection {
+    FromDeletion,
+    FromAnyWrite,
+}
+
 #[derive(Debug)]
 pub struct Workload {
     pub controller: Option<Controller>,
@@ -56,6 +63,7 @@ pub struct Workload {
     pub home: usize,
     pub has_opted_out: bool,
     pub tolerates_all: bool,
+    pub protection: Option<Protection>,
 }
 
 #[derive(Debug)]
@@ -88,6 +96,12 @@ pub struct Layout {
     /// A node whose address an old `Unfenced` object names.
     pub leftover_for: Option<usize>,
     pub opted_out_node: Option<usize>,
+    /// Whether network cards have permanent addresses.
+    pub has_hardware_addresses: bool,
+    /// A node that has the system UUID of the next one.
+    pub twin: Option<usize>,
+    /// By node: its `leaseDurationSeconds`.
+    pub lease_seconds: [Ms; 7],
     pub fencers: usize,
     /// How many csi-addons sidecars run on the nodes. With none, csi-addons runs elsewhere.
     pub sidecars: usize,
@@ -101,7 +115,14 @@ pub struct Layout {
 impl Layout {
     pub fn roll(dice: &mut Dice) -> Self {
         let nodes = dice.one_of([1, 2, 2, 3, 3, 3, 3, 3, 3, 3, 4, 4, 4, 4, 5, 7]);
-        let (clusters, backends) = if dice.percent(15) { (2, 1 + dice.below(2)) } else { (1, 1) };
+        let (clusters, backends) =
+            if dice.percent(15) { (2, dice.one_of([1, 2, 2])) } else { (1, 1) };
+        let lease_seconds = match dice.below(20) {
+            0 => [20; 7],
+            1 | 2 => [120; 7],
+            3 => [(); 7].map(|()| dice.one_of([20, 40, 120])),
+            _ => [40; 7],
+        };
         let mut layout = Self {
             nodes,
             zones: dice.one_of([1, 1, 2, 3]),
@@ -113,6 +134,9 @@ impl Layout {
             is_behind_nat: dice.percent(20),
             leftover_for: dice.percent(4).then(|| dice.below(nodes)),
             opted_out_node: dice.percent(3).then(|| dice.below(nodes)),
+            has_hardware_addresses: dice.percent(75),
+            twin: (nodes > 1 && dice.percent(8)).then(|| dice.below(nodes - 1)),
+            lease_seconds,
             fencers: if dice.percent(25) { 2 } else { 1 },
             sidecars: dice.one_of([0, 0, 0, 0, 0, 0, 1, 2]),
             stickiness: dice.one_of([0, 50, 100]),
@@ -136,6 +160,7 @@ impl Layout {
             home: number + 1,
             has_opted_out: false,
             tolerates_all: false,
+            protection: None,
         };
         Self {
             nodes: 5,
@@ -148,6 +173,9 @@ impl Layout {
             is_behind_nat: false,
             leftover_for: None,
             opted_out_node: None,
+            has_hardware_addresses: true,
+            twin: None,
+            lease_seconds: [40; 7],
             fencers: 1,
             sidecars: 0,
             stickiness: 0,
@@ -189,11 +217,18 @@ impl Layout {
             home: dice.below(self.nodes),
             has_opted_out: dice.percent(4),
             tolerates_all: dice.percent(5),
+            protection: (dice.percent(3))
+                .then(|| dice.one_of([Protection::FromDeletion, Protection::FromAnyWrite])),
         };
         if dice.percent(4) {
             self.workloads.push(Workload { controller: None, volumes: vec![first], ..workload });
         }
         self.workloads.push(workload);
+    }
+
+    /// A kubelet renews its Lease at a quarter of its duration.
+    pub fn renewal_period(&self, node: usize) -> Ms {
+        self.lease_seconds[node] * SECOND / 4
     }
 
     /// Whether each kubelet lists the address that Ceph sees, beside the one that witnesses probe.

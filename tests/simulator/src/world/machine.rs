@@ -2,7 +2,10 @@
 
 use std::net::IpAddr;
 
+use picket_api::Failover;
+
 use super::agent::Agent;
+use super::layout::Layout;
 use super::time::{Ms, Outage};
 use super::{Deed, Event, World, note};
 
@@ -29,10 +32,31 @@ pub struct Client {
     pub is_stuck: bool,
 }
 
+/// All that the API shows of which machine it is. A clone may share any of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub system_uuid: String,
+    pub hardware_addresses: Vec<String>,
+    pub internal_ip: IpAddr,
+}
+
+impl Identity {
+    pub fn unique(layout: &Layout, machine: usize) -> Self {
+        let card = layout.has_hardware_addresses.then(|| format!("52:54:00:00:00:{machine:02x}"));
+        Self {
+            system_uuid: format!("m{machine}"),
+            hardware_addresses: card.into_iter().collect(),
+            internal_ip: [10, 0, 0, 10 + machine as u8].into(),
+        }
+    }
+}
+
 pub struct Machine {
     pub node: usize,
-    pub system_uuid: String,
+    pub identity: Identity,
     pub boot_id: String,
+    /// Every boot that it has had. No other machine has any of them.
+    pub boots: Vec<String>,
     pub is_booted: bool,
     /// Where Ceph sees its new clients from.
     pub address: IpAddr,
@@ -40,7 +64,7 @@ pub struct Machine {
     pub addresses: Vec<(IpAddr, Ms)>,
     /// The address that it will have after its next boot, if another.
     pub next_address: Option<IpAddr>,
-    /// Another machine has its name and InternalIP. It may still run, and reach Ceph.
+    /// Another machine has its name. It may still run, and reach Ceph.
     pub is_replaced: bool,
     pub off: Outage,
     pub cut_from_api: Outage,
@@ -59,11 +83,12 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(number: usize, node: usize, address: IpAddr) -> Self {
+    pub fn new(identity: Identity, node: usize, address: IpAddr) -> Self {
         Self {
             node,
-            system_uuid: format!("m{number}"),
+            identity,
             boot_id: String::new(),
+            boots: Vec::new(),
             is_booted: false,
             address,
             addresses: Vec::new(),
@@ -90,6 +115,10 @@ impl Machine {
             .chain(&mut self.hidden_from)
     }
 
+    pub fn has_had(&self, address: IpAddr) -> bool {
+        self.addresses.iter().any(|(had, _)| *had == address)
+    }
+
     pub fn uses(&self, address: IpAddr) -> bool {
         self.is_booted
             && (self.address == address || self.clients.iter().any(|it| it.address == address))
@@ -100,6 +129,15 @@ impl World {
     /// The machine that has the node's name now.
     pub fn machine_of(&self, node: usize) -> usize {
         self.machines.iter().rposition(|it| it.node == node).expect("every node has a machine")
+    }
+
+    pub fn machine_in_boot(&self, boot_id: &str) -> Option<usize> {
+        self.machines.iter().position(|it| it.boots.iter().any(|boot| boot == boot_id))
+    }
+
+    /// The machine that the failover began with, whatever it has taken for that machine since.
+    pub fn machine_fenced_by(&self, failover: &Failover) -> Option<usize> {
+        self.machine_in_boot(failover.status.as_ref()?.machine.as_ref()?.boot_ids.first()?)
     }
 
     pub fn reaches_api(&self, machine: usize) -> bool {
@@ -147,6 +185,7 @@ impl World {
         self.boots += 1;
         let machine = &mut self.machines[number];
         machine.boot_id = format!("boot-{}", self.boots);
+        machine.boots.push(machine.boot_id.clone());
         (machine.is_booted, machine.will_register, machine.next_address) = (true, true, None);
         self.readdress(number, address);
         self.after(Event::Renew(number), 100..=900);

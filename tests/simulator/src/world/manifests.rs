@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use picket_api::failover_policy::EXCLUDE;
 use picket_api::{CephBackend, FailoverPolicy};
+use picket_fencer::network_fence::{NetworkFence, NetworkFenceSpec, Wanted};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -16,7 +18,6 @@ use super::layout::{CLUSTERS, Controller, Layout, NODES, RBD, Volume};
 use super::time::{Ms, wall};
 
 pub const CSI_NAMESPACE: &str = "ceph-csi";
-pub const POLICY: &str = "default";
 
 pub fn named(name: &str) -> ObjectMeta {
     ObjectMeta { name: Some(name.to_owned()), ..Default::default() }
@@ -30,7 +31,7 @@ fn parse<T: DeserializeOwned>(spec: Value) -> T {
     serde_json::from_value(spec).expect("a spec that the types accept")
 }
 
-pub fn policy(layout: &Layout) -> FailoverPolicy {
+pub fn policy(layout: &Layout, name: &str) -> FailoverPolicy {
     let policy = &layout.policy;
     let seconds = |ms: Ms| format!("{}s", ms / 1000);
     let spec = json!({
@@ -45,13 +46,24 @@ pub fn policy(layout: &Layout) -> FailoverPolicy {
         "pausedUntil": policy.paused_until.map(|until| wall(until, 0).to_string()),
         "rejoin": {"settleFor": seconds(policy.settle_for), "cleanup": policy.cleanup},
     });
-    FailoverPolicy::new(POLICY, parse(spec))
+    FailoverPolicy::new(name, parse(spec))
 }
 
-pub fn backend(layout: &Layout, cluster: usize) -> CephBackend {
-    let (name, drill_every) = (CLUSTERS[cluster], (!layout.drills).then_some("Never"));
-    let spec = json!({"namespace": CSI_NAMESPACE, "clusterID": name, "drillEvery": drill_every});
+pub fn backend(layout: &Layout, cluster: usize, name: &str) -> CephBackend {
+    let (id, drill_every) = (CLUSTERS[cluster], (!layout.drills).then_some("Never"));
+    let spec = json!({"namespace": CSI_NAMESPACE, "clusterID": id, "drillEvery": drill_every});
     CephBackend::new(name, parse(spec))
+}
+
+pub fn foreign_fence(name: &str, cluster: usize, address: IpAddr, wanted: Wanted) -> NetworkFence {
+    let spec = NetworkFenceSpec {
+        driver: RBD.into(),
+        fence_state: wanted,
+        cidrs: vec![IpNet::from(address).to_string()],
+        parameters: [("clusterID".into(), CLUSTERS[cluster].into())].into(),
+        ..Default::default()
+    };
+    NetworkFence::new(name, spec)
 }
 
 pub fn csi_config(layout: &Layout) -> core::ConfigMap {
@@ -98,8 +110,8 @@ pub fn persistent_volume(volume: &Volume) -> core::PersistentVolume {
     core::PersistentVolume { metadata: named(&volume.name), spec: Some(spec), status: Some(status) }
 }
 
-pub fn node_addresses(node: usize, second: Option<IpAddr>) -> Vec<core::NodeAddress> {
-    let all = [format!("10.0.0.{}", 10 + node)].into_iter().chain(second.map(|it| it.to_string()));
+pub fn node_addresses(first: IpAddr, second: Option<IpAddr>) -> Vec<core::NodeAddress> {
+    let all = [first].into_iter().chain(second).map(|it| it.to_string());
     all.map(|address| core::NodeAddress { type_: "InternalIP".into(), address }).collect()
 }
 
@@ -110,11 +122,10 @@ pub fn node(layout: &Layout, node: usize) -> core::Node {
     if layout.opted_out_node == Some(node) {
         labels.get_or_insert_default().insert(EXCLUDE.into(), "true".into());
     }
-    let addresses = Some(node_addresses(node, None));
     core::Node {
         metadata: ObjectMeta { labels, ..named(NODES[node]) },
         spec: Some(Default::default()),
-        status: Some(core::NodeStatus { addresses, ..Default::default() }),
+        status: None,
     }
 }
 
@@ -157,6 +168,7 @@ pub fn pod(layout: &Layout, number: usize, pod: &super::Pod) -> core::Pod {
             tolerations: workload.tolerates_all.then(|| vec![everything()]),
             ..Default::default()
         }),
-        status: None,
+        status: (pod.is_failed)
+            .then(|| core::PodStatus { phase: Some("Failed".into()), ..Default::default() }),
     }
 }

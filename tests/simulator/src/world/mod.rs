@@ -34,8 +34,8 @@ use fencer::Fencer;
 use kubernetes::Kubernetes;
 pub use kubernetes::Pod;
 use layout::Layout;
-use machine::Machine;
-use time::{Agenda, FOR_GOOD, Ms};
+use machine::{Identity, Machine};
+use time::{Agenda, FOR_GOOD, Ms, SECOND};
 
 /// Adds a line to the trace, if one is being kept.
 macro_rules! note {
@@ -112,8 +112,16 @@ pub enum Deed {
         by: Rc<NetworkFence>,
         lingered: bool,
     },
-    /// Someone has set this object to `Unfenced`.
+    /// Picket has deleted the pod gracefully, for the failover of this name.
+    PodStopped {
+        pod: usize,
+        failover: String,
+        basis: Basis,
+    },
+    /// Someone has set this object to `Unfenced`, or has created it so.
     Flipped(Rc<NetworkFence>),
+    /// Someone has added `spec.override` to this object.
+    Overridden(Rc<Failover>),
 }
 
 pub struct World {
@@ -132,6 +140,13 @@ pub struct World {
     pub deeds: Vec<Deed>,
     pub trace: Option<Vec<String>>,
     pub passes: u64,
+    /// The names that the administrator applies the policy and each backend under.
+    pub policy_name: String,
+    pub backend_names: [String; 2],
+    /// Other people's NetworkFences, and when they will delete them.
+    pub foreign_fences: Vec<(String, Ms)>,
+    /// When the administrator last did something by hand.
+    pub attended: Ms,
     path: fence_path::Path,
     calls: BTreeMap<usize, executor::Call>,
     agenda: Agenda<Event>,
@@ -172,6 +187,10 @@ impl World {
             trace: is_traced.then(|| vec![format!("{layout:?}")]),
             layout,
             passes: 0,
+            policy_name: "default".into(),
+            backend_names: layout::CLUSTERS.map(String::from),
+            foreign_fences: Vec::new(),
+            attended: 0,
             path: Default::default(),
             calls: BTreeMap::new(),
             agenda: Agenda::default(),
@@ -184,13 +203,19 @@ impl World {
         for node in 0..world.layout.nodes {
             let is_shared = node == 1 && world.layout.has_shared_address;
             let address = if is_shared { world.machines[0].address } else { world.fresh_address() };
-            world.machines.push(Machine::new(node, node, address));
+            let mut identity = Identity::unique(&world.layout, node);
+            if let Some(twin) = world.layout.twin.filter(|twin| twin + 1 == node) {
+                identity.system_uuid.clone_from(&world.machines[twin].identity.system_uuid);
+            }
+            world.machines.push(Machine::new(identity, node, address));
             world.boot(node);
             world.sync_kubelet(node);
             world.renew_lease(node);
             world.agenda.cancel(Event::Renew(node));
-            world.after(Event::Renew(node), 100..=10_000);
+            world.after(Event::Renew(node), 100..=world.layout.renewal_period(node));
         }
+        let protected_for = world.dice.one_of([20 * SECOND, 40 * SECOND, FOR_GOOD, FOR_GOOD]);
+        world.api.protects.extend(0, protected_for);
         world.apply_configuration();
         world.disturb(0);
         world
@@ -198,14 +223,11 @@ impl World {
 
     /// Creates the policy and the backends, unless they are there.
     pub fn apply_configuration(&mut self) {
-        if self.api.policies.get(manifests::POLICY).is_none() {
-            let _ = self.api.policies.create(self.now, manifests::policy(&self.layout));
-        }
-        for cluster in 0..self.layout.backends {
-            if self.api.backends.get(layout::CLUSTERS[cluster]).is_none() {
-                let _ =
-                    self.api.backends.create(self.now, manifests::backend(&self.layout, cluster));
-            }
+        let _ =
+            self.api.policies.create(self.now, manifests::policy(&self.layout, &self.policy_name));
+        for (cluster, name) in self.backend_names.iter().enumerate().take(self.layout.backends) {
+            let _ =
+                self.api.backends.create(self.now, manifests::backend(&self.layout, cluster, name));
         }
     }
 
@@ -223,6 +245,10 @@ impl World {
     /// Whether no write and no request is still on its way.
     pub fn is_quiet(&self) -> bool {
         self.calls.is_empty() && self.csi_addons.is_idle()
+    }
+
+    pub fn has_call_from_before(&self, moment: Ms) -> bool {
+        self.calls.values().any(|call| call.basis.planned < moment)
     }
 
     /// Runs the next event, if one is due by `limit`. Otherwise moves the time there.
@@ -255,6 +281,10 @@ impl World {
     }
 
     fn look_again(&mut self) {
+        let (now, is_up) = (self.now, !self.api.down.at(self.now));
+        for (name, _) in self.foreign_fences.extract_if(.., |(_, until)| is_up && *until <= now) {
+            let _ = self.api.fences.delete(now, &name, None);
+        }
         for number in 0..self.machines.len() {
             let machine = &self.machines[number];
             if !machine.is_booted && !machine.off.at(self.now) {

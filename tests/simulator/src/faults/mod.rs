@@ -1,19 +1,16 @@
 //! All that goes wrong. Each seed draws from a few kinds only, so that these meet often.
 
-use std::rc::Rc;
+mod people;
 
-use kube::ResourceExt;
-use picket_api::Failover;
-use picket_api::failover::FailoverSpec;
-use picket_fencer::network_fence::Wanted;
 use strum::{EnumCount, VariantArray};
 
 use crate::dice::Dice;
-use crate::world::api::{Kind, OUT_OF_SERVICE};
-use crate::world::layout::{CLUSTERS, NODES};
-use crate::world::machine::{Machine, Mover};
+use crate::world::api::{Kind, Symptom, Target, Trouble};
+use crate::world::layout::NODES;
+use crate::world::machine::{Identity, Machine};
 use crate::world::time::{FOR_GOOD, Ms, SECOND};
-use crate::world::{Deed, World, executor, manifests, note};
+use crate::world::{World, note};
+use people::delete_node;
 
 #[derive(Clone, Copy, Debug, PartialEq, strum::VariantArray, strum::IntoStaticStr)]
 pub enum Fault {
@@ -33,10 +30,14 @@ pub enum Fault {
     RebootWithNewAddress,
     AddressReused,
     MachineReplaced,
+    MachineCloned,
     NodeDeleted,
     NodeClockStep,
     ApiDown,
     ApiSlow,
+    WritesHang,
+    WritesFail,
+    WritesDenied,
     StaleCache,
     RewoundCache,
     FencerCrashes,
@@ -48,6 +49,7 @@ pub enum Fault {
     CsiAddonsFails,
     CsiAddonsSlow,
     CsiAddonsHangs,
+    SecondClusterDown,
     ManualFailover,
     OutOfService,
     PodDeleted,
@@ -56,6 +58,15 @@ pub enum Fault {
     FailoverDeleted,
     PolicyDeleted,
     BackendDeleted,
+    PolicyRenamed,
+    BackendRenamed,
+    ForeignFence,
+    ForeignUnfence,
+    FenceCopied,
+    FenceRestored,
+    FailoverRestored,
+    CreatedWithOverride,
+    Override,
 }
 
 impl Fault {
@@ -80,6 +91,14 @@ impl Fault {
         drawn.chain([Self::Return]).collect()
     }
 
+    fn may_outlast_the_calm(self) -> bool {
+        use Fault::*;
+        matches!(
+            self,
+            PowerCut | Isolation | SeveralLost | WritesHang | SecondClusterDown | ForeignUnfence
+        )
+    }
+
     /// Returns whether there was something for it to hit.
     pub fn strike(self, world: &mut World, node: usize) -> bool {
         let now = world.now;
@@ -88,13 +107,16 @@ impl Fault {
             2..=7 => world.dice.within(3000..=20_000),
             _ => world.dice.within(20_000..=90_000),
         };
-        let is_loss = matches!(self, Self::PowerCut | Self::Isolation | Self::SeveralLost);
-        let until = if is_loss && world.dice.percent(40) { FOR_GOOD } else { now + lasts };
+        let until = if self.may_outlast_the_calm() && world.dice.percent(40) {
+            FOR_GOOD
+        } else {
+            now + lasts
+        };
         note!(world, "FAULT {self:?}, n{node}, until {}", until / SECOND);
         world.disturb(until);
         let is_hit = self.hit_machine(world, node, until)
             || self.hit_machinery(world, until)
-            || (!world.api.down.at(now) && self.meddle(world, node).is_some());
+            || (!world.api.down.at(now) && self.meddle(world, node, until).is_some());
         if !is_hit {
             note!(world, "it hits nothing");
         }
@@ -160,7 +182,9 @@ impl Fault {
                 };
                 reboot_as(world, world.machine_of(heir), address);
             }
-            Self::MachineReplaced => replace(world, number),
+            Self::MachineReplaced | Self::MachineCloned => {
+                replace(world, number, self == Self::MachineCloned)
+            }
             Self::NodeClockStep => machine.clock_skew += clock_step(dice),
             _ => return false,
         }
@@ -178,6 +202,17 @@ impl Fault {
         match self {
             Self::ApiDown => world.api.down.extend(now, until),
             Self::ApiSlow => world.api.slow.extend(now, until),
+            Self::WritesHang | Self::WritesFail | Self::WritesDenied => {
+                let symptom = match self {
+                    Self::WritesHang => Symptom::Hangs(dice.within(10 * SECOND..=30 * SECOND)),
+                    Self::WritesFail => Symptom::Fails,
+                    _ => Symptom::IsDenied,
+                };
+                let any = Target::VARIANTS[dice.below(Target::VARIANTS.len())];
+                let target = if until == FOR_GOOD { Target::Pods } else { any };
+                world.api.trouble = Some(Trouble { target, symptom, until });
+                note!(world, "{target:?}: {symptom:?}");
+            }
             Self::StaleCache | Self::RewoundCache => {
                 let Some(process) = &mut fencer.process else { return false };
                 let (only, are_all) = (dice.below(Kind::COUNT), dice.percent(25));
@@ -201,55 +236,12 @@ impl Fault {
             Self::CsiAddonsFails => csi_addons.failing.extend(now, until),
             Self::CsiAddonsSlow => csi_addons.slow.extend(now, until),
             Self::CsiAddonsHangs => csi_addons.hanging.extend(now, until),
+            Self::SecondClusterDown if world.layout.backends == 2 => {
+                csi_addons.second_cluster_down.extend(now, until)
+            }
             _ => return false,
         }
         true
-    }
-
-    /// What people do through the API.
-    fn meddle(self, world: &mut World, node: usize) -> Option<()> {
-        let (now, name, api, dice) = (world.now, NODES[node], &mut world.api, &mut world.dice);
-        match self {
-            Self::NodeDeleted => delete_node(world, node)?,
-            Self::ManualFailover => {
-                let spec = FailoverSpec { node_name: name.into(), ..Default::default() };
-                api.failovers.create(now, Failover::new(&format!("by-hand-{now}"), spec)).ok()?;
-            }
-            Self::OutOfService => api.set_taint(now, node, OUT_OF_SERVICE, true),
-            Self::PodDeleted => {
-                let pods: Vec<_> = world.pods_on(node).map(|(pod, _)| pod).collect();
-                let pod = world.dice.any(pods)?;
-                if world.dice.percent(50) {
-                    world.remove_pod(pod, Mover::SomeoneElse);
-                } else {
-                    world.terminate_pod(pod, Mover::SomeoneElse);
-                }
-            }
-            Self::FenceDeleted | Self::FenceFlipped => {
-                let standing = api.fences.all().filter(|it| it.spec.fence_state == Wanted::Fenced);
-                let name = dice.any(standing)?.name_any();
-                note!(world, "it hits {name}");
-                if self == Self::FenceDeleted {
-                    return world.api.fences.delete(now, &name, None).ok().map(drop);
-                }
-                let flipped = world.api.fences.update(now, &name, None, |fence| {
-                    fence.spec.fence_state = Wanted::Unfenced;
-                    executor::next_generation(&mut fence.metadata);
-                });
-                world.deeds.push(Deed::Flipped(flipped.ok()?));
-            }
-            Self::FailoverDeleted => {
-                let failover = Rc::clone(dice.any(api.unfinished_failovers())?);
-                api.failovers.delete(now, &failover.name_any(), None).ok()?;
-                note!(world, "it hits {}", failover.name_any());
-            }
-            Self::PolicyDeleted => drop(api.policies.delete(now, manifests::POLICY, None).ok()?),
-            Self::BackendDeleted => {
-                api.backends.delete(now, CLUSTERS[dice.below(world.layout.backends)], None).ok()?;
-            }
-            _ => return None,
-        }
-        Some(())
     }
 }
 
@@ -282,7 +274,7 @@ fn reboot_as(world: &mut World, number: usize, address: std::net::IpAddr) {
 }
 
 /// The old machine is not always off, and the new one does not always get a Node of its own.
-fn replace(world: &mut World, old: usize) {
+fn replace(world: &mut World, old: usize, is_clone: bool) {
     let (now, Machine { node, address, hidden_from, .. }) = (world.now, &world.machines[old]);
     let (node, mut address, hidden_from) = (*node, *address, *hidden_from);
     if !world.machines[old].is_booted || world.dice.percent(40) {
@@ -296,16 +288,20 @@ fn replace(world: &mut World, old: usize) {
         delete_node(world, node);
     }
     let new = world.machines.len();
-    world.machines.push(Machine { hidden_from, ..Machine::new(new, node, address) });
+    let mut identity = Identity::unique(&world.layout, new);
+    let original = world.machines[old].identity.clone();
+    if world.dice.percent(70) {
+        identity.internal_ip = original.internal_ip;
+    }
+    if is_clone {
+        identity.system_uuid = original.system_uuid;
+    }
+    if is_clone && world.dice.percent(15) {
+        identity.hardware_addresses = original.hardware_addresses;
+    }
+    note!(world, "m{new} replaces m{old}: {identity:?}");
+    world.machines.push(Machine { hidden_from, ..Machine::new(identity, node, address) });
     world.machines[new].outages().for_each(|outage| outage.end(now));
     let until = now + world.dice.within(500..=15_000);
     world.power_off(new, until);
-}
-
-fn delete_node(world: &mut World, node: usize) -> Option<()> {
-    world.api.nodes.delete(world.now, NODES[node], None).ok()?;
-    let _ = world.api.leases.delete(world.now, NODES[node], None);
-    world.kubernetes.deleted[node] = Some(world.now);
-    note!(world, "Node n{node} is deleted");
-    Some(())
 }

@@ -1,0 +1,110 @@
+//! How long a seed's settings allow Picket to take.
+//!
+//! Its time runs from when it last had to wait for something that it does not control.
+
+use picket_api::failover::Phase;
+
+use super::liveness::is_lost;
+use crate::world::layout::{NODES, node_named};
+use crate::world::time::{MINUTE, Ms, SECOND};
+use crate::world::{World, api};
+
+/// For the agents' reports, the roll calls, csi-addons, and Kubernetes' controllers and kubelets.
+const ROUND_TRIPS: Ms = 25 * SECOND;
+/// After which Picket repeats an unfence, if a request to fence had no answer.
+const REPEAT_AFTER: Ms = 210 * SECOND;
+const MOST_DOUBLINGS: usize = 4;
+/// Ends a run in which Picket keeps giving others something to do.
+const LONGEST: Ms = 30 * MINUTE;
+
+pub struct Patience {
+    began: Ms,
+    unhindered_since: Ms,
+    /// It never shrinks, since what raised it may be over before its effect is.
+    allowance: Ms,
+}
+
+impl Patience {
+    pub fn new(now: Ms) -> Self {
+        Self { began: now, unhindered_since: now, allowance: 0 }
+    }
+
+    /// To be called at short intervals.
+    pub fn observe(&mut self, world: &World) {
+        if waits_for_others(world, self.began) {
+            self.unhindered_since = world.now;
+        }
+        self.unhindered_since = self.unhindered_since.max(world.attended);
+        self.allowance = self.allowance.max(to_recover(world) + to_rejoin(world));
+    }
+
+    /// How much of its time Picket has used, in percent.
+    pub fn used(&self, now: Ms) -> u64 {
+        let used = 100 * (now - self.unhindered_since) / self.allowance.max(ROUND_TRIPS);
+        used.max(100 * (now - self.began) / LONGEST)
+    }
+}
+
+fn lost(world: &World) -> impl Iterator<Item = usize> {
+    (0..world.layout.nodes).filter(|node| is_lost(world, *node))
+}
+
+fn renewal_period(world: &World) -> Ms {
+    (0..world.layout.nodes).map(|node| world.layout.renewal_period(node)).max().unwrap_or(0)
+}
+
+/// Without a majority of its witnesses, a node is found lost only once Kubernetes has done so.
+fn lacks_witnesses(world: &World) -> bool {
+    lost(world).count() > 1 || (0..world.layout.nodes).any(|node| world.api.node(node).is_none())
+}
+
+fn waits_for_others(world: &World, began: Ms) -> bool {
+    let is_still_ready = |node| world.api.node(node).is_some_and(|it| api::is_ready(it));
+    world.layout.policy.paused_until.is_some_and(|until| world.now < until)
+        || world.has_call_from_before(began)
+        || world.csi_addons_bides_its_time()
+        || (lacks_witnesses(world) && lost(world).any(is_still_ready))
+}
+
+fn to_recover(world: &World) -> Ms {
+    if lost(world).next().is_none() {
+        return 0;
+    }
+    let policy = &world.layout.policy;
+    let is_troubled = |node: &usize| {
+        is_lost(world, *node)
+            || world.api.failovers.all().any(|it| it.spec.node_name == NODES[*node])
+    };
+    let is_storm = (0..world.layout.nodes).filter(is_troubled).count() > 2;
+    let hang = match world.api.trouble.map(|trouble| trouble.symptom) {
+        Some(api::Symptom::Hangs(hang)) => hang,
+        _ => 0,
+    };
+    ROUND_TRIPS
+        + policy.silence
+        + 2 * renewal_period(world)
+        + if lacks_witnesses(world) { policy.unwitnessed } else { 0 }
+        + if is_storm { policy.storm_wait } else { 0 }
+        // A pod is marked, and then deleted.
+        + 2 * hang
+}
+
+fn to_rejoin(world: &World) -> Ms {
+    let policy = &world.layout.policy;
+    let nodes = world.api.unfinished_failovers().filter_map(|it| node_named(&it.spec.node_name));
+    let each = nodes.filter(|node| !is_lost(world, *node)).map(|node| {
+        let earlier = world
+            .api
+            .failovers
+            .all()
+            .filter(|it| it.spec.node_name == NODES[node] && it.phase() >= Phase::Unfencing);
+        let is_stuck = world.machines[world.machine_of(node)].clients.iter().any(|it| it.is_stuck);
+        ROUND_TRIPS
+            + world.layout.renewal_period(node)
+            + (policy.settle_for << earlier.count().min(MOST_DOUBLINGS))
+            // The kubelet has its turn, then the agent, which may reboot the machine.
+            + if is_stuck && policy.cleanup != "Wait" { 30 * SECOND } else { 0 }
+            + if world.csi_addons.has_left_unanswered { REPEAT_AFTER } else { 0 }
+    });
+    each.max().unwrap_or(0)
+}
