@@ -6,6 +6,7 @@ use picket_api::failover::Phase;
 
 use super::liveness::is_lost;
 use crate::world::layout::{NODES, node_named};
+use crate::world::machine::Machine;
 use crate::world::time::{MINUTE, Ms, SECOND};
 use crate::world::{World, api};
 
@@ -53,9 +54,14 @@ fn renewal_period(world: &World) -> Ms {
     (0..world.layout.nodes).map(|node| world.layout.renewal_period(node)).max().unwrap_or(0)
 }
 
-/// Without a majority of its witnesses, a node is found lost only once Kubernetes has done so.
+/// A witness that has been away may not know the node, or be asked about it. Without a majority of
+/// its witnesses, a node is found lost only once Kubernetes has done so.
 fn lacks_witnesses(world: &World) -> bool {
-    lost(world).count() > 1 || (0..world.layout.nodes).any(|node| world.api.node(node).is_none())
+    let has_been_away = |machine: &&Machine| {
+        [machine.off, machine.cut_from_api, machine.agent_down].iter().any(|it| it.since(0))
+            || world.kubernetes.deleted[machine.node].is_some()
+    };
+    world.machines.iter().filter(has_been_away).count() > 1
 }
 
 fn waits_for_others(world: &World, began: Ms) -> bool {
