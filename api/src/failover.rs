@@ -17,6 +17,8 @@ pub const FENCED_TAINT: &str = "picket.dev/fenced";
 pub const FENCED_ADDRESS_TAINT: &str = "picket.dev/fenced-address";
 /// The condition that is true when Kubernetes may have moved volumes ahead of the fence.
 pub const BEST_EFFORT: &str = "BestEffort";
+/// The condition that a failover has only while its `spec.override` does not count.
+pub const OVERRIDE_IGNORED: &str = "OverrideIgnored";
 /// The condition whose reason says what a failover is waiting for.
 pub const WAITING: &str = "Waiting";
 

@@ -13,8 +13,8 @@ use picket_api::{Failover, NodeHealth};
 
 use super::backend::Backend;
 use super::heirs::{self, Inheritance};
+use super::identity::Identity;
 use super::policy::Policy;
-use super::proof;
 use super::workload::Volumes;
 use crate::network_fence::Record;
 use crate::snapshot::{Node, Snapshot};
@@ -104,9 +104,8 @@ impl<'a> Cluster<'a> {
 
     /// Whether another machine has taken the name of the one that this failover fenced.
     pub fn is_superseded(&self, failover: &Failover) -> bool {
-        let machine = failover.status.as_ref().and_then(|status| status.machine.as_ref());
         let node = self.node(&failover.spec.node_name);
-        machine.zip(node).is_some_and(|(machine, node)| !proof::is_same_machine(machine, node))
+        node.is_some_and(|node| self.identify(failover, node) == Identity::Other)
     }
 
     pub fn leading_failovers(&self) -> impl Iterator<Item = &'a Failover> {

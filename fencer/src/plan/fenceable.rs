@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use kube::ResourceExt;
 use picket_api::ceph_backend::FenceRoute;
 use picket_api::failover::VolumeSource;
-use picket_api::node_health::{FENCEABLE, HEARTBEAT, Report, WITNESSED};
+use picket_api::node_health::{FENCEABLE, HEARTBEAT, Report, SHARED_SYSTEM_UUID, WITNESSED};
 
 use super::cluster::Cluster;
 use super::pass::Pass;
@@ -169,7 +169,9 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass, attended: &Attended) {
         let Some(health) = cluster.snapshot.healths.get(&node.name) else { continue };
         let stored = health.status.iter().flat_map(|status| &status.conditions);
         let stored: Vec<_> = stored
-            .filter(|condition| [FENCEABLE, WITNESSED].contains(&condition.type_.as_str()))
+            .filter(|condition| {
+                [FENCEABLE, WITNESSED, SHARED_SYSTEM_UUID].contains(&condition.type_.as_str())
+            })
             .cloned()
             .collect();
         let mut conditions = stored.clone();
@@ -188,6 +190,27 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass, attended: &Attended) {
         let (witnessed, by) = witness::standing(cluster, node);
         set_condition(&mut conditions, WITNESSED, witnessed, by, None, pass.now.wall);
 
+        let mut warning = None;
+        // One name is enough, and in a cluster of clones a list would change with every node.
+        if let Some(twin) = cluster.snapshot.nodes.twins_of(node).next() {
+            let message = format!(
+                "node {} has the same system UUID, {}, so after a fence this node rejoins by itself only if its addresses are unchanged; give each machine a UUID of its own",
+                twin.name, node.system_uuid
+            );
+            let why = finding(SHARED_SYSTEM_UUID, message);
+            warning = set_condition(
+                &mut conditions,
+                SHARED_SYSTEM_UUID,
+                true,
+                why.clone(),
+                None,
+                pass.now.wall,
+            )
+            .then(|| News::about(health, true, why));
+        } else {
+            conditions.retain(|it| it.type_ != SHARED_SYSTEM_UUID);
+        }
+
         if conditions != stored {
             // A new node passes through several reasons on its way up, which is no news.
             let was_fenceable = says_fenceable(health);
@@ -196,7 +219,7 @@ pub fn publish(cluster: &Cluster, pass: &mut Pass, attended: &Attended) {
             pass.act(Action::SetHealthConditions {
                 node: node.name.clone(),
                 conditions,
-                news: news.into_iter().collect(),
+                news: news.into_iter().chain(warning).collect(),
             });
         }
     }

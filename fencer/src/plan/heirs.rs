@@ -7,7 +7,7 @@ use picket_api::failover::{FENCED_ADDRESS_TAINT, Fence, FenceState};
 
 use super::cluster::Cluster;
 use super::pass::Pass;
-use super::{fenceable, proof, taint};
+use super::{fenceable, taint};
 use crate::snapshot::Node;
 
 pub struct Inheritance<'a> {
@@ -28,13 +28,8 @@ pub fn find<'a>(cluster: &Cluster<'a>) -> Vec<Inheritance<'a>> {
     let mut found = Vec::new();
     for failover in cluster.snapshot.failovers.values().filter(|it| !it.phase().is_finished()) {
         let Some(status) = &failover.status else { continue };
-        let is_owner = |node: &Node| {
-            node.name == failover.spec.node_name
-                && status
-                    .machine
-                    .as_ref()
-                    .is_none_or(|machine| proof::is_same_machine(machine, node))
-        };
+        let is_owner =
+            |node: &Node| node.name == failover.spec.node_name && !cluster.is_superseded(failover);
         let standing = (status.fences.iter().chain(&status.ceded))
             .filter(|fence| matches!(fence.state, FenceState::Planned | FenceState::Confirmed));
         for (fence, address) in

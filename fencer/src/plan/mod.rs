@@ -11,6 +11,7 @@ mod failover;
 mod fence_path;
 mod fenceable;
 mod heirs;
+mod identity;
 mod limits;
 mod mirror;
 mod orders;

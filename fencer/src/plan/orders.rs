@@ -51,7 +51,7 @@ pub fn give(cluster: &Cluster, pass: &mut Pass, attended: &Attended) {
                 paused_until: node.paused_until.clone(),
                 policy: cluster.policy_of(node).map(|policy| policy.name.clone()),
             }),
-            shares_system_uuid: false,
+            shares_system_uuid: cluster.shares_system_uuid(node),
             cleanup: pass.cleanups.remove(&node.name),
         };
         if stored.is_none_or(|health| health.spec != spec) {

@@ -6,12 +6,13 @@ use std::time::Duration;
 use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
 use picket_api::Failover;
-use picket_api::failover::{FailoverStatus, Finding, Machine, Override, Phase};
+use picket_api::failover::{FailoverStatus, Finding, Override, Phase};
 use picket_api::failover_policy::DEFAULT_SETTLE_FOR;
 use picket_api::node_health::{CephClient, ClientKind, ClientsReport, PodVolume, Report};
 
 use super::cluster::Cluster;
 use super::fenceable;
+use super::identity::Identity;
 use super::pass::{Pass, Topic};
 use super::reason::finding;
 use super::verdict::{LEASE_WINDOW, SignOfLife};
@@ -38,9 +39,13 @@ pub enum Blocker {
     )]
     NodeDeleted,
     #[error(
-        "the Node is now another machine than the fenced one, {0}; once that is off for good, set spec.override to NodeIsOff"
+        "the Node is now another machine than the fenced one, {0}, or cannot be told from a clone of it; once the fenced one is off for good or has rebooted, set spec.override to NodeIsOff"
     )]
     MachineReplaced(String),
+    #[error(
+        "the node has booted, and its agent has yet to report the addresses that show it to be the fenced machine; if that lasts, check the agent and its path to the monitors"
+    )]
+    Unidentified,
     #[error(
         "node {heir} reports the fenced address {address} as its own, but its Node does not list it, and one report lifts no fence; once the fenced machine is off for good, set spec.override to NodeIsOff"
     )]
@@ -81,7 +86,10 @@ fn remedy(kind: ClientKind) -> &'static str {
 impl Blocker {
     /// Whether someone may have to act.
     pub fn is_trouble(&self) -> bool {
-        !matches!(self, Self::AwaitingAnswer | Self::Settling(_) | Self::KubeletNotReady)
+        !matches!(
+            self,
+            Self::AwaitingAnswer | Self::Settling(_) | Self::KubeletNotReady | Self::Unidentified
+        )
     }
 }
 
@@ -94,18 +102,10 @@ impl Grounds {
     }
 }
 
-pub fn is_same_machine(machine: &Machine, node: &Node) -> bool {
-    // Without any identity from the hardware or the OS, only the same Node object will do.
-    if machine.system_uuid.is_empty() {
-        machine.node_uid == node.uid
-    } else {
-        machine.system_uuid == node.system_uuid
-    }
-}
-
 /// Nothing has moved, so the old clients are still the rightful ones.
 pub fn nothing_moved(
     life: &SignOfLife,
+    identity: Identity,
     status: &FailoverStatus,
     node: &Node,
     pods: &[Pod],
@@ -113,7 +113,7 @@ pub fn nothing_moved(
     let same_node = status
         .machine
         .as_ref()
-        .is_some_and(|machine| machine.node_uid == node.uid && is_same_machine(machine, node));
+        .is_some_and(|machine| machine.node_uid == node.uid && identity == Identity::Same);
     // Someone else's deletion, or the out-of-service taint, may have started a replacement.
     let in_place = status
         .pods
@@ -127,12 +127,22 @@ pub fn nothing_moved(
     })
 }
 
+/// Whether someone has added the override to this very object, after its fence was requested. One
+/// that came with the object, as from Git or a backup, was given for another incident or for none.
+pub fn is_overridden(failover: &Failover) -> bool {
+    let was_added = failover.status.as_ref().is_some_and(|status| {
+        status.object_uid == failover.metadata.uid
+            && status.override_after.is_some_and(|it| Some(it) < failover.metadata.generation)
+    });
+    failover.spec.override_ == Some(Override::NodeIsOff) && was_added
+}
+
 /// An administrator's word, in place of the node's.
 pub fn overridden(
     failover: &Failover,
     node: Option<&Node>,
 ) -> Option<Result<Grounds, Vec<Blocker>>> {
-    let Override::NodeIsOff = failover.spec.override_?;
+    is_overridden(failover).then_some(())?;
     Some(if node.is_some_and(Node::is_out_of_service) {
         Err(vec![Blocker::OutOfService])
     } else {
@@ -161,17 +171,22 @@ pub struct Returned<'a> {
 pub fn returned<'a>(
     cluster: &Cluster<'a>,
     pass: &mut Pass,
-    name: &str,
-    machine: &Machine,
+    failover: &Failover,
 ) -> Option<Result<Returned<'a>, Blocker>> {
-    let node = match cluster.snapshot.nodes.get(name) {
-        None => return Some(Err(Blocker::NodeDeleted)),
-        Some(node) if is_same_machine(machine, node) => node,
-        Some(_) => return Some(Err(Blocker::MachineReplaced(machine.system_uuid.clone()))),
+    let name = failover.spec.node_name.as_str();
+    let Some(node) = cluster.snapshot.nodes.get(name) else {
+        return Some(Err(Blocker::NodeDeleted));
     };
+    let identity = cluster.identify(failover, node);
+    if identity == Identity::Other {
+        let machine = failover.status.as_ref().and_then(|status| status.machine.as_ref());
+        let uuid = machine.map(|machine| machine.system_uuid.clone()).unwrap_or_default();
+        return Some(Err(Blocker::MachineReplaced(uuid)));
+    }
     let roll_call = pass.roll_call(name, Topic::Return, &[], Duration::MAX);
     let had_time = pass.has_lasted(name, Topic::Summoned(roll_call), TIME_TO_ANSWER);
-    Some(in_touch(cluster, pass, node, roll_call))
+    let identified = |it| (identity == Identity::Same).then_some(it).ok_or(Blocker::Unidentified);
+    Some(in_touch(cluster, pass, node, roll_call).and_then(identified))
         .filter(|found| had_time || !matches!(found, Err(Blocker::NodeAway)))
 }
 

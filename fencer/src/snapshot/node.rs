@@ -132,16 +132,25 @@ impl Cached for Node {
 
     fn tags(&self) -> Vec<Tag> {
         let addresses = self.addresses.iter().map(|address| Tag::new(BY_ADDRESS, address));
-        addresses.chain(self.has_opted_out().then(|| Tag::new(OPTED_OUT, ()))).collect()
+        let opted_out = self.has_opted_out().then(|| Tag::new(OPTED_OUT, ()));
+        addresses.chain(opted_out).chain([Tag::new(BY_SYSTEM_UUID, &self.system_uuid)]).collect()
     }
 }
 
 const BY_ADDRESS: u8 = 0;
 const OPTED_OUT: u8 = 1;
+const BY_SYSTEM_UUID: u8 = 2;
 
 impl Store<Node> {
     pub(crate) fn with_address(&self, address: IpAddr) -> impl Iterator<Item = &Node> {
         self.tagged(Tag::new(BY_ADDRESS, address)).filter(move |it| it.addresses.contains(&address))
+    }
+
+    /// The other nodes with this one's system UUID.
+    pub(crate) fn twins_of(&self, node: &Node) -> impl Iterator<Item = &Node> {
+        let uuid = Some(&node.system_uuid).filter(|uuid| !uuid.is_empty());
+        let tagged = uuid.into_iter().flat_map(|uuid| self.tagged(Tag::new(BY_SYSTEM_UUID, uuid)));
+        tagged.filter(|it| it.system_uuid == node.system_uuid && it.name != node.name)
     }
 
     pub(crate) fn opted_out(&self) -> impl Iterator<Item = &Node> {

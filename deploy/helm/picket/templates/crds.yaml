@@ -1005,6 +1005,11 @@ spec:
                   began under.
                 format: int64
                 type: integer
+              sharesSystemUUID:
+                description: >-
+                  Another node has been seen with this one's system UUID, even if it is gone by
+                  now.
+                type: boolean
             required:
             - nodeUID
             type: object
@@ -1137,8 +1142,8 @@ spec:
                 type: object
               conditions:
                 description: |-
-                  `Fenceable` and `Witnessed`, from the fencer. `NetworkHealthy`, `StoragePathHealthy` and
-                  `MountsHealthy`, from the agent.
+                  `Fenceable`, `Witnessed` and `SharedSystemUUID`, from the fencer. `NetworkHealthy`,
+                  `StoragePathHealthy` and `MountsHealthy`, from the agent.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1224,6 +1229,15 @@ spec:
                     default: {}
                     type: object
                 type: object
+              hardwareAddresses:
+                description: |-
+                  The permanent addresses of the network cards of the machine that wrote the report. They
+                  tell it from a clone.
+                items:
+                  maxLength: 96
+                  type: string
+                maxItems: 32
+                type: array
               observedGeneration:
                 description: The generation of the orders that the report follows.
                 format: int64
@@ -1501,8 +1515,8 @@ spec:
                   rule: self == oldSelf
               override:
                 description: |-
-                  `NodeIsOff` lifts the fence of a quarantined node without its proof. If the machine still
-                  runs, that can corrupt data.
+                  `NodeIsOff` lifts the fence without the node's proof. If the machine still runs, that can
+                  corrupt data. It counts only if it is added to this object after the fence was requested.
                 enum:
                 - NodeIsOff
                 - null
@@ -1700,6 +1714,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              doubted:
+                description: >-
+                  The fences that an `Unfenced` object may have lifted, and that are to be sent
+                  again.
+                items:
+                  type: string
+                type: array
               fences:
                 items:
                   description: One `NetworkFence`, with all that is needed to create it and to lift it.
@@ -1776,6 +1797,9 @@ spec:
                   - via
                   type: object
                 type: array
+              heldByLimit:
+                description: The budget or the quorum has held it back.
+                type: boolean
               machine:
                 description: The machine that was fenced. Only this one can prove that it is clean.
                 nullable: true
@@ -1785,8 +1809,26 @@ spec:
                     items:
                       type: string
                     type: array
+                  hardwareAddresses:
+                    description: The permanent addresses of its network cards.
+                    items:
+                      type: string
+                    type: array
+                  nodeAddresses:
+                    description: Those that its kubelet listed in the Node.
+                    items:
+                      maxLength: 45
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be an IP address
+                        rule: isIP(self)
+                    maxItems: 128
+                    type: array
                   nodeUID:
                     type: string
+                  sharesSystemUUID:
+                    description: Another node has been seen with the same system UUID.
+                    type: boolean
                   systemUUID:
                     type: string
                 required:
@@ -1794,10 +1836,26 @@ spec:
                 - nodeUID
                 - systemUUID
                 type: object
+              machineReplaced:
+                description: Another machine has had the node's name since it was fenced.
+                type: boolean
               nodeReturned:
                 description: The node has been back since it was fenced.
                 type: boolean
+              objectUID:
+                description: |-
+                  The Failover that this status was written for. One that is restored from a backup has
+                  another UID.
+                nullable: true
+                type: string
               observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              overrideAfter:
+                description: |-
+                  A generation at which the fence had been requested and `spec.override` was not set. Only an
+                  override that is added after it counts.
                 format: int64
                 nullable: true
                 type: integer
@@ -1868,6 +1926,11 @@ spec:
               slotFreed:
                 description: It no longer counts towards `maxFenced`.
                 type: boolean
+              storm:
+                description: >-
+                  The node was lost together with more than one other, so it waits for
+                  `stormWait`.
+                type: boolean
               timeline:
                 items:
                   properties:
@@ -1903,6 +1966,11 @@ spec:
                   - reason
                   - time
                   type: object
+                type: array
+              unsent:
+                description: The fences for which no NetworkFence has been requested yet.
+                items:
+                  type: string
                 type: array
             type: object
         required:

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kube::ResourceExt;
-use picket_api::failover::{FailoverSpec, FenceState, Phase, Trigger};
+use picket_api::failover::{FailoverSpec, Fence, FenceState, Machine, Phase, Trigger};
 
 use super::opening;
 use super::step::{Step, objects_of};
 use crate::network_fence::{NetworkFence, Record};
 use crate::plan::cluster::Cluster;
+use crate::plan::identity::{Identity, Sighting};
 use crate::plan::pass::{Pass, Topic};
 use crate::plan::reason::{finding, names};
 use crate::plan::{Action, Seen};
@@ -29,6 +30,10 @@ fn orphans<'a>(cluster: &Cluster<'a>) -> impl Iterator<Item = (&'a NetworkFence,
         .iter()
         .filter(move |(name, object)| !object.is_being_deleted() && !is_owned(name));
     unowned.filter_map(|(_, object)| Some((object, object.record()?)))
+}
+
+fn is_same_machine(own: &Machine, fences: &[Fence], other: &Machine, fence: &Fence) -> bool {
+    Sighting::fenced(own, fences).compare(&Sighting::fenced(other, [fence])) == Identity::Same
 }
 
 pub fn open(cluster: &Cluster, pass: &mut Pass) {
@@ -64,7 +69,7 @@ pub fn retire_forgotten(step: &mut Step) {
             lifted.any(|it| it.backend == fence.backend && it.cidrs.contains(cidr))
         };
         if node_name == step.failover.spec.node_name
-            && machine.system_uuid == own.system_uuid
+            && is_same_machine(own, &step.status.fences, &machine, &fence)
             && machine.boot_ids.iter().all(|boot| own.boot_ids.contains(boot))
             && fence.state != FenceState::Repeating
             && fence.cidrs.iter().all(is_lifted)
@@ -91,7 +96,7 @@ pub fn take_over(step: &mut Step) -> bool {
             continue;
         }
         let own = step.status.machine.get_or_insert_with(|| machine.clone());
-        if own.system_uuid == machine.system_uuid {
+        if is_same_machine(own, &step.status.fences, &machine, &fence) {
             let earlier: Vec<_> =
                 machine.boot_ids.into_iter().filter(|boot| !own.boot_ids.contains(boot)).collect();
             own.boot_ids.extend(earlier);

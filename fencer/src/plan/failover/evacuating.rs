@@ -8,6 +8,7 @@ use super::step::Step;
 use super::{PODS_TO_ACT, PODS_TO_WAIT, fencing, requests};
 use crate::plan::blocklist::ConfirmedFence;
 use crate::plan::fenceable::{self, Target, Unfenceable};
+use crate::plan::identity::Identity;
 use crate::plan::pass::Topic;
 use crate::plan::reason::{Reason, count, finding, names};
 use crate::plan::workload::{Assessment, Releasable, Stay};
@@ -37,11 +38,12 @@ pub struct Remaining<'p> {
 pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Option<Remaining<'p>> {
     let node = step.node();
     let is_superseded = step.cluster.is_superseded(step.failover);
-    if is_superseded && !step.has_recorded(REPLACED) {
+    if is_superseded && !step.status.machine_replaced {
+        step.status.machine_replaced = true;
         step.record(finding(REPLACED, "another machine has taken the node's name"));
     }
     // Our fence says nothing about that machine's pods, even after its Node is deleted.
-    if node.is_none() && step.has_recorded(REPLACED) {
+    if node.is_none() && step.status.machine_replaced {
         return Some(Remaining { pods: &[], are_released: true });
     }
     requests::clear_attachers(step);
@@ -238,6 +240,9 @@ fn fence_new_addresses(step: &mut Step, node: &Node) -> Result<(), Unfenceable> 
                 cidrs,
             });
         }
+    }
+    if cluster.identify(step.failover, node) != Identity::Same {
+        return Err(Unfenceable::ReportOutOfDate("too short to tell which machine it is"));
     }
     if let (false, Some(machine)) = (is_known_boot, &mut step.status.machine) {
         machine.boot_ids.push(node.boot_id.clone());

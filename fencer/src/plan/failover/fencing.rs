@@ -15,7 +15,8 @@ pub fn advance(step: &mut Step) {
         // A list from before the sign of life may lack a deletion, and so a new owner elsewhere.
         let is_fresh = step.pass.has_listed_since(&node.name, Topic::CalledOff);
         let Some(pods) = step.pods(PODS_TO_ACT).filter(|_| is_fresh) else { return };
-        if let Some(grounds) = proof::nothing_moved(&life, &step.status, node, pods) {
+        let identity = step.cluster.identify(step.failover, node);
+        if let Some(grounds) = proof::nothing_moved(&life, identity, &step.status, node, pods) {
             // A pod that was bound just before the taint may have lost its mounts too.
             step.record_pods(&step.assess(pods));
             step.status.called_off = true;

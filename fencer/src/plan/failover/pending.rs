@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kube::ResourceExt;
-use picket_api::failover::{BEST_EFFORT, Finding, Machine, Phase, Trigger};
+use picket_api::failover::{BEST_EFFORT, Finding, Phase, Trigger};
 use picket_api::failover_policy::Mode;
 
 use super::opening::{foresee, is_worth_it};
@@ -185,12 +185,7 @@ fn suspicions<'s, 'a>(
 
 fn begin(step: &mut Step, node: &Node, targets: Vec<Target>, assessments: &[Assessment]) {
     let addresses = names(targets.iter().flat_map(|target| &target.cidrs));
-    step.status.machine = Some(Machine {
-        node_uid: node.uid.clone(),
-        system_uuid: node.system_uuid.clone(),
-        boot_ids: vec![node.boot_id.clone()],
-        ..Default::default()
-    });
+    step.status.machine = Some(step.cluster.machine(node));
     targets.into_iter().for_each(|target| step.plan_fence(target));
     step.record_pods(assessments);
     let movable =

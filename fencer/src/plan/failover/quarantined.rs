@@ -23,8 +23,7 @@ pub fn advance(step: &mut Step) {
         return step.unfence(grounds);
     }
     untaint_replacement(step);
-    let machine = step.machine();
-    let returned = proof::returned(step.cluster, step.pass, step.node_name(), &machine);
+    let returned = proof::returned(step.cluster, step.pass, step.failover);
     // Pods can be bound late, and a live kubelet writes `volumesInUse` back.
     let fence = fencing::hold(step);
     let stands = fence.is_some();

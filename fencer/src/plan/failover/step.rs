@@ -7,15 +7,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use picket_api::Failover;
 use picket_api::failover::{
-    FENCED_TAINT, FailoverStatus, Fence, FenceState, Finding, Machine, Phase, PodOutcome,
-    PodRecord, TimelineEntry, WAITING,
+    FENCED_TAINT, FailoverStatus, Fence, FenceState, Finding, Machine, OVERRIDE_IGNORED, Phase,
+    PodOutcome, PodRecord, TimelineEntry, WAITING,
 };
 
 use crate::network_fence::Progress;
 use crate::plan::cluster::Cluster;
 use crate::plan::fenceable::Target;
 use crate::plan::pass::Pass;
-use crate::plan::proof::{self, Grounds};
+use crate::plan::proof::Grounds;
 use crate::plan::reason::{Reason, finding, set_condition, stem};
 use crate::plan::workload::{self, Assessment, Coverage, Wishes};
 use crate::plan::{Action, News, Seen, taint};
@@ -29,6 +29,16 @@ const MAX_PODS: usize = 1024;
 /// The names of all its `NetworkFence`s.
 pub fn objects_of(status: &FailoverStatus) -> impl Iterator<Item = &String> {
     status.fences.iter().chain(&status.ceded).map(|fence| &fence.name).chain(&status.retired)
+}
+
+/// Fills in what the first release did not store, or stored only in the timeline.
+fn upgrade(status: &mut FailoverStatus, failover: &Failover) {
+    let has = |reason| status.timeline.iter().any(|entry| entry.reason == reason);
+    status.machine_replaced = has("MachineReplaced");
+    // The spec has changed since a status was written behind the fence.
+    let is_behind = |it: &i64| Some(*it) < failover.metadata.generation;
+    status.override_after =
+        status.observed_generation.filter(is_behind).filter(|_| status.phase.needs_fence());
 }
 
 pub struct Step<'s, 'a, 'p> {
@@ -46,6 +56,12 @@ pub struct Step<'s, 'a, 'p> {
 impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
     pub fn new(cluster: &'s Cluster<'a>, pass: &'s mut Pass<'p>, failover: &'a Failover) -> Self {
         let mut status = failover.status.clone().unwrap_or_default();
+        if status.object_uid.is_none() {
+            upgrade(&mut status, failover);
+        } else if status.object_uid != failover.metadata.uid {
+            status.override_after = None;
+        }
+        status.object_uid.clone_from(&failover.metadata.uid);
         status.observed_generation = failover.metadata.generation;
         Self {
             cluster,
@@ -73,7 +89,7 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
 
     /// The Node, if it is still the machine that was fenced.
     pub fn node(&self) -> Option<&'a Node> {
-        self.any_node().filter(|node| proof::is_same_machine(&self.machine(), node))
+        self.any_node().filter(|_| !self.cluster.is_superseded(self.failover))
     }
 
     pub fn coverage(&self) -> Coverage {
@@ -262,6 +278,26 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
         records.drain(..records.len().saturating_sub(MAX_PODS));
     }
 
+    /// Notes from when on an override counts, and says so if one does not.
+    fn await_override(&mut self) {
+        let (is_set, generation) =
+            (self.failover.spec.override_.is_some(), self.failover.metadata.generation);
+        if !is_set && self.status.phase.needs_fence() {
+            self.status.override_after = generation;
+        }
+        if !is_set || self.status.override_after.is_some() {
+            return self.status.conditions.retain(|it| it.type_ != OVERRIDE_IGNORED);
+        }
+        let why = finding(
+            OVERRIDE_IGNORED,
+            "spec.override was not added to this Failover after its fence was requested, so it does not count; if the machine is off, remove it and then set it again",
+        );
+        let (conditions, now) = (&mut self.status.conditions, self.pass.now.wall);
+        if set_condition(conditions, OVERRIDE_IGNORED, true, why.clone(), generation, now) {
+            self.news.push(News::about(self.failover, true, why));
+        }
+    }
+
     pub fn finish(mut self) {
         for action in self.actions.clone() {
             self.blame(&action);
@@ -272,6 +308,7 @@ impl<'s, 'a, 'p> Step<'s, 'a, 'p> {
         {
             self.news.push(News::about(self.failover, true, why));
         }
+        self.await_override();
         if self.failover.status.as_ref() == Some(&self.status) {
             self.actions.into_iter().for_each(|action| self.pass.act(action));
         } else {

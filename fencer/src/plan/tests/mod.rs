@@ -1,6 +1,7 @@
 //! The planner, driven through whole failovers with plain values.
 
 mod checks;
+mod clones;
 mod discovery;
 mod drills;
 mod fence_path;
@@ -8,6 +9,7 @@ mod fencing;
 mod lies;
 mod limits;
 mod long_names;
+mod overrides;
 mod rejoining;
 mod succession;
 mod triggers;

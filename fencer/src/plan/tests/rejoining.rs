@@ -155,16 +155,6 @@ fn pods_left_on_a_fenced_volume_are_stopped_gracefully_when_the_node_returns() {
 }
 
 #[test]
-fn an_override_stands_in_for_the_proof() {
-    let mut world = quarantined();
-    let mut failover = json!(world.failover());
-    failover["spec"]["override"] = json!("NodeIsOff");
-    world.put(|s| &mut s.failovers, failover);
-    world.run(1);
-    assert_rejoined(&world);
-}
-
-#[test]
 fn deleting_the_failover_the_policy_and_the_backend_lifts_no_fence() {
     let mut world = quarantined();
     let name = world.failover().name_any();

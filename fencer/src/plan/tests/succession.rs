@@ -71,9 +71,7 @@ fn an_address_that_the_heirs_node_does_not_list_waits_for_the_override() {
         (blockers, world.fenced()),
         (vec!["MachineReplaced", "AddressClaimed"], vec!["10.1.0.2/32"])
     );
-    let mut failover = json!(world.failover());
-    failover["spec"]["override"] = json!("NodeIsOff");
-    world.put(|s| &mut s.failovers, failover);
+    super::overrides::set_override(&mut world, true);
     world.run(2);
     assert_eq!((world.status().phase, world.fenced().len()), (Phase::Completed, 0));
     assert!(!world.is_tainted("n2") && !is_warned(&world, "n2"));

@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 use picket_api::NodeHealth;
+use picket_api::node_health::SHARED_SYSTEM_UUID;
 use serde_json::json;
 
 use super::World;
@@ -84,7 +85,10 @@ impl World {
             Action::SetHealthConditions { node, conditions, .. } => {
                 let mut health = self.snapshot.healths.get(&node).unwrap().clone();
                 let stored = &mut health.status.get_or_insert_default().conditions;
-                stored.retain(|old| conditions.iter().all(|new| new.type_ != old.type_));
+                stored.retain(|old| {
+                    old.type_ != SHARED_SYSTEM_UUID
+                        && conditions.iter().all(|new| new.type_ != old.type_)
+                });
                 stored.extend(conditions);
                 self.put(|s| &mut s.healths, json!(health));
             }

@@ -158,6 +158,7 @@ impl World {
         metadata.resource_version = Some(self.version.to_string());
         metadata.uid.get_or_insert(format!("{:08x}-uid", self.version));
         metadata.creation_timestamp.get_or_insert(created);
+        metadata.generation.get_or_insert(1);
         store(&mut self.snapshot).put(object, self.now);
     }
 
