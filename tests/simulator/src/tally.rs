@@ -72,6 +72,7 @@ impl Tally {
     pub(crate) fn note(&mut self, deed: &Deed) {
         match deed {
             Deed::PodRemoved { .. } => self.count("Totals", "pods removed"),
+            Deed::PodStopped { .. } => self.count("Totals", "pods restarted"),
             Deed::VolumeReleased { .. } => self.count("Totals", "volumes released"),
             Deed::FailoverWritten { before: Some(before), after, .. } => {
                 self.note_change(before, after)

@@ -3,12 +3,13 @@
 
 use std::rc::Rc;
 
-use picket_fencer::answer::Answer;
+use picket_fencer::answer::{Answer, Error};
 use picket_fencer::model;
 pub use picket_fencer::model::next_generation;
 use picket_fencer::plan::Action;
 use picket_fencer::retry::Outcome;
 
+use super::api::{Symptom, Target};
 use super::storage::Storage;
 use super::time::{Ms, SECOND};
 use super::{Basis, Event, World, note, trace};
@@ -33,13 +34,39 @@ pub struct Pending {
 /// The same, on its way to the API server.
 pub struct Call {
     action: Rc<Action>,
-    basis: Basis,
+    pub basis: Basis,
     sent: Ms,
     is_checked: bool,
     lands_at: Ms,
 }
 
+/// `None` for a read, and for a write that no trouble is aimed at.
+fn target_of(action: &Action) -> Option<Target> {
+    use Action::*;
+    match action {
+        RemovePods { .. } | StopPods { .. } => Some(Target::Pods),
+        SetTaints { .. } | CloseNode { .. } | ReopenNode { .. } => Some(Target::Nodes),
+        ReleaseVolumes { .. } | SetNodeConditions { .. } => Some(Target::Nodes),
+        DeleteAttachments { .. } => Some(Target::Attachments),
+        CreateFence { .. } | CreateUnfence { .. } | Unfence { .. } => Some(Target::Fences),
+        DeleteFence { .. } | DiscardFence(_) | StartDrill(_) | UnfenceDrill(_) => {
+            Some(Target::Fences)
+        }
+        CreateFailover { .. } | SetFailoverStatus { .. } | DeleteFailover(_) => {
+            Some(Target::Failovers)
+        }
+        SetPolicyStatus { .. } => Some(Target::Policies),
+        GiveOrders(_) | SetHealthConditions { .. } | DeleteHealth(_) => Some(Target::Healths),
+        _ => None,
+    }
+}
+
 impl World {
+    pub(super) fn symptom_for(&self, action: &Action) -> Option<Symptom> {
+        let trouble = self.api.trouble.filter(|trouble| self.now < trouble.until)?;
+        (target_of(action) == Some(trouble.target)).then_some(trouble.symptom)
+    }
+
     pub(super) fn call(&mut self, action: Action, basis: Basis) -> Pending {
         let (action, now) = (Rc::new(action), self.now);
         self.calls_made += 1;
@@ -48,6 +75,7 @@ impl World {
         let checked_at = now + self.dice.within(if is_slow { 2..=1500 } else { 2..=10 });
         let lands_at = checked_at
             + match is_slow.then(|| self.dice.below(10)) {
+                _ if let Some(Symptom::Hangs(hang)) = self.symptom_for(&action) => hang,
                 None => self.dice.within(2..=30),
                 Some(0) => self.dice.within(CALL_DEADLINE..=LATEST_LANDING),
                 Some(1 | 2) => self.dice.within(CALL_DEADLINE..=2 * CALL_DEADLINE),
@@ -93,7 +121,12 @@ impl World {
         } else {
             let process = self.fencers[fencer].process.as_ref();
             let asked = process.map(|it| it.moment(call.sent)).unwrap_or_default();
-            model::land(&mut Storage { world: self, basis: call.basis }, &call.action, asked)
+            let fails = self.symptom_for(&call.action) == Some(Symptom::Fails);
+            let landed = (!fails || self.dice.percent(30)).then(|| {
+                model::land(&mut Storage { world: self, basis: call.basis }, &call.action, asked)
+            });
+            let failure = || Answer::to(&call.action, Err(Error::Unknown("etcd timed out".into())));
+            landed.filter(|_| !fails).unwrap_or_else(failure)
         };
         let outcome = match answer.outcome {
             Outcome::Ok => "",

@@ -33,6 +33,7 @@ pub struct Fencer {
 #[derive(Default)]
 pub struct Process {
     started: Ms,
+    next_pass: Ms,
     snapshot: Snapshot,
     memory: Memory,
     lanes: Lanes,
@@ -143,9 +144,14 @@ impl World {
             None if self.fencer_reaches_api(number) => self.start_process(),
             None => return,
         };
-        let view = self.deliver(number, &mut process);
-        take_answers(&mut process, self.now);
-        self.pass(number, &mut process, view);
+        if self.now < process.next_pass {
+            self.agenda.add(Event::Fencer(number), process.next_pass);
+        } else {
+            process.next_pass = self.now + self.layout.plans_every;
+            let view = self.deliver(number, &mut process);
+            take_answers(&mut process, self.now);
+            self.pass(number, &mut process, view);
+        }
         self.fencers[number].process = Some(process);
     }
 

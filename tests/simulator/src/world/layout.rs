@@ -49,7 +49,7 @@ pub enum Controller {
 }
 
 /// What an admission policy does not let Picket do to a pod.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Protection {
     FromDeletion,
     FromAnyWrite,
@@ -103,6 +103,8 @@ pub struct Layout {
     /// By node: its `leaseDurationSeconds`.
     pub lease_seconds: [Ms; 7],
     pub fencers: usize,
+    /// The least time from one of a fencer's plans to its next. The longer, the quicker a run is.
+    pub plans_every: Ms,
     /// How many csi-addons sidecars run on the nodes. With none, csi-addons runs elsewhere.
     pub sidecars: usize,
     /// The chance, in percent, that a blocklisted client survives its unmount.
@@ -137,6 +139,7 @@ impl Layout {
             has_hardware_addresses: dice.percent(75),
             twin: (nodes > 1 && dice.percent(8)).then(|| dice.below(nodes - 1)),
             lease_seconds,
+            plans_every: dice.one_of([5, 50, 100, 150, 150, 250, 250, 250]),
             fencers: if dice.percent(25) { 2 } else { 1 },
             sidecars: dice.one_of([0, 0, 0, 0, 0, 0, 1, 2]),
             stickiness: dice.one_of([0, 50, 100]),
@@ -177,6 +180,7 @@ impl Layout {
             twin: None,
             lease_seconds: [40; 7],
             fencers: 1,
+            plans_every: 5,
             sidecars: 0,
             stickiness: 0,
             policy: Policy {

@@ -7,9 +7,10 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{Resource, ResourceExt};
 use picket_fencer::answer::{self, Deleted, Error, Kind, Lesson};
 use picket_fencer::model::Cluster;
+use picket_fencer::plan::Action;
 use picket_fencer::snapshot::{Attachment, FencePath, PathLease, PathPod, Pod};
 
-use super::layout::{NODES, node_named};
+use super::layout::{NODES, Protection, node_named};
 use super::machine::Mover;
 use super::table::Table;
 use super::time::Ms;
@@ -28,6 +29,10 @@ fn store<K: Resource + Clone + PartialEq>(table: &mut Table<K>, now: Ms, object:
         None => table.create(now, object),
     };
     stored.ok().expect("a write with no precondition")
+}
+
+fn denial() -> Error {
+    Error::Refused("an admission policy denied the request".into())
 }
 
 /// The object, if it is of that kind.
@@ -50,6 +55,14 @@ impl Storage<'_> {
             let volume = self.world.layout.volumes[number].name.clone();
             Some((number, Attachment { name: format!("{volume}-{node}"), uid, volume }))
         })
+    }
+
+    /// The pod's number, unless it is gone, or has at least that protection.
+    fn writable(&self, pod: &Pod, unless: Protection) -> Result<usize, Error> {
+        let pod = manifests::pod_with_uid(&pod.uid).filter(|pod| !self.world.pods[*pod].is_gone);
+        let pod = pod.ok_or(Error::Conflict)?;
+        let protection = self.world.protection_of(self.world.pods[pod].workload);
+        if protection >= Some(unless) { Err(denial()) } else { Ok(pod) }
     }
 
     fn note_release(&mut self, node: &str, volume: usize) {
@@ -79,6 +92,23 @@ impl Cluster for Storage<'_> {
     fn delete<K: Kind>(&mut self, name: &str) -> Option<K> {
         let now = self.world.now;
         self.table().delete(now, name, None).ok()?.map(Rc::unwrap_or_clone)
+    }
+
+    fn admit(&mut self, action: &Action) -> Result<(), Error> {
+        if self.world.symptom_for(action) == Some(api::Symptom::IsDenied) {
+            return Err(denial());
+        }
+        if let Action::StopPods { failover, pods, .. } = action {
+            for pod in pods
+                .iter()
+                .filter_map(|pod| self.writable(pod, Protection::FromDeletion).ok())
+                .collect::<Vec<_>>()
+            {
+                let (failover, basis) = (failover.name.clone(), self.basis);
+                self.world.deeds.push(Deed::PodStopped { pod, failover, basis });
+            }
+        }
+        Ok(())
     }
 
     fn read_node(&mut self, name: &str) -> Option<Lesson> {
@@ -112,11 +142,16 @@ impl Cluster for Storage<'_> {
         objects.filter_map(Pod::distil).collect()
     }
 
+    fn mark_failed(&mut self, _: &str, pod: &Pod) -> Result<(), Error> {
+        let pod = self.writable(pod, Protection::FromAnyWrite)?;
+        self.world.deeds.push(Deed::PodRemoved { pod, basis: self.basis });
+        self.world.fail_pod(pod);
+        Ok(())
+    }
+
     fn delete_pod(&mut self, _: &str, pod: &Pod, by_force: bool) -> Result<Deleted, Error> {
-        let pod = manifests::pod_with_uid(&pod.uid).filter(|pod| !self.world.pods[*pod].is_gone);
-        let pod = pod.ok_or(Error::Conflict)?;
+        let pod = self.writable(pod, Protection::FromDeletion)?;
         if by_force {
-            self.world.deeds.push(Deed::PodRemoved { pod, basis: self.basis });
             self.world.remove_pod(pod, Mover::PicketByForce);
         } else {
             self.world.terminate_pod(pod, Mover::PicketGracefully);
