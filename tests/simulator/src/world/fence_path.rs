@@ -114,7 +114,9 @@ impl World {
 
     fn add_replica(&mut self, role: Role) {
         let is_open = |node: &usize| {
-            self.api.node(*node).is_some_and(|it| api::is_ready(it) && api::taints(it).is_empty())
+            self.api.node(*node).is_some_and(|it| {
+                api::is_ready(it) && !api::is_closed(it) && api::taints(it).is_empty()
+            })
         };
         let nodes: Vec<_> = (0..self.layout.nodes).filter(is_open).collect();
         let Some(node) = self.dice.any(nodes) else { return };
@@ -130,7 +132,6 @@ impl World {
             self.path.leases[role as usize].renewed = self.now;
             return;
         }
-        self.csi_addons.has_left_unanswered |= self.holder(role).is_some();
         let lease = &self.path.leases[role as usize];
         let is_free = lease.holder.is_empty() || self.now > lease.renewed + role.lease().1;
         let mut standbys =
@@ -144,6 +145,7 @@ impl World {
     fn hand_over(&mut self, role: Role, holder: String) {
         note!(self, "the Lease of the {role:?} goes to {holder:?}");
         let lease = &mut self.path.leases[role as usize];
+        self.csi_addons.has_left_unanswered |= !lease.holder.is_empty();
         *lease = Lease { holder, version: lease.version + 1, renewed: self.now };
         match role {
             Role::Controller => self.restart_csi_addons(),

@@ -1,7 +1,5 @@
 //! Simulated time, which jumps from one event to the next.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use k8s_openapi::jiff::Timestamp;
 
 /// Milliseconds since the world began.
@@ -48,41 +46,37 @@ impl Outage {
 
 /// Each event is due at most once.
 pub struct Agenda<E> {
-    due: BTreeMap<E, Ms>,
-    order: BTreeSet<(Ms, E)>,
+    /// The next is last. There are too few for a tree to be quicker.
+    events: Vec<(Ms, E)>,
 }
 
 impl<E> Default for Agenda<E> {
     fn default() -> Self {
-        Self { due: BTreeMap::new(), order: BTreeSet::new() }
+        Self { events: Vec::new() }
     }
 }
 
 impl<E: Copy + Ord> Agenda<E> {
     /// Does nothing if the event is due by then anyway.
     pub fn add(&mut self, event: E, at: Ms) {
-        if self.due.get(&event).is_some_and(|due| *due <= at) {
-            return;
+        match self.events.iter().rposition(|(_, it)| *it == event) {
+            Some(index) if self.events[index].0 <= at => return,
+            Some(index) => drop(self.events.remove(index)),
+            None => {}
         }
-        self.cancel(event);
-        self.due.insert(event, at);
-        self.order.insert((at, event));
+        let place = self.events.partition_point(|later| *later > (at, event));
+        self.events.insert(place, (at, event));
     }
 
     pub fn cancel(&mut self, event: E) {
-        if let Some(due) = self.due.remove(&event) {
-            self.order.remove(&(due, event));
-        }
+        self.events.retain(|(_, it)| *it != event);
     }
 
     pub fn next_due(&self) -> Option<Ms> {
-        self.order.first().map(|(at, _)| *at)
+        self.events.last().map(|(at, _)| *at)
     }
 
     pub fn next_until(&mut self, limit: Ms) -> Option<(Ms, E)> {
-        self.next_due().filter(|at| *at <= limit)?;
-        let (at, event) = self.order.pop_first()?;
-        self.due.remove(&event);
-        Some((at, event))
+        self.events.pop_if(|(at, _)| *at <= limit)
     }
 }
