@@ -4,6 +4,7 @@
 
 use picket_api::failover::Phase;
 
+use super::data::why_immovable;
 use super::liveness::is_lost;
 use crate::world::layout::{NODES, node_named};
 use crate::world::machine::Machine;
@@ -64,11 +65,19 @@ fn lacks_witnesses(world: &World) -> bool {
     world.machines.iter().filter(has_been_away).count() > 1
 }
 
+/// Someone else has removed its pods, so Picket has nothing to fence it for.
+fn awaits_forced_detach(world: &World, node: usize) -> bool {
+    world.kubernetes.attachments.iter().flatten().any(|attachment| attachment.node == node)
+        && world.pods_on(node).all(|(_, pod)| why_immovable(world, pod.workload).is_some())
+        && world.api.unfinished_failovers().all(|it| it.spec.node_name != NODES[node])
+}
+
 fn waits_for_others(world: &World, began: Ms) -> bool {
     let is_still_ready = |node| world.api.node(node).is_some_and(|it| api::is_ready(it));
     world.layout.policy.paused_until.is_some_and(|until| world.now < until)
         || world.has_call_from_before(began)
         || world.csi_addons_bides_its_time()
+        || lost(world).any(|node| awaits_forced_detach(world, node))
         || (lacks_witnesses(world) && lost(world).any(is_still_ready))
 }
 
