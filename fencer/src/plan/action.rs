@@ -8,23 +8,33 @@ use kube::{Resource, ResourceExt};
 use picket_api::failover::{Finding, Phase};
 use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 
-use super::blocklist::{ConfirmedFence, LeaveToUnfence};
+use super::facts::{Facts, Read, Seen};
+use super::rules::fence_first::Fenced;
+use super::rules::only_fenced::Movable;
+use super::rules::unfence_on_proof::MayUnfence;
+use super::timing::EVENT_LIFETIME;
 use crate::network_fence::NetworkFence;
 use crate::snapshot::{Attachment, Node, PathLease, PathPod, Pod};
+use crate::time::Moment;
 
-/// One version of a cluster-scoped object.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Seen {
-    pub name: String,
-    pub resource_version: String,
+#[derive(Default)]
+pub struct Plan {
+    /// The most urgent come first. None depends on another, so any subset may be carried out.
+    pub actions: Vec<Action>,
+    /// Events that tell of no write. Each is in one plan only.
+    pub news: Vec<News>,
+    /// When the passing of time alone could change the plan.
+    pub wake: Option<Moment>,
 }
 
-impl Seen {
-    pub fn of(object: &impl Resource) -> Self {
-        Self {
-            name: object.name_any(),
-            resource_version: object.resource_version().unwrap_or_default(),
-        }
+impl Plan {
+    pub(super) fn act(&mut self, action: Action) {
+        self.actions.push(action);
+    }
+
+    /// Takes in the reads that have been asked for so far, at this place in the order of urgency.
+    pub(super) fn read(&mut self, facts: &Facts) {
+        self.actions.extend(facts.take_reads().into_iter().map(Action::from));
     }
 }
 
@@ -38,7 +48,7 @@ pub struct News {
 
 impl News {
     /// Kubernetes drops an event after an hour, so one that still holds is repeated after this.
-    pub const LIFETIME: Duration = Duration::from_secs(45 * 60);
+    pub const LIFETIME: Duration = EVENT_LIFETIME;
 
     pub fn about(
         object: &impl Resource<DynamicType = ()>,
@@ -147,19 +157,19 @@ pub enum Action {
     },
     /// Marks them Failed, and deletes them without waiting for the kubelet.
     RemovePods {
-        behind: ConfirmedFence,
+        behind: Movable,
         node: String,
         pods: Vec<Pod>,
     },
     ReleaseVolumes {
-        behind: ConfirmedFence,
+        behind: Fenced,
         node: String,
         resource_version: String,
         keep: Vec<String>,
     },
     /// Releases the volumes of a deleted Node.
     DeleteAttachments {
-        behind: ConfirmedFence,
+        behind: Fenced,
         node: String,
         attachments: Vec<Attachment>,
     },
@@ -170,12 +180,12 @@ pub enum Action {
         pods: Vec<Pod>,
     },
     Unfence {
-        leave: LeaveToUnfence,
+        leave: MayUnfence,
         fence: Seen,
     },
     /// Repeats an unfence. Any other goes by `Unfence`, whose version keeps it from landing late.
     CreateUnfence {
-        leave: LeaveToUnfence,
+        leave: MayUnfence,
         fence: Box<NetworkFence>,
     },
     DeleteFence {
@@ -187,6 +197,24 @@ pub enum Action {
     UnfenceDrill(Seen),
     /// Deletes a `NetworkFence` that belongs to no failover and keeps no node out.
     DiscardFence(Seen),
+}
+
+impl From<Read> for Action {
+    fn from(read: Read) -> Self {
+        match read {
+            Read::Pods(node) => Self::ListPods { node },
+            Read::Lease(node) => Self::ReadLease { node },
+            Read::Node(node) => Self::ReadNode { node },
+            Read::Attachments(node) => Self::ListAttachments { node },
+            Read::FencePath(namespaces) => Self::ReadFencePath { namespaces },
+            Read::FencingFlag(namespace) => Self::ReadFencingFlag { namespace },
+        }
+    }
+}
+
+/// The guard `second-look`.
+fn read_again(behind: &Fenced) -> (Option<&Seen>, &[Seen]) {
+    (Some(behind.failover()), behind.objects())
 }
 
 impl Action {
@@ -257,9 +285,10 @@ impl Action {
     /// The `Failover` and the `NetworkFence`s that must still be as the planner saw them.
     pub fn rests_on(&self) -> (Option<&Seen>, &[Seen]) {
         match self {
-            Self::RemovePods { behind, .. }
-            | Self::ReleaseVolumes { behind, .. }
-            | Self::DeleteAttachments { behind, .. } => (Some(behind.failover()), behind.objects()),
+            Self::RemovePods { behind, .. } => read_again(behind),
+            Self::ReleaseVolumes { behind, .. } | Self::DeleteAttachments { behind, .. } => {
+                read_again(behind)
+            }
             Self::Unfence { leave, .. } | Self::CreateUnfence { leave, .. } => {
                 (Some(leave.failover()), &[])
             }

@@ -1,7 +1,9 @@
 //! How a typed reason becomes status, an event and a metric's label.
 
 use std::fmt::Display;
+use std::hash::Hasher;
 
+use fnv::FnvHasher;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use picket_api::daemon::clip;
@@ -44,13 +46,20 @@ pub fn names(items: impl IntoIterator<Item = impl Display>) -> String {
     }
 }
 
+/// The same in every process and release, so that a restart changes nobody's orders.
+pub fn hash(name: &str) -> u64 {
+    let mut hasher = FnvHasher::default();
+    hasher.write(name.as_bytes());
+    hasher.finish()
+}
+
 /// `name`, or a shorter stand-in that is as unique, to build other names on.
 pub fn stem(name: &str) -> String {
     if name.len() <= MAX_STEM {
         return name.to_owned();
     }
     let start = clip(name, MAX_STEM - 17).trim_end_matches(['.', '-']);
-    format!("{start}-{:016x}", super::witness::hash(name))
+    format!("{start}-{:016x}", hash(name))
 }
 
 /// `1 pod`, `2 pods`.

@@ -1,35 +1,34 @@
-//! Has a returned node's agent get rid of its old Ceph clients, where a policy asks for that.
-
-use std::time::Duration;
+//! Rids a returned node of its old Ceph clients: by stopping their pods and, where a policy asks
+//! for that, by an order to its agent.
 
 use kube::ResourceExt;
 use picket_api::failover::OrderedCleanup;
 use picket_api::failover_policy::Mode;
 use picket_api::node_health::{CleanupAction, CleanupOrder};
 
-use super::step::Step;
-use crate::plan::pass::Topic;
-use crate::plan::proof::{Blocker, Leftovers, Returned};
+use super::draft::Draft;
+use crate::plan::action::Action;
+use crate::plan::facts::{Seen, Topic};
 use crate::plan::reason::finding;
+use crate::plan::rules::unfence_on_proof::{Leftovers, Returned};
+use crate::plan::timing::KUBELETS_TURN;
+use crate::snapshot::Pod;
 
-/// The kubelet goes first, and often needs no help.
-const KUBELETS_TURN: Duration = Duration::from_secs(10);
-
-/// Returns the agent's complaint, if it has one.
-pub fn order(step: &mut Step, returned: &Returned, leftovers: Leftovers) -> Option<Blocker> {
+/// The order for the agent, once the status says that it was given.
+pub fn order(draft: &mut Draft, returned: &Returned, leftovers: Leftovers) -> Option<CleanupOrder> {
     let Returned { node, report, .. } = *returned;
-    let policy = &step.cluster.policy_of(node)?.object.spec;
+    let policy = &draft.facts.policy_of(node)?.object.spec;
     let action = policy.cleanup().filter(|_| policy.mode == Mode::Enforce)?;
     let wanted = OrderedCleanup { action, boot_id: report.boot_id.clone() };
-    let ordered = step.status.cleanup.as_ref();
+    let ordered = draft.status.cleanup.as_ref();
     // What is there after one reboot would be there after the next.
-    let has_rebooted = !step.machine().boot_ids.contains(&report.boot_id)
+    let has_rebooted = !draft.status.machine.as_ref()?.boot_ids.contains(&report.boot_id)
         || ordered.is_some_and(|ordered| ordered.boot_id != report.boot_id);
     if leftovers.is_empty() || (action == CleanupAction::Reboot && has_rebooted) {
         return None;
     }
     if ordered != Some(&wanted) {
-        if step.pass.has_lasted(&node.name, Topic::Dirty, KUBELETS_TURN) {
+        if draft.facts.has_lasted(&node.name, Topic::Dirty, KUBELETS_TURN) {
             let what = match action {
                 CleanupAction::Unmount => "unmount them",
                 CleanupAction::Reboot => "reboot it",
@@ -37,18 +36,30 @@ pub fn order(step: &mut Step, returned: &Returned, leftovers: Leftovers) -> Opti
             let message = format!(
                 "old Ceph clients or their directories are still on the node; its agent is to {what}"
             );
-            step.record(finding("CleanupOrdered", message));
-            step.status.cleanup = Some(wanted);
+            draft.record(finding("CleanupOrdered", message));
+            draft.status.cleanup = Some(wanted);
         }
         return None;
     }
-    let order = CleanupOrder {
+    Some(CleanupOrder {
         action,
         boot_id: wanted.boot_id,
-        failover: step.failover.name_any(),
+        failover: draft.failover.name_any(),
         clients: leftovers.clients.into_iter().cloned().collect(),
         pod_volumes: leftovers.directories.into_iter().cloned().collect(),
-    };
-    step.pass.cleanups.insert(node.name.clone(), order);
-    report.cleanup_error.clone().map(Blocker::CleanupFailed)
+    })
+}
+
+/// Gracefully deletes recorded pods whose mounts the fence has broken. Returns whether there are any.
+pub fn stop_cut_off_pods(draft: &mut Draft, pods: &[Pod], may_stop: fn(&Pod) -> bool) -> bool {
+    let cut_off = draft.classify(pods).into_iter().filter(|it| it.is_cut_off).map(|it| it.pod);
+    let is_recorded = |pod: &Pod| draft.status.pods.iter().any(|record| record.uid == pod.uid);
+    let pods: Vec<_> = cut_off
+        .filter(|pod| !pod.terminating && is_recorded(pod) && may_stop(pod))
+        .cloned()
+        .collect();
+    let any = !pods.is_empty();
+    let (failover, node) = (Seen::of(draft.failover), draft.node_name().to_owned());
+    draft.actions.extend(any.then_some(Action::StopPods { failover, node, pods }));
+    any
 }

@@ -1,29 +1,25 @@
 //! `Evacuating`: behind a confirmed fence, movable pods are removed and their volumes released.
 
-use std::collections::BTreeSet;
+use picket_api::failover::PodOutcome;
 
-use picket_api::failover::{Phase, PodOutcome, PodRecord};
-
-use super::step::Step;
-use super::{PODS_TO_ACT, PODS_TO_WAIT, fencing, requests};
-use crate::plan::blocklist::ConfirmedFence;
-use crate::plan::fenceable::{self, Target, Unfenceable};
-use crate::plan::identity::Identity;
-use crate::plan::pass::Topic;
+use super::draft::{Draft, Entry};
+use super::{fencing, requests};
+use crate::plan::action::Action;
+use crate::plan::facts::{Read, Topic};
+use crate::plan::fence::scheduling;
 use crate::plan::reason::{Reason, count, finding, names};
-use crate::plan::workload::{Assessment, Releasable, Stay};
-use crate::plan::{Action, closing};
-use crate::snapshot::{Attachment, Node, Pod};
+use crate::plan::rules::fence_first::{self, Fenced, NotFenced};
+use crate::plan::rules::only_fenced::{self, Classified, NotMovable, Releasable, movable_among};
+use crate::plan::rules::right_addresses;
+use crate::plan::timing::PODS_TO_WAIT;
+use crate::snapshot::{Attachment, Pod};
 
-const REPLACED: &str = "MachineReplaced";
-
-pub fn advance(step: &mut Step) {
-    let Some(fence) = fencing::hold(step) else { return };
-    if evacuate(step, fence).is_some_and(|remaining| remaining.are_released) {
-        let with = |outcome| step.status.pods.iter().filter(|pod| pod.outcome == outcome).count();
+pub fn advance(draft: &mut Draft) {
+    if fencing::hold(draft) && evacuate(draft).is_some_and(|remaining| remaining.are_released) {
+        let with = |outcome| draft.status.pods.iter().filter(|pod| pod.outcome == outcome).count();
         let (moved, left) = (count(with(PodOutcome::Moved), "pod"), with(PodOutcome::Left));
         let message = format!("removed {moved} and released the volumes; {left} left on the node");
-        step.enter(Phase::Quarantined, finding("VolumesReleased", message));
+        draft.enter(Entry::Quarantined(finding("VolumesReleased", message)));
     }
 }
 
@@ -35,217 +31,124 @@ pub struct Remaining<'p> {
 }
 
 /// Takes the next step, if there is one.
-pub fn evacuate<'p>(step: &mut Step<'_, '_, 'p>, behind: ConfirmedFence) -> Option<Remaining<'p>> {
-    let node = step.node();
-    let is_superseded = step.cluster.is_superseded(step.failover);
-    if is_superseded && !step.status.machine_replaced {
-        step.status.machine_replaced = true;
-        step.record(finding(REPLACED, "another machine has taken the node's name"));
+pub fn evacuate<'a>(draft: &mut Draft<'a>) -> Option<Remaining<'a>> {
+    let (facts, node) = (draft.facts, draft.node());
+    if facts.is_superseded(draft.failover) && !draft.status.machine_replaced {
+        draft.status.machine_replaced = true;
+        draft.record(finding("MachineReplaced", "another machine has taken the node's name"));
     }
     // Our fence says nothing about that machine's pods, even after its Node is deleted.
-    if node.is_none() && step.status.machine_replaced {
+    if node.is_none() && draft.status.machine_replaced {
         return Some(Remaining { pods: &[], are_released: true });
     }
-    requests::clear_attachers(step);
-    let pods = step.pods(PODS_TO_WAIT)?;
-    let coverage = step.coverage();
-    let mut assessments = step.assess(pods);
-    if fence_new_backends(step, &assessments) {
+    requests::clear_attachers(draft);
+    let pods = draft.pods(PODS_TO_WAIT)?;
+    let (name, coverage) = (draft.node_name(), draft.coverage());
+    let classified =
+        only_fenced::classify_for_removal(facts, name, &draft.status.pods, pods, &coverage);
+    if fence_new_backends(draft, &classified) {
         return None;
     }
-    for assessment in assessments.iter_mut().filter(|it| comes_back(&step.status.pods, it.pod)) {
-        assessment.stays.get_or_insert(Stay::ComesBack);
-    }
-    step.record_pods(&assessments);
-    for record in step.status.pods.iter_mut().filter(|record| record.outcome == PodOutcome::Movable)
-    {
+    draft.record_pods(&classified);
+    for record in draft.status.pods.iter_mut().filter(|it| it.outcome == PodOutcome::Movable) {
         if pods.iter().all(|pod| pod.uid != record.uid) {
             record.outcome = PodOutcome::Moved;
         }
     }
-    let movable: Vec<_> = assessments
-        .iter()
-        .filter(|assessment| assessment.stays.is_none())
-        .map(|assessment| assessment.pod.clone())
-        .collect();
-    let releasable = Releasable::new(step.cluster, pods, &coverage);
-    let release = node.and_then(|node| {
-        let keep = releasable.to_keep(node);
-        (keep != node.volumes_in_use).then(|| (node.resource_version.clone(), keep))
-    });
-    let attachments = if node.is_none() && movable.is_empty() {
-        attachments_to_delete(step, pods, &releasable)?
-    } else {
-        Vec::new()
+    let are_moved = movable_among(&classified).next().is_none();
+    let releasable = Releasable::new(facts, pods, &coverage);
+    let attachments = match node {
+        None if are_moved => attachments_to_delete(draft, pods, &releasable)?,
+        _ => Vec::new(),
     };
-    let are_released = release.is_none() && attachments.is_empty();
-    let remaining = movable.is_empty().then_some(Remaining { pods, are_released });
-    if !movable.is_empty() || !are_released {
-        act(step, behind, movable, release, attachments);
+    let are_released =
+        attachments.is_empty() && node.is_none_or(|it| releasable.to_keep(it).is_none());
+    if !are_moved || !are_released {
+        let fenced = fence_first::fenced(facts, draft.failover);
+        let tolerates_taint = movable_among(&classified).any(|pod| pod.tolerates_fence);
+        let blocks = matches!(fenced, Ok(_) | Err(NotFenced::Changed { .. })) && tolerates_taint;
+        let block = node.filter(|_| blocks).and_then(|node| scheduling::block(facts, node));
+        match fenced {
+            Ok(behind) if block.is_none() => act(draft, behind, pods, &attachments),
+            Ok(_) => {}
+            Err(why) => catch_up(draft, why),
+        }
+        draft.preparations.extend(block);
     }
-    remaining
+    are_moved.then_some(Remaining { pods, are_released })
 }
 
-/// `release` is the Node's version, and the `volumesInUse` that it is to keep.
-fn act(
-    step: &mut Step,
-    behind: ConfirmedFence,
-    movable: Vec<Pod>,
-    release: Option<(String, Vec<String>)>,
-    attachments: Vec<Attachment>,
-) {
-    // A cached Node may hide a reboot, or another machine, that is running these pods.
-    let listed = step.pods(PODS_TO_ACT).and(step.cluster.snapshot.pods.get(step.node_name()));
-    let since = listed.map_or(step.pass.now.moment, |list| list.asked);
-    if !step.pass.has_read_node(step.node_name(), since) || listed.is_none() {
-        return;
-    }
-    let last_known = step.cluster.node(step.node_name());
-    if let Err(unfenceable) = last_known.map_or(Ok(()), |node| fence_new_addresses(step, node)) {
-        step.wait(unfenceable.finding(), true);
-        return;
-    }
-    if step.node().is_some_and(|node| {
-        movable.iter().any(|pod| pod.tolerates_fence)
-            && !closing::close(step.cluster, step.pass, node)
-    }) {
-        return;
-    }
-    let node = step.node_name().to_owned();
+fn act(draft: &mut Draft, behind: Fenced, pods: &[Pod], attachments: &[Attachment]) {
+    let node = || draft.failover.spec.node_name.clone();
+    let releasable = Releasable::new(draft.facts, pods, behind.coverage());
+    let attachments = releasable.among(attachments);
     if !attachments.is_empty() {
-        step.actions.push(Action::DeleteAttachments {
-            behind: behind.clone(),
-            node: node.clone(),
-            attachments,
-        });
+        let behind = behind.clone();
+        draft.actions.push(Action::DeleteAttachments { behind, node: node(), attachments });
     }
-    if let Some((resource_version, keep)) = release {
-        step.actions.push(Action::ReleaseVolumes {
-            behind: behind.clone(),
-            node: node.clone(),
-            resource_version,
-            keep,
-        });
+    if let Some((keep, object)) = draft.node().and_then(|it| releasable.to_keep(it).zip(Some(it))) {
+        let (behind, resource_version) = (behind.clone(), object.resource_version.clone());
+        draft.actions.push(Action::ReleaseVolumes { behind, node: node(), resource_version, keep });
     }
-    if !movable.is_empty() {
-        step.actions.push(Action::RemovePods { behind, node, pods: movable });
+    if let Some(behind) = only_fenced::movable(draft.facts, draft.failover, &behind, pods) {
+        let pods = behind.pods().to_vec();
+        draft.actions.push(Action::RemovePods { behind, node: node(), pods });
+    }
+}
+
+/// Adds to the status what the fence lacks, or says why that cannot be done.
+fn catch_up(draft: &mut Draft, why: NotFenced) {
+    match why {
+        NotFenced::NotYet => {}
+        NotFenced::Unfenceable(why) => draft.wait(why.finding(), true),
+        NotFenced::Changed { targets, boot } => {
+            for target in targets {
+                let addresses = names(target.cidrs.iter().map(|cidr| cidr.addr()));
+                let message = format!("Ceph now sees the node as {addresses}; fencing that too");
+                draft.record(finding("NewAddress", message));
+                draft.plan_fence(target);
+            }
+            draft.status.machine.iter_mut().for_each(|it| it.boot_ids.extend(boot.clone()));
+        }
     }
 }
 
 /// Kubernetes keeps a deleted Node's volumes attached for seven minutes. `None` until they are listed.
 fn attachments_to_delete(
-    step: &mut Step,
+    draft: &mut Draft,
     pods: &[Pod],
     releasable: &Releasable,
 ) -> Option<Vec<Attachment>> {
-    let (snapshot, node) = (step.cluster.snapshot, step.node_name());
+    let (facts, node) = (draft.facts, draft.node_name());
     // They cannot be listed by node, and a deleted Node gets no new ones.
-    if step.pass.recall(node, Topic::Detached(pods.len())).is_some() {
+    if facts.recall(node, Topic::Detached(pods.len())).is_some() {
         return Some(Vec::new());
     }
-    let since = step.pass.since(node, Topic::Detaching);
-    let Some((_, attachments)) =
-        snapshot.attachments.get(node).filter(|(asked, _)| *asked >= since)
-    else {
-        step.actions.push(Action::ListAttachments { node: node.to_owned() });
+    let Some(attachments) = facts.attachments(node, facts.since(node, Topic::Detaching)) else {
+        draft.actions.push(Read::Attachments(node.to_owned()).into());
         return None;
     };
-    let is_free = |attachment: &&Attachment| {
-        let id = snapshot.volumes.get(&attachment.volume).and_then(|volume| volume.id.as_ref());
-        id.is_some_and(|id| releasable.contains(&id.driver, &id.handle))
-    };
-    let free: Vec<_> = attachments.iter().filter(is_free).cloned().collect();
+    let free = releasable.among(attachments);
     if free.is_empty() {
-        step.pass.since(node, Topic::Detached(pods.len()));
+        facts.since(node, Topic::Detached(pods.len()));
     }
     Some(free)
 }
 
-/// One pod can be bound just before the taint lands. A controller that sends another after that
-/// one is removed ignores the taint, and removing its pods would go on for ever.
-fn comes_back(records: &[PodRecord], pod: &Pod) -> bool {
-    let is_under_way =
-        |record: &PodRecord| record.uid == pod.uid && record.outcome == PodOutcome::Movable;
-    let came_before = |record: &PodRecord| {
-        record.outcome == PodOutcome::Moved
-            && record.bound_late_by.is_some()
-            && record.bound_late_by == pod.controller_uid
-    };
-    records.iter().any(came_before) && !records.iter().any(is_under_way)
-}
-
 /// A pod that stays for want of a CephBackend can move once there is one. Returns whether there is.
-fn fence_new_backends(step: &mut Step, assessments: &[Assessment]) -> bool {
-    let is_wanted = assessments.iter().any(|it| matches!(it.stays, Some(Stay::UnfencedCluster(_))));
-    let cluster = step.cluster;
-    let node = cluster.node(step.node_name()).filter(|_| is_wanted && !step.status.node_returned);
-    let mut new = node.and_then(|node| fenceable::targets(cluster, node).ok()).unwrap_or_default();
-    let known = step.status.fences.iter().chain(&step.status.ceded);
+fn fence_new_backends(draft: &mut Draft, pods: &[Classified]) -> bool {
+    let is_wanted = pods.iter().any(|it| matches!(it.stays, Some(NotMovable::UnfencedCluster(_))));
+    let facts = draft.facts;
+    let node = facts.node(draft.node_name()).filter(|_| is_wanted && !draft.status.node_returned);
+    let mut new =
+        node.and_then(|node| right_addresses::targets(facts, node).ok()).unwrap_or_default();
+    let known = draft.status.fences.iter().chain(&draft.status.ceded);
     new.retain(|target| known.clone().all(|fence| fence.backend != target.backend));
     let is_any = !new.is_empty();
     for target in new {
         let message = format!("fencing {} on {} too", names(&target.cidrs), target.backend);
-        step.record(finding("NewBackend", message));
-        step.plan_fence(target);
+        draft.record(finding("NewBackend", message));
+        draft.plan_fence(target);
     }
     is_any
-}
-
-/// A node that has rebooted or changed its address may be writing past the fence. Whatever this
-/// adds to the status is committed, and so confirmed, before the step acts.
-fn fence_new_addresses(step: &mut Step, node: &Node) -> Result<(), Unfenceable> {
-    let cluster = step.cluster;
-    let is_known_boot = step.machine().boot_ids.contains(&node.boot_id);
-    let report = match fenceable::current_report(cluster, node) {
-        Ok(report) => report,
-        // What this boot reported is fenced, and a lost report takes nothing away from that.
-        Err(_)
-            if is_known_boot
-                && step.status.ceded.is_empty()
-                && cluster
-                    .report(&node.name)
-                    .is_none_or(|report| report.boot_id == node.boot_id) =>
-        {
-            return Ok(());
-        }
-        Err(unfenceable) => return Err(unfenceable),
-    };
-    let fences = step.status.fences.clone();
-    let mut backends = BTreeSet::new();
-    for fence in fences.iter().filter(|fence| backends.insert(&fence.backend)) {
-        let reported = report.addresses(&fence.backend);
-        if reported.is_empty() && !is_known_boot {
-            return Err(Unfenceable::NoAddress(fence.backend.clone()));
-        }
-        let fenced: Vec<_> = fences
-            .iter()
-            .filter(|other| other.backend == fence.backend)
-            .flat_map(|other| &other.cidrs)
-            .collect();
-        let new: Vec<_> = reported
-            .iter()
-            .copied()
-            .filter(|address| !fenced.contains(&&(*address).into()))
-            .collect();
-        let cidrs = fenceable::cidrs(cluster, node, &fence.backend, &new)?;
-        if !cidrs.is_empty() {
-            step.record(finding(
-                "NewAddress",
-                format!("Ceph now sees the node as {}; fencing that too", names(&new)),
-            ));
-            step.plan_fence(Target {
-                backend: &fence.backend,
-                via: &fence.via,
-                covers: &fence.covers,
-                cidrs,
-            });
-        }
-    }
-    if cluster.identify(step.failover, node) != Identity::Same {
-        return Err(Unfenceable::ReportOutOfDate("too short to tell which machine it is"));
-    }
-    if let (false, Some(machine)) = (is_known_boot, &mut step.status.machine) {
-        machine.boot_ids.push(node.boot_id.clone());
-    }
-    Ok(())
 }

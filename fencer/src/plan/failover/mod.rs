@@ -1,78 +1,62 @@
-//! The life of a `Failover`, with one module for each phase.
+//! The life of a `Failover`, with one file for each phase.
 
-mod admission;
 mod adoption;
-mod ceding;
 mod cleanup;
+mod draft;
 mod evacuating;
 mod fencing;
+mod handover;
 mod opening;
 mod pending;
 mod quarantined;
 mod requests;
-mod step;
+mod suspects;
 mod unfencing;
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use kube::ResourceExt;
-use picket_api::Failover;
-use picket_api::failover::{Phase, Trigger};
+use picket_api::failover::Phase;
+use picket_api::node_health::CleanupOrder;
 
-use super::cluster::Cluster;
-use super::pass::Pass;
-use super::{Action, Seen};
-use crate::network_fence::MANAGED_BY;
-pub use opening::foresee;
-use step::Step;
+use super::action::Plan;
+use super::facts::Facts;
+use super::rules::no_stampede::Claim;
+use draft::{Draft, Next};
+use suspects::Counted;
 
-/// The age of a pod list that is good enough to wait on. A node may be away for months.
-pub const PODS_TO_WAIT: Duration = Duration::from_secs(10);
-/// The age of a pod list that is good enough to act on.
-const PODS_TO_ACT: Duration = Duration::from_secs(2);
-/// Finished failovers are the audit record, so many are kept.
-const KEEP_FINISHED: usize = 200;
+/// What the failovers need upkeep to write for them.
+#[derive(Default)]
+pub struct Needs {
+    pub claims: Vec<Claim>,
+    /// By node.
+    pub cleanups: BTreeMap<String, CleanupOrder>,
+}
 
-pub fn advance_all(cluster: &Cluster, pass: &mut Pass) {
-    for failover in
-        cluster.snapshot.failovers.values().filter(|failover| !failover.phase().is_finished())
-    {
-        let mut step = Step::new(cluster, pass, failover);
-        if !adoption::take_over(&mut step) {
+/// Takes each failover a step further, and opens one for each lost node and each fence with none.
+pub fn advance_all(facts: &Facts, plan: &mut Plan) -> Needs {
+    let (mut needs, mut suspects) = (Needs::default(), Counted::default());
+    for failover in facts.unfinished() {
+        let mut draft = Draft::of(facts, failover);
+        if !adoption::take_over(&mut draft) {
             match failover.phase() {
-                Phase::Pending => pending::advance(&mut step),
-                Phase::Fencing => fencing::advance(&mut step),
-                Phase::Evacuating => evacuating::advance(&mut step),
-                Phase::Quarantined => quarantined::advance(&mut step),
-                Phase::Unfencing => unfencing::advance(&mut step),
+                Phase::Pending => pending::advance(&mut draft, &mut needs.claims, &mut suspects),
+                Phase::Fencing => fencing::advance(&mut draft),
+                Phase::Evacuating => evacuating::advance(&mut draft),
+                Phase::Quarantined => quarantined::advance(&mut draft, &mut needs.cleanups),
+                Phase::Unfencing => unfencing::advance(&mut draft),
                 Phase::Completed | Phase::Aborted | Phase::Observed => {}
             }
         }
-        step.finish();
+        plan.read(facts);
+        plan.actions.append(&mut draft.preparations);
+        match draft.finish() {
+            Next::Commit(status) => plan.act(*status),
+            Next::Act(actions) => plan.actions.extend(actions),
+            Next::Wait => {}
+        }
     }
-}
-
-/// Opens a failover for each node that is found lost, and for each fence that has none.
-pub fn open_new(cluster: &Cluster, pass: &mut Pass) {
-    adoption::open(cluster, pass);
-    opening::open_for_lost_nodes(cluster, pass);
-}
-
-/// Deletes the oldest finished failovers among those that the fencer created.
-pub fn prune(cluster: &Cluster, pass: &mut Pass) {
-    let ours = |failover: &&Failover| {
-        failover.spec.trigger != Trigger::Manual
-            && failover.labels().get(MANAGED_BY.0).is_some_and(|by| by == MANAGED_BY.1)
-    };
-    let mut finished: Vec<_> = cluster
-        .snapshot
-        .failovers
-        .values()
-        .filter(|failover| failover.phase().is_finished())
-        .filter(ours)
-        .collect();
-    finished.sort_by_key(|failover| std::cmp::Reverse(failover.creation_timestamp()));
-    for failover in finished.into_iter().skip(KEEP_FINISHED) {
-        pass.act(Action::DeleteFailover(Seen::of(failover)));
-    }
+    adoption::open(facts, plan);
+    opening::open_for_lost_nodes(facts, plan);
+    plan.read(facts);
+    needs
 }

@@ -1,25 +1,22 @@
-//! `Pending`: nothing has been touched. Checks whether to fence, and commits what.
-
-use std::time::Duration;
+//! `Pending`: nothing has been touched. Checks whether to fence, and stores what.
 
 use kube::ResourceExt;
 use picket_api::failover::{BEST_EFFORT, Finding, Phase, Trigger};
 use picket_api::failover_policy::Mode;
 
-use super::opening::{foresee, is_worth_it};
-use super::step::Step;
-use super::{PODS_TO_WAIT, admission};
-use crate::plan::fence_path;
-use crate::plan::fenceable::{self, Target, Unfenceable};
-use crate::plan::pass::Topic;
-use crate::plan::policy::Policy;
+use super::draft::{Draft, Entry};
+use super::suspects::Counted;
+use crate::plan::facts::{Policy, Topic};
 use crate::plan::reason::{Reason, count, finding, names, set_condition};
-use crate::plan::verdict::{self, Suspicion};
-use crate::plan::workload::Assessment;
+use crate::plan::rules::fresh_evidence::{self, SignOfLife, Suspicion};
+use crate::plan::rules::no_stampede::{self, Admitted, Claim, Hold, Limit, Request};
+use crate::plan::rules::only_fenced::{Classified, classify_unfenced, movable_among};
+use crate::plan::rules::right_addresses::{self, Target};
+use crate::plan::timing::PODS_TO_WAIT;
+use crate::plan::triggers::{self, is_worth_it};
 use crate::snapshot::Node;
 
-/// A live agent has reported on a new backend well within this time.
-const SURVEY_TAKES: Duration = Duration::from_secs(10);
+const ROLL_CALL: &str = "waiting for a roll call to confirm that the node is still lost";
 
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
 enum Ending {
@@ -28,7 +25,7 @@ enum Ending {
     #[error("Failover {0} is handling this node already; follow that one")]
     Joined(String),
     #[error("{0} before it was fenced")]
-    CalledOff(verdict::SignOfLife),
+    CalledOff(SignOfLife),
     #[error("no FailoverPolicy has this trigger on for the node any more")]
     TriggerOff,
     #[error("{0}, and nothing had been fenced yet")]
@@ -39,22 +36,22 @@ enum Ending {
     NothingToAdopt,
 }
 
-pub fn advance(step: &mut Step) {
-    if step.status.timeline.is_empty() {
-        step.record(opening(step));
+pub fn advance(draft: &mut Draft, claims: &mut Vec<Claim>, suspects: &mut Counted) {
+    if draft.status.timeline.is_empty() {
+        draft.record(opening(draft));
     }
-    if let Err(ending) = consider(step) {
-        step.enter(Phase::Aborted, ending.finding());
+    if let Err(ending) = consider(draft, claims, suspects) {
+        draft.enter(Entry::Aborted(ending.finding()));
     }
 }
 
-fn opening(step: &Step) -> Finding {
-    let node = step.node_name();
-    let Some(evidence) = &step.failover.spec.evidence else {
+fn opening(draft: &Draft) -> Finding {
+    let node = draft.node_name();
+    let Some(evidence) = &draft.failover.spec.evidence else {
         return finding("Requested", format!("a failover of {node} was requested"));
     };
     let seconds = evidence.silent_for_ms as f64 / 1000.0;
-    let message = match step.failover.spec.trigger {
+    let message = match draft.failover.spec.trigger {
         Trigger::Silence => format!(
             "{node} has been silent for {seconds:.1} s, confirmed by {}",
             names(&evidence.confirmed_by)
@@ -70,25 +67,31 @@ fn opening(step: &Step) -> Finding {
             format!("Node {node} was deleted while it had pods with Ceph volumes")
         }
         Trigger::OutOfService => format!("{node} has been tainted out-of-service"),
-        _ => format!("{node} has been Ready=Unknown with no sign of life for {seconds:.1} s"),
+        Trigger::Unwitnessed | Trigger::Manual | Trigger::Adopted => {
+            format!("{node} has been Ready=Unknown with no sign of life for {seconds:.1} s")
+        }
     };
     finding("NodeLost", message)
 }
 
-fn consider(step: &mut Step) -> Result<(), Ending> {
-    let (cluster, failover) = (step.cluster, step.failover);
+fn consider(
+    draft: &mut Draft,
+    claims: &mut Vec<Claim>,
+    suspects: &mut Counted,
+) -> Result<(), Ending> {
+    let (facts, failover) = (draft.facts, draft.failover);
     if failover.spec.trigger == Trigger::Adopted {
         return Err(Ending::NothingToAdopt);
     }
-    if let Some(leader) = cluster
-        .failover_of(step.node_name())
+    if let Some(leader) = facts
+        .failover_of(draft.node_name())
         .filter(|leader| leader.name_any() != failover.name_any())
     {
         // That one may yet end with the node unfenced, and then the request still stands.
         if failover.spec.trigger == Trigger::Manual
             && matches!(leader.phase(), Phase::Fencing | Phase::Unfencing)
         {
-            step.wait(
+            draft.wait(
                 finding(
                     "OtherFailover",
                     format!("Failover {} is {} this node", leader.name_any(), leader.phase()),
@@ -99,69 +102,98 @@ fn consider(step: &mut Step) -> Result<(), Ending> {
         }
         return Err(Ending::Joined(leader.name_any()));
     }
-    let node = cluster
-        .node(step.node_name())
-        .ok_or_else(|| Ending::NodeNotFound(step.node_name().to_owned()))?;
-    let mut automatic = suspicions(step, node)?;
-    let Some(pods) = step.pods(PODS_TO_WAIT) else { return Ok(()) };
-    let assessments = foresee(cluster, node, pods);
+    let node = facts
+        .node(draft.node_name())
+        .ok_or_else(|| Ending::NodeNotFound(draft.node_name().to_owned()))?;
+    let mut automatic = suspicions(draft, node)?;
+    let Some(pods) = draft.pods(PODS_TO_WAIT) else { return Ok(()) };
+    let classified = classify_unfenced(facts, node, pods);
     if let Some((_, suspicions)) = &mut automatic {
-        suspicions.retain(|suspicion| is_worth_it(cluster, node, &assessments, suspicion.trigger));
-        if suspicions.is_empty() && !is_worth_it(cluster, node, &assessments, failover.spec.trigger)
-        {
+        suspicions.retain(|suspicion| is_worth_it(facts, node, &classified, suspicion.trigger));
+        if suspicions.is_empty() && !is_worth_it(facts, node, &classified, failover.spec.trigger) {
             return Err(Ending::NothingMovable);
         }
     }
-    let targets = fenceable::targets(cluster, node);
-    let targets = match targets.and_then(|targets| once_surveyed(step, targets)) {
+    let targets = right_addresses::targets(facts, node);
+    let targets = match targets.and_then(|it| right_addresses::once_all_have_reported(facts, it)) {
         Ok(targets) => targets,
         Err(unfenceable) => {
-            step.wait(unfenceable.finding(), true);
+            draft.wait(unfenceable.finding(), true);
             return Ok(());
         }
     };
-    if let Some((policy, suspicions)) = &automatic {
-        if let Err(hold) = admission::admit(step, node, policy, suspicions) {
-            hold.show(step);
-            return Ok(());
-        }
-        for suspicion in suspicions.iter().filter(|_| policy.object.spec.mode == Mode::Observe) {
-            step.pass.since(&node.name, Topic::Observed(suspicion.trigger));
+    let admitted = match &automatic {
+        None => Admitted::on_request(failover, None),
+        Some((policy, suspicions)) => admit(draft, node, policy, suspicions, claims, suspects),
+    };
+    let Some(admitted) = admitted else { return Ok(()) };
+    if let Some((_, suspicions)) = automatic.filter(|it| it.0.object.spec.mode == Mode::Observe) {
+        for suspicion in suspicions {
+            facts.since(&node.name, Topic::Observed(suspicion.trigger));
         }
     }
-    begin(step, node, targets, &assessments);
+    begin(draft, admitted, node, targets, &classified);
     Ok(())
 }
 
-/// When a backend is deleted and applied again, only a lost node still has its address on record.
-/// A node that shares it has to be given the time to say so.
-fn once_surveyed<'t>(
-    step: &mut Step,
-    targets: Vec<Target<'t>>,
-) -> Result<Vec<Target<'t>>, Unfenceable> {
-    let cluster = step.cluster;
-    for Target { backend, .. } in &targets {
-        let is_unheard = |node: &&Node| {
-            cluster.backends_of(node).any(|its| its.name == *backend)
-                && cluster.report(&node.name).is_some_and(|it| it.backend(backend).is_none())
-        };
-        if let Some(other) = cluster.snapshot.nodes.values().find(is_unheard)
-            && !step.pass.has_lasted(backend, Topic::Unsurveyed, SURVEY_TAKES)
-        {
-            let why =
-                format!("{} has yet to report its address, which may be the same", other.name);
-            return Err(Unfenceable::BackendNotReady(backend.to_string(), why));
+fn admit(
+    draft: &mut Draft,
+    node: &Node,
+    policy: &Policy,
+    suspicions: &[Suspicion],
+    claims: &mut Vec<Claim>,
+    suspects: &mut Counted,
+) -> Option<Admitted> {
+    let (facts, failover) = (draft.facts, draft.failover);
+    if let Some(&declared) = suspicions.iter().find(|it| it.trigger.skips_limits()) {
+        if draft.status.storm {
+            facts.has_lasted(&failover.name_any(), Topic::Storm, policy.object.spec.storm_wait());
         }
+        if draft.status.held_by_limit {
+            facts.since(&failover.name_any(), Topic::Held);
+        }
+        return Admitted::on_request(
+            failover,
+            triggers::verdict(facts, node, &[declared]).as_ref(),
+        );
     }
-    Ok(targets)
+    let request = Request { failover, status: &draft.status, node, policy, claims };
+    let suspects = || suspects.beside(facts, policy, failover.spec.trigger);
+    let verdict = || triggers::verdict(facts, node, suspicions);
+    let start_storm = |draft: &mut Draft| {
+        draft.status.storm = true;
+        draft.record(Limit::Storm(policy.object.spec.storm_wait()).finding());
+    };
+    match no_stampede::admit(facts, request, suspects, verdict) {
+        Ok(admitted) => return Some(admitted),
+        Err(Hold::Limit(limit)) => draft.wait(limit.finding(), true),
+        Err(Hold::StormStarts(wait)) => {
+            start_storm(draft);
+            draft.wait(Limit::Storm(wait).finding(), true);
+        }
+        Err(Hold::Widespread { limit, starts_storm }) => {
+            starts_storm.then(|| start_storm(draft));
+            draft.status.held_by_limit = true;
+            draft.record_once(limit.finding());
+            draft.wait(limit.finding(), true);
+        }
+        // The limit that was found last goes on showing while a new roll call is under way.
+        Err(Hold::RollCall) => match failover.waiting() {
+            Some(last) if ["Minority", "Stragglers"].contains(&last.reason.as_str()) => {}
+            _ => draft.wait(finding("RollCall", ROLL_CALL), false),
+        },
+        Err(Hold::Slot(claim)) => claims.push(claim),
+        Err(Hold::Read) => {}
+    }
+    None
 }
 
 /// `None` for a manual failover, which needs no verdict and skips the limits.
-fn suspicions<'s, 'a>(
-    step: &mut Step<'s, 'a, '_>,
+fn suspicions<'a>(
+    draft: &Draft<'a>,
     node: &Node,
-) -> Result<Option<(&'s Policy<'a>, Vec<Suspicion>)>, Ending> {
-    match step.failover.spec.trigger {
+) -> Result<Option<(&'a Policy<'a>, Vec<Suspicion>)>, Ending> {
+    match draft.failover.spec.trigger {
         Trigger::Manual => return Ok(None),
         Trigger::NodeDeleted if !node.is_deleted => {
             return Err(Ending::Withdrawn("a Node of this name exists again"));
@@ -169,40 +201,52 @@ fn suspicions<'s, 'a>(
         Trigger::OutOfService if !node.is_out_of_service() => {
             return Err(Ending::Withdrawn("the out-of-service taint is gone"));
         }
-        _ => {}
+        Trigger::NodeDeleted
+        | Trigger::OutOfService
+        | Trigger::Silence
+        | Trigger::Unwitnessed
+        | Trigger::KubeletSilence
+        | Trigger::StorageLoss
+        | Trigger::Adopted => {}
     }
-    if let Some(life) = verdict::sign_of_life(step.cluster, step.failover) {
+    if let Some(life) = fresh_evidence::sign_of_life(draft.facts, draft.failover) {
         return Err(Ending::CalledOff(life));
     }
     // A renewal does not look like one if the node's clock has stepped back.
-    if step.failover.spec.trigger == Trigger::KubeletSilence && node.ready.is_some() {
+    if draft.failover.spec.trigger == Trigger::KubeletSilence && node.ready.is_some() {
         return Err(Ending::Withdrawn("the kubelet is in touch again"));
     }
-    let policy = step.cluster.policy_of(node).ok_or(Ending::TriggerOff)?;
-    verdict::delay_of(step.failover.spec.trigger, &policy.object.spec).ok_or(Ending::TriggerOff)?;
-    Ok(Some((policy, verdict::suspicions(step.cluster, step.pass, node, &policy.object.spec))))
+    let policy = draft.facts.policy_of(node).ok_or(Ending::TriggerOff)?;
+    triggers::delay_of(draft.failover.spec.trigger, &policy.object.spec)
+        .ok_or(Ending::TriggerOff)?;
+    Ok(Some((policy, triggers::suspicions(draft.facts, node, &policy.object.spec))))
 }
 
-fn begin(step: &mut Step, node: &Node, targets: Vec<Target>, assessments: &[Assessment]) {
+fn begin(
+    draft: &mut Draft,
+    admitted: Admitted,
+    node: &Node,
+    targets: Vec<Target>,
+    classified: &[Classified],
+) {
     let addresses = names(targets.iter().flat_map(|target| &target.cidrs));
-    step.status.machine = Some(step.cluster.machine(node));
-    targets.into_iter().for_each(|target| step.plan_fence(target));
-    step.record_pods(assessments);
-    let movable =
-        count(assessments.iter().filter(|assessment| assessment.stays.is_none()).count(), "pod");
-    match step.cluster.selecting(node).filter(|policy| policy.object.spec.mode == Mode::Observe) {
+    draft.status.machine = Some(draft.facts.machine(node));
+    targets.into_iter().for_each(|target| draft.plan_fence(target));
+    draft.record_pods(classified);
+    let movable = count(movable_among(classified).count(), "pod");
+    match draft.facts.selecting(node).filter(|policy| policy.object.spec.mode == Mode::Observe) {
         Some(policy) => {
             let message = format!(
                 "would fence {addresses} and move {movable}, but policy {} only observes",
                 policy.name
             );
-            step.enter(Phase::Observed, finding("Observed", message));
+            draft.enter(Entry::Observed(admitted, finding("Observed", message)));
         }
         None => {
             let message = format!("fencing {addresses}, to move {movable}");
-            step.enter(Phase::Fencing, finding("FenceRequested", message));
+            draft.enter(Entry::Fencing(admitted, finding("FenceRequested", message)));
             // The first thing that the next phase needs.
-            step.pass.act(fence_path::read(step.cluster));
+            draft.facts.ask_for(draft.facts.fence_path_read());
         }
     }
     if node.is_out_of_service() {
@@ -210,7 +254,7 @@ fn begin(step: &mut Step, node: &Node, targets: Vec<Target>, assessments: &[Asse
             "OutOfService",
             "the out-of-service taint came first, so Kubernetes may have moved volumes ahead of the fence",
         );
-        let (generation, now) = (step.status.observed_generation, step.pass.now.wall);
-        set_condition(&mut step.status.conditions, BEST_EFFORT, true, why, generation, now);
+        let (generation, now) = (draft.status.observed_generation, draft.facts.now.wall);
+        set_condition(&mut draft.status.conditions, BEST_EFFORT, true, why, generation, now);
     }
 }

@@ -1,131 +1,114 @@
 //! `Quarantined`: the fence stands until there are grounds to lift it, however long that takes.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use kube::ResourceExt;
+use picket_api::node_health::CleanupOrder;
 
-use super::step::Step;
-use super::{ceding, cleanup, evacuating, fencing, requests};
-use crate::plan::pass::Topic;
-use crate::plan::proof::{self, Blocker, Grounds, Returned};
+use super::draft::{Draft, Entry};
+use super::{cleanup, evacuating, fencing, handover, requests};
+use crate::plan::facts::Topic;
 use crate::plan::reason::{Reason, finding};
-use crate::plan::{Action, Seen, fenceable};
+use crate::plan::rules::right_addresses;
+use crate::plan::rules::unfence_on_proof::{self as proof, Blocker, MayUnfence, Returned};
+use crate::plan::timing::SLOT_KEPT_FOR;
 use crate::snapshot::Pod;
 
 /// How many blockers the status lists.
 const MAX_BLOCKERS: usize = 20;
-/// A node that is away for this long is no part of a stampede, and must not block the next failover.
-const KEEPS_SLOT_FOR: Duration = Duration::from_secs(24 * 3600);
 
-pub fn advance(step: &mut Step) {
-    free_slot(step);
-    if let Some(grounds) = proof::all_ceded(&step.status) {
-        return step.unfence(grounds);
+pub fn advance(draft: &mut Draft, cleanups: &mut BTreeMap<String, CleanupOrder>) {
+    let (facts, failover) = (draft.facts, draft.failover);
+    free_slot(draft);
+    if let Some(permit) = proof::all_handed_over(failover) {
+        return draft.enter(Entry::Unfencing(permit));
     }
-    untaint_replacement(step);
-    let returned = proof::returned(step.cluster, step.pass, step.failover);
+    untaint_replacement(draft);
+    let returned = proof::returned(facts, failover);
     // Pods can be bound late, and a live kubelet writes `volumesInUse` back.
-    let fence = fencing::hold(step);
-    let stands = fence.is_some();
-    let remaining = fence.and_then(|fence| evacuating::evacuate(step, fence)).map(|it| it.pods);
-    let grounds = match (proof::overridden(step.failover, step.any_node()), returned.zip(remaining))
-    {
-        (Some(overridden), _) => Some(overridden),
-        (None, Some((Ok(returned), pods))) => Some(rejoin(step, &returned, pods)),
-        (None, Some((Err(away), _))) => Some(Err(with_claim(step, away))),
-        (None, None) => None,
+    let stands = fencing::hold(draft);
+    let remaining = stands.then(|| evacuating::evacuate(draft)).flatten().map(|it| it.pods);
+    let permit = match (proof::overridden(facts, failover), returned.zip(remaining)) {
+        (Some(overridden), _) => overridden.map_err(|blocker| vec![blocker]),
+        (None, Some((Ok(returned), pods))) => rejoin(draft, &returned, pods, cleanups),
+        (None, Some((Err(away), _))) => Err(with_claim(draft, away)),
+        (None, None) => Err(Vec::new()),
     };
-    let blockers = match grounds {
-        Some(Ok(grounds)) => return step.unfence(grounds),
-        Some(Err(blockers)) => blockers,
-        None => Vec::new(),
+    let blockers = match permit {
+        Ok(permit) => return draft.enter(Entry::Unfencing(permit)),
+        Err(blockers) => blockers,
     };
     if let Some(first) = blockers.first() {
-        step.status.blockers = blockers.iter().take(MAX_BLOCKERS).map(Reason::finding).collect();
-        step.wait(first.finding(), first.is_trouble());
+        draft.status.blockers = blockers.iter().take(MAX_BLOCKERS).map(Reason::finding).collect();
+        draft.wait(first.finding(), first.is_trouble());
     }
-    let is_quiet = ceding::lift(step) && !blockers.is_empty();
+    let is_quiet = handover::lift(draft) && !blockers.is_empty();
     if stands {
-        requests::reassert(step, is_quiet && !matches!(blockers[..], [Blocker::Settling(_)]));
+        requests::reassert(draft, is_quiet && !matches!(blockers[..], [Blocker::Settling(_)]));
     }
-    if is_quiet && step.status.retired.is_empty() {
-        ceding::consider(step);
+    if is_quiet && draft.status.retired.is_empty() {
+        handover::consider(draft);
     }
 }
 
 /// A claim on its address is more pressing than that the node is away, but only a consequence of
 /// its machine's being replaced.
-fn with_claim(step: &Step, away: Blocker) -> Vec<Blocker> {
-    let mut blockers: Vec<_> = ceding::unsettled_claim(step).into_iter().collect();
+fn with_claim(draft: &Draft, away: Blocker) -> Vec<Blocker> {
+    let mut blockers: Vec<_> = handover::unsettled_claim(draft).into_iter().collect();
     let place = if matches!(away, Blocker::MachineReplaced(_)) { 0 } else { blockers.len() };
     blockers.insert(place, away);
     blockers
 }
 
-fn free_slot(step: &mut Step) {
-    if step.status.slot_freed {
+fn free_slot(draft: &mut Draft) {
+    if draft.status.slot_freed {
         return;
     }
-    let key = step.failover.name_any();
-    let is_gone = step.node().is_none() && {
-        let since = step.pass.since(&key, Topic::MachineGone);
-        step.pass.has_read_node(step.node_name(), since)
+    let key = draft.failover.name_any();
+    let is_gone = draft.node().is_none() && {
+        let since = draft.facts.since(&key, Topic::MachineGone);
+        draft.facts.has_read_node(draft.node_name(), since)
     };
-    step.status.slot_freed =
-        step.pass.has_lasted(&key, Topic::Quarantined, KEEPS_SLOT_FOR) || is_gone;
+    draft.status.slot_freed =
+        draft.facts.has_lasted(&key, Topic::Quarantined, SLOT_KEPT_FOR) || is_gone;
 }
 
 /// A new machine that has taken over the Node object has taken over its taint. Its first report
 /// shows whether it has inherited an address too.
-fn untaint_replacement(step: &mut Step) {
-    let cluster = step.cluster;
-    if let Some(node) = step.any_node()
-        && cluster.is_superseded(step.failover)
-        && cluster.failover_of(&node.name).is_none()
-        && fenceable::targets(cluster, node).is_ok()
+fn untaint_replacement(draft: &mut Draft) {
+    let facts = draft.facts;
+    if let Some(node) = draft.any_node()
+        && facts.is_superseded(draft.failover)
+        && facts.failover_of(&node.name).is_none()
+        && right_addresses::targets(facts, node).is_ok()
     {
-        step.set_tainted(node, false);
+        draft.set_tainted(node, false);
     }
 }
 
-fn rejoin(step: &mut Step, returned: &Returned, pods: &[Pod]) -> Result<Grounds, Vec<Blocker>> {
-    if !step.status.node_returned {
+fn rejoin(
+    draft: &mut Draft,
+    returned: &Returned,
+    pods: &[Pod],
+    cleanups: &mut BTreeMap<String, CleanupOrder>,
+) -> Result<MayUnfence, Vec<Blocker>> {
+    if !draft.status.node_returned {
         // Pods that are not on record by then count as having come after the fence.
-        if !step.pass.has_listed_since(step.node_name(), Topic::Return) {
+        if !draft.facts.has_listed_since(draft.node_name(), Topic::Return) {
             return Err(vec![Blocker::AwaitingAnswer]);
         }
-        step.status.node_returned = true;
-        step.record(finding(
+        draft.status.node_returned = true;
+        draft.record(finding(
             "NodeReturned",
             "the node is in touch again; waiting for proof that no old Ceph client is left",
         ));
     }
-    stop_cut_off_pods(step, pods, |_| true);
-    let leftovers = returned.leftovers(step.cluster, &step.status, pods);
-    let complaint = cleanup::order(step, returned, leftovers);
-    proof::prove(step.cluster, step.pass, returned, step.failover, &step.status, pods)
+    cleanup::stop_cut_off_pods(draft, pods, |_| true);
+    let leftovers = returned.leftovers(draft.facts, &draft.status, pods);
+    let order = cleanup::order(draft, returned, leftovers);
+    let complaint =
+        order.as_ref().and(returned.report.cleanup_error.clone()).map(Blocker::CleanupFailed);
+    cleanups.extend(order.map(|order| (returned.node.name.clone(), order)));
+    proof::prove(draft.facts, returned, draft.failover, &draft.status, pods)
         .map_err(|blockers| complaint.into_iter().chain(blockers).collect())
-}
-
-/// Gracefully deletes recorded pods whose mounts the fence has broken. Returns whether there are any.
-pub fn stop_cut_off_pods(step: &mut Step, pods: &[Pod], may_stop: fn(&Pod) -> bool) -> bool {
-    let assessments = step.assess(pods);
-    let cut_off = assessments
-        .iter()
-        .filter(|assessment| assessment.is_cut_off)
-        .map(|assessment| assessment.pod);
-    let is_recorded = |pod: &Pod| step.status.pods.iter().any(|record| record.uid == pod.uid);
-    let pods: Vec<_> = cut_off
-        .filter(|pod| !pod.terminating && is_recorded(pod) && may_stop(pod))
-        .cloned()
-        .collect();
-    let any = !pods.is_empty();
-    if any {
-        step.actions.push(Action::StopPods {
-            failover: Seen::of(step.failover),
-            node: step.node_name().to_owned(),
-            pods,
-        });
-    }
-    any
 }

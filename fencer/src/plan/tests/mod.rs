@@ -6,6 +6,7 @@ mod discovery;
 mod drills;
 mod fence_path;
 mod fencing;
+mod layers;
 mod lies;
 mod limits;
 mod long_names;

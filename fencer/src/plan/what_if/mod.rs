@@ -8,10 +8,11 @@ use picket_api::failover::{Finding, Phase, Trigger};
 use serde::Serialize;
 
 use super::reason::finding;
+use super::timing::REHEARSAL_HORIZON;
 use crate::snapshot::Snapshot;
 use crate::time::Now;
 pub use outlook::{Addresses, Outlook, outlooks};
-use rehearsal::{HORIZON, Rehearsal};
+use rehearsal::Rehearsal;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Cause {
@@ -63,7 +64,11 @@ pub fn what_if(snapshot: Snapshot, nodes: &[String], cause: Cause, now: Now) -> 
             Phase::Pending => Outcome::Held,
             Phase::Observed => Outcome::Observed,
             Phase::Aborted => Outcome::LeftAlone,
-            _ => Outcome::Fenced,
+            Phase::Fencing
+            | Phase::Evacuating
+            | Phase::Quarantined
+            | Phase::Unfencing
+            | Phase::Completed => Outcome::Fenced,
         };
         let is_decided = matches!(outcome, Outcome::Fenced | Outcome::Observed);
         let after_seconds = is_decided.then_some(decision.after.as_secs());
@@ -96,7 +101,7 @@ fn foregone(snapshot: &Snapshot, outlook: &Outlook, cause: Cause) -> Option<(Out
 }
 
 fn unnoticed() -> Finding {
-    let minutes = HORIZON.as_secs() / 60;
+    let minutes = REHEARSAL_HORIZON.as_secs() / 60;
     let message = format!(
         "no trigger would fire within {minutes} minutes; check the policy's triggers, and that other nodes are alive to witness it"
     );

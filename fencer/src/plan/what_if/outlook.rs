@@ -9,12 +9,12 @@ use picket_api::failover_policy::Mode;
 use picket_api::node_health::PeerState;
 use serde::Serialize;
 
-use crate::plan::cluster::Cluster;
-use crate::plan::failover::foresee;
-use crate::plan::limits::{self, Limit};
-use crate::plan::pass::{Memory, Pass};
+use crate::plan::facts::{Facts, Timers, deleted_nodes, majority};
 use crate::plan::reason::{Reason, count, finding, names};
-use crate::plan::{deleted_nodes, fenceable, witness};
+use crate::plan::rules::no_stampede::{self, Limit};
+use crate::plan::rules::only_fenced::classify_unfenced;
+use crate::plan::rules::right_addresses;
+use crate::plan::upkeep::witnesses;
 use crate::snapshot::{Node, Snapshot};
 use crate::time::Now;
 
@@ -70,51 +70,43 @@ impl Outlook {
 /// For the wanted nodes, also deleted ones that the fencer still remembers.
 pub fn outlooks(snapshot: &Snapshot, now: Now, is_wanted: impl Fn(&str) -> bool) -> Vec<Outlook> {
     let deleted = deleted_nodes(snapshot);
-    let cluster = Cluster::new(snapshot, &deleted);
-    let mut pass = Pass::new(snapshot, Memory::default(), now);
-    let agents = working_agents(&cluster);
+    let facts = Facts::new(snapshot, &deleted, Timers::default(), now);
+    let agents = working_agents(&facts);
     let nodes = snapshot.nodes.values().chain(&deleted).filter(|node| is_wanted(&node.name));
-    nodes.map(|node| outlook(&cluster, &mut pass, &agents, node)).collect()
+    nodes.map(|node| outlook(&facts, &agents, node)).collect()
 }
 
 /// The nodes whose agents would answer a roll call.
-pub(super) fn working_agents<'a>(cluster: &Cluster<'a>) -> BTreeSet<&'a str> {
-    let pods = &cluster.snapshot.agents;
+pub(super) fn working_agents<'a>(facts: &Facts<'a>) -> BTreeSet<&'a str> {
+    let pods = &facts.snapshot.agents;
     let ready: BTreeSet<_> = pods.values().filter(|it| it.is_ready).map(|it| &it.node).collect();
     let works = |node: &&Node| {
         node.ready.is_some()
             && (!pods.is_listed() || ready.contains(&node.name))
-            && fenceable::current_report(cluster, node).is_ok()
+            && facts.current_report(node).is_ok()
     };
-    cluster.snapshot.nodes.values().filter(works).map(|node| node.name.as_str()).collect()
+    facts.snapshot.nodes.values().filter(works).map(|node| node.name.as_str()).collect()
 }
 
-fn outlook(cluster: &Cluster, pass: &mut Pass, agents: &BTreeSet<&str>, node: &Node) -> Outlook {
-    let targets = fenceable::targets(cluster, node);
+fn outlook(facts: &Facts, agents: &BTreeSet<&str>, node: &Node) -> Outlook {
+    let targets = right_addresses::targets(facts, node);
     let unfenceable = targets.as_ref().err().map(Reason::finding);
-    let pods = cluster.snapshot.pods.get(&node.name).map_or(&[][..], |list| &list.pods);
-    let records = foresee(cluster, node, pods).into_iter().map(|it| PodRecord {
-        namespace: it.pod.namespace.clone(),
-        name: it.pod.name.clone(),
-        uid: it.pod.uid.clone(),
-        outcome: if it.stays.is_some() { PodOutcome::Left } else { PodOutcome::Movable },
-        bound_late_by: None,
-        why: it.stays.as_ref().map(Reason::finding),
-    });
+    let pods = facts.snapshot.pods.get(&node.name).map_or(&[][..], |list| &list.pods);
+    let records = classify_unfenced(facts, node, pods).into_iter().map(|it| it.record());
     let finding_it = |state| {
-        let testimonies = witness::testimonies(cluster, &node.name);
+        let reports = facts.witness_reports(&node.name);
         let agreeing =
-            testimonies.filter(|(witness, said)| said.state == state && agents.contains(witness));
+            reports.filter(|(witness, said)| said.state == state && agents.contains(witness));
         agreeing.map(|(witness, _)| witness.to_owned()).collect()
     };
     Outlook {
         node: node.name.clone(),
-        policy: cluster.selecting(node).map(|policy| policy.name.clone()),
-        is_governed: cluster.policy_of(node).is_some(),
-        failover: cluster.failover_of(&node.name).map(ResourceExt::name_any),
-        gaps: policy_gaps(cluster, pass, node).into_iter().chain(unfenceable.clone()).collect(),
+        policy: facts.selecting(node).map(|policy| policy.name.clone()),
+        is_governed: facts.policy_of(node).is_some(),
+        failover: facts.failover_of(&node.name).map(ResourceExt::name_any),
+        gaps: policy_gaps(facts, node).into_iter().chain(unfenceable.clone()).collect(),
         unfenceable,
-        unwitnessed: unwitnessed(cluster, agents, node),
+        unwitnessed: unwitnessed(facts, agents, node),
         reached_by: finding_it(PeerState::Alive),
         silent_to: finding_it(PeerState::Silent),
         agent_works: agents.contains(node.name.as_str()),
@@ -125,8 +117,8 @@ fn outlook(cluster: &Cluster, pass: &mut Pass, agents: &BTreeSet<&str>, node: &N
     }
 }
 
-fn policy_gaps(cluster: &Cluster, pass: &mut Pass, node: &Node) -> Vec<Finding> {
-    let Some(policy) = cluster.policy_of(node) else {
+fn policy_gaps(facts: &Facts, node: &Node) -> Vec<Finding> {
+    let Some(policy) = facts.policy_of(node) else {
         return vec![if node.has_opted_out() {
             finding("OptedOut", "a label on the Node turns its automatic failovers off")
         } else {
@@ -146,8 +138,8 @@ fn policy_gaps(cluster: &Cluster, pass: &mut Pass, node: &Node) -> Vec<Finding> 
             format!("FailoverPolicy {name} has the triggers silence and unwitnessed both off");
         gaps.push(finding("TriggersOff", message));
     }
-    gaps.extend(limits::pause(pass, policy, node).err().map(|limit| limit.finding()));
-    let budget = limits::budget(cluster, pass, policy, &[node.name.clone()].into());
+    gaps.extend(no_stampede::pause(facts, policy, node).err().map(|limit| limit.finding()));
+    let budget = no_stampede::budget(facts, policy, &[], &[node.name.clone()].into());
     if let Err(full @ Limit::TooManyFenced { limit, fenced, .. }) = &budget {
         let message = format!(
             "FailoverPolicy {name} may have {} fenced at once, and has {fenced}; bring one back, delete its Node, or raise spec.limits.maxFenced",
@@ -159,14 +151,14 @@ fn policy_gaps(cluster: &Cluster, pass: &mut Pass, node: &Node) -> Vec<Finding> 
 }
 
 /// Stricter than the condition `Witnessed`, which takes a stopped agent at its last word.
-fn unwitnessed(cluster: &Cluster, agents: &BTreeSet<&str>, node: &Node) -> Option<Finding> {
-    let (is_witnessed, why) = witness::standing(cluster, node);
+fn unwitnessed(facts: &Facts, agents: &BTreeSet<&str>, node: &Node) -> Option<Finding> {
+    let (is_witnessed, why) = witnesses::standing(facts, node);
     if !is_witnessed {
         return Some(why);
     }
-    let witnesses = cluster.witnesses_of(&node.name);
+    let witnesses = facts.witnesses_of(&node.name);
     let down: Vec<_> = witnesses.iter().filter(|it| !agents.contains(*it)).collect();
-    (witnesses.len() - down.len() < witness::majority(witnesses.len())).then(|| {
+    (witnesses.len() - down.len() < majority(witnesses.len())).then(|| {
         let message = format!(
             "too few of its witnesses work, so only the slower trigger `unwitnessed` can notice its loss; check the agents on {}",
             names(down)

@@ -13,19 +13,14 @@ use picket_api::node_health::PeerState;
 
 use super::Cause;
 use super::outlook::working_agents;
-use crate::plan::cluster::Cluster;
+use crate::plan::action::Action;
+use crate::plan::facts::{Facts, Timers};
+use crate::plan::pass::{Memory, plan};
 use crate::plan::reason::finding;
-use crate::plan::{Action, Memory, plan};
+use crate::plan::timing::{HELD_AFTER, REHEARSAL_HORIZON, REHEARSAL_TICK, UNKNOWN_AFTER};
 use crate::snapshot::{Cached, PodList, Snapshot};
 use crate::time::{Moment, Now};
 
-/// By then Kubernetes has begun to evict the node's pods, fenced or not.
-pub const HORIZON: Duration = Duration::from_secs(6 * 60);
-const TICK: Duration = Duration::from_secs(1);
-/// The default `node-monitor-grace-period`.
-const UNKNOWN_AFTER: Duration = Duration::from_secs(50);
-/// Longer than the waits that end by themselves, such as `Minority` and `Stragglers`.
-const HELD_AFTER: Duration = Duration::from_secs(15);
 /// Several times the writes that can follow from each other with no time passing.
 const MOST_PASSES: usize = 20;
 
@@ -52,21 +47,19 @@ pub struct Rehearsal {
 impl Rehearsal {
     pub fn new(snapshot: Snapshot, nodes: &[String], cause: Cause, now: Now) -> Self {
         let lost: BTreeSet<_> = nodes.iter().filter(|_| cause == Cause::Loss).cloned().collect();
-        let cluster = Cluster::new(&snapshot, &[]);
+        let facts = Facts::new(&snapshot, &[], Timers::default(), now);
         // Ready stays True for most of a minute after a node is lost.
         let is_silent = |failover: &Failover| {
             matches!(failover.spec.trigger, Trigger::Silence | Trigger::Unwitnessed)
                 && failover.status.as_ref().is_none_or(|status| !status.node_returned)
         };
-        let lives = |name: &&str| {
-            !lost.contains(*name) && !cluster.failover_of(name).is_some_and(is_silent)
-        };
+        let lives =
+            |name: &&str| !lost.contains(*name) && !facts.failover_of(name).is_some_and(is_silent);
         let heard = snapshot.nodes.values().filter(|node| node.ready.is_some());
         let names = heard.map(|node| node.name.as_str());
         let kubelets = names.filter(lives).map(str::to_owned).collect();
-        let agents =
-            working_agents(&cluster).into_iter().filter(lives).map(str::to_owned).collect();
-        let pending = cluster.leading_failovers().filter(|it| it.phase() == Phase::Pending);
+        let agents = working_agents(&facts).into_iter().filter(lives).map(str::to_owned).collect();
+        let pending = facts.leading_failovers().filter(|it| it.phase() == Phase::Pending);
         let followed =
             pending.map(|it| (it.spec.node_name.clone(), (it.name_any(), now.moment))).collect();
         let (memory, start) = (Memory::default(), now.moment);
@@ -82,7 +75,7 @@ impl Rehearsal {
             }
         }
         let mut decisions = BTreeMap::new();
-        while decisions.len() < nodes.len() && self.elapsed() <= HORIZON {
+        while decisions.len() < nodes.len() && self.elapsed() <= REHEARSAL_HORIZON {
             for _ in 0..MOST_PASSES {
                 self.play_agents();
                 if !self.play_fencer() {
@@ -94,7 +87,10 @@ impl Rehearsal {
                     decisions.entry(node.clone()).or_insert(decision);
                 }
             }
-            self.now = Now { moment: self.now.moment + TICK, wall: self.now.wall + TICK };
+            self.now = Now {
+                moment: self.now.moment + REHEARSAL_TICK,
+                wall: self.now.wall + REHEARSAL_TICK,
+            };
             self.play_kubelets();
         }
         decisions
@@ -114,7 +110,13 @@ impl Rehearsal {
                 let why = finding(&waiting.reason, &waiting.message);
                 (has_lasted && waiting.reason != "RollCall").then_some(why)?
             }
-            _ => {
+            Phase::Fencing
+            | Phase::Evacuating
+            | Phase::Quarantined
+            | Phase::Unfencing
+            | Phase::Completed
+            | Phase::Aborted
+            | Phase::Observed => {
                 let mut timeline = failover.status.as_ref()?.timeline.iter();
                 let entry = timeline.find(|entry| entry.phase != Phase::Pending)?;
                 finding(&entry.reason, &entry.message)

@@ -1,0 +1,263 @@
+//! Discovers what a `CephBackend` leaves out, from ceph-csi's configuration and the storage objects.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+
+use kube::ResourceExt;
+use picket_api::CephBackend;
+use picket_api::ceph_backend::{CephBackendSpec, FenceRoute, MAX_MONITORS};
+use picket_api::ceph_csi::{DriverKind, Monitor};
+use picket_api::failover::VolumeSource;
+
+use super::policy::Selection;
+use crate::plan::reason::names;
+use crate::snapshot::{CSI_CONFIG_MAPS, CsiCluster, Snapshot};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
+pub enum Unready {
+    #[error("spec.nodeSelector is invalid: {0}")]
+    InvalidSelector(String),
+    #[error(
+        "namespace {0} has no ConfigMap ceph-csi-config or rook-ceph-csi-config; set spec.namespace to where ceph-csi runs"
+    )]
+    ConfigNotFound(String),
+    #[error("ConfigMap {0} is not a list of ceph-csi clusters: {1}")]
+    ConfigInvalid(String, String),
+    #[error(
+        "ceph-csi has no monitors for clusterID {wanted}; it knows: {known}. Correct spec.clusterID"
+    )]
+    ClusterNotFound { wanted: String, known: String },
+    #[error("{0}; correct it, or set spec.monitors")]
+    InvalidMonitor(String),
+    #[error(
+        "no StorageClass or PersistentVolume of ceph-csi has clusterID {0}; create one, or set spec.drivers"
+    )]
+    NoDriver(String),
+    #[error(
+        "several drivers of one kind use this clusterID ({0}), and may be different clusters; set spec.drivers"
+    )]
+    AmbiguousDrivers(String),
+    #[error("no StorageClass of this cluster names a provisioner secret; set spec.fenceSecret")]
+    NoFenceSecret,
+    #[error(
+        "NetworkFenceClass {0} does not exist, lacks a secret, or is not for a driver and a clusterID of this cluster; correct spec.networkFenceClassName"
+    )]
+    UnusableFenceClass(String),
+    #[error("the NetworkFence CRD is not installed; install csi-addons")]
+    CsiAddonsMissing,
+}
+
+pub struct Backend<'a> {
+    pub name: String,
+    pub nodes: Selection,
+    pub monitors: Vec<String>,
+    /// The volumes that a fence of a node's addresses cuts it off from.
+    pub covers: Vec<VolumeSource>,
+    /// Volumes of this cluster whose clients run in another network namespace.
+    pub out_of_reach: Vec<VolumeSource>,
+    pub route: Result<FenceRoute, Unready>,
+    pub object: &'a CephBackend,
+    pub drivers: Vec<String>,
+    pub(super) is_reached_by_most: OnceCell<bool>,
+    /// Its Ready nodes whose present addresses are not known.
+    pub(super) unreported_nodes: OnceCell<Vec<String>>,
+    /// Whether none of those has a pod that uses it.
+    pub has_no_unreported_user: OnceCell<bool>,
+    pub cluster_ids: Vec<String>,
+}
+
+impl<'a> Backend<'a> {
+    pub fn discover(snapshot: &Snapshot, object: &'a CephBackend) -> Self {
+        let mut backend = Self {
+            name: object.name_any(),
+            nodes: Selection::new(object.spec.node_selector.as_ref()),
+            monitors: Vec::new(),
+            covers: Vec::new(),
+            out_of_reach: Vec::new(),
+            route: Err(Unready::NoFenceSecret),
+            object,
+            is_reached_by_most: OnceCell::new(),
+            unreported_nodes: OnceCell::new(),
+            has_no_unreported_user: OnceCell::new(),
+            cluster_ids: Vec::new(),
+            drivers: Vec::new(),
+        };
+        backend.route = backend.fill_in(snapshot);
+        backend
+    }
+
+    /// Whether there is a sign that the two have one blocklist.
+    pub fn is_same_cluster(&self, other: &Self) -> bool {
+        self.monitors.iter().any(|monitor| other.monitors.contains(monitor))
+            || self.covers.iter().any(|source| other.covers.contains(source))
+    }
+
+    /// Keeps what it has found up to the first problem, so that the status shows how far it got.
+    fn fill_in(&mut self, snapshot: &Snapshot) -> Result<FenceRoute, Unready> {
+        let spec = &self.object.spec;
+        if let Some(error) = self.nodes.error() {
+            return Err(Unready::InvalidSelector(error));
+        }
+        let clusters = configured_clusters(snapshot, &spec.namespace)?;
+        let own = own_monitors(spec, &clusters)?;
+        let siblings =
+            spec.sibling_cluster_ids.clone().unwrap_or_else(|| siblings(&clusters, &own));
+        self.cluster_ids = [spec.cluster_id.clone()]
+            .into_iter()
+            .chain(siblings)
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect();
+        self.monitors = self.all_monitors(own, &clusters)?;
+        self.drivers = drivers(snapshot, spec, &self.cluster_ids)?;
+        for (driver, cluster_id) in self
+            .drivers
+            .iter()
+            .flat_map(|driver| self.cluster_ids.iter().map(move |id| (driver, id)))
+        {
+            let elsewhere = clusters
+                .iter()
+                .filter(|cluster| cluster.cluster_id == *cluster_id)
+                .any(|cluster| {
+                    DriverKind::of(driver)
+                        .is_some_and(|kind| cluster.uses_other_network_namespace(kind))
+                });
+            let sources = if elsewhere { &mut self.out_of_reach } else { &mut self.covers };
+            sources.push(VolumeSource { driver: driver.clone(), cluster_id: cluster_id.clone() });
+        }
+        let route = match &spec.network_fence_class_name {
+            None => self.route(snapshot).ok_or(Unready::NoFenceSecret)?,
+            Some(name) => (snapshot.fence_classes.get(name).and_then(|class| class.spec.route()))
+                .filter(|route| self.is_reached_by(route))
+                .ok_or_else(|| Unready::UnusableFenceClass(name.clone()))?,
+        };
+        if snapshot.fences.is_unserved() {
+            return Err(Unready::CsiAddonsMissing);
+        }
+        Ok(route)
+    }
+
+    /// A sibling's clients use the sibling's monitors, which may see the node at another address.
+    fn all_monitors(
+        &self,
+        mut monitors: BTreeSet<Monitor>,
+        clusters: &[&CsiCluster],
+    ) -> Result<Vec<String>, Unready> {
+        if self.object.spec.monitors.is_none() {
+            for cluster in
+                clusters.iter().filter(|cluster| self.cluster_ids.contains(&cluster.cluster_id))
+            {
+                monitors.extend(parse_monitors(cluster.monitors.as_ref())?);
+            }
+        }
+        if monitors.len() > MAX_MONITORS {
+            return Err(Unready::InvalidMonitor(format!(
+                "ceph-csi lists more than {MAX_MONITORS} monitors"
+            )));
+        }
+        Ok(monitors.iter().map(Monitor::to_string).collect())
+    }
+
+    /// A fence that went to another cluster would be confirmed, and stop nothing.
+    fn is_reached_by(&self, route: &FenceRoute) -> bool {
+        self.drivers.contains(&route.driver) && self.cluster_ids.contains(&route.cluster_id)
+    }
+
+    /// Prefers RBD: its fence covers CephFS too, and works while the MDS is down.
+    fn route(&self, snapshot: &Snapshot) -> Option<FenceRoute> {
+        let spec = &self.object.spec;
+        if let Some(secret) = &spec.fence_secret {
+            let driver = self.drivers.iter().min_by_key(|driver| DriverKind::of(driver))?;
+            return Some(FenceRoute {
+                driver: driver.clone(),
+                cluster_id: spec.cluster_id.clone(),
+                secret: secret.clone(),
+            });
+        }
+        let routes = snapshot.storage_classes.values().filter_map(|class| {
+            let VolumeSource { driver, cluster_id } = class.source.clone()?;
+            Some(FenceRoute { driver, cluster_id, secret: class.provisioner_secret.clone()? })
+        });
+        routes.filter(|route| self.is_reached_by(route)).min_by_key(|route| {
+            (DriverKind::of(&route.driver), route.cluster_id != spec.cluster_id)
+        })
+    }
+}
+
+/// The entries of the first ConfigMap that has any. An upgrade of Rook can leave the older behind.
+fn configured_clusters<'a>(
+    snapshot: &'a Snapshot,
+    namespace: &str,
+) -> Result<Vec<&'a CsiCluster>, Unready> {
+    for (store, (name, _)) in snapshot.csi_configs.iter().zip(CSI_CONFIG_MAPS) {
+        match store.get(namespace).map(|config| &config.0) {
+            Some(Ok(clusters)) if !clusters.is_empty() => return Ok(clusters.iter().collect()),
+            Some(Err(error)) => {
+                return Err(Unready::ConfigInvalid(format!("{namespace}/{name}"), error.clone()));
+            }
+            _ => {}
+        }
+    }
+    Ok(Vec::new())
+}
+
+fn parse_monitors(entries: Option<&Vec<String>>) -> Result<BTreeSet<Monitor>, Unready> {
+    entries
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.parse().map_err(Unready::InvalidMonitor))
+        .collect()
+}
+
+fn own_monitors(
+    spec: &CephBackendSpec,
+    clusters: &[&CsiCluster],
+) -> Result<BTreeSet<Monitor>, Unready> {
+    let configured = clusters.iter().find(|cluster| cluster.cluster_id == spec.cluster_id);
+    let monitors = parse_monitors(
+        spec.monitors.as_ref().or(configured.and_then(|cluster| cluster.monitors.as_ref())),
+    )?;
+    if !monitors.is_empty() {
+        Ok(monitors)
+    } else if clusters.is_empty() {
+        Err(Unready::ConfigNotFound(spec.namespace.clone()))
+    } else {
+        let known = names(clusters.iter().map(|cluster| &cluster.cluster_id));
+        Err(Unready::ClusterNotFound { wanted: spec.cluster_id.clone(), known })
+    }
+}
+
+/// The clusterIDs that share a monitor. The port counts: two clusters can share a host.
+fn siblings(clusters: &[&CsiCluster], own: &BTreeSet<Monitor>) -> Vec<String> {
+    let shares = |cluster: &&&CsiCluster| {
+        parse_monitors(cluster.monitors.as_ref()).is_ok_and(|theirs| !theirs.is_disjoint(own))
+    };
+    clusters.iter().filter(shares).map(|cluster| cluster.cluster_id.clone()).collect()
+}
+
+fn drivers(
+    snapshot: &Snapshot,
+    spec: &CephBackendSpec,
+    cluster_ids: &[String],
+) -> Result<Vec<String>, Unready> {
+    if let Some(drivers) = &spec.drivers {
+        return Ok(drivers.clone());
+    }
+    let of_classes = snapshot.storage_classes.values().flat_map(|class| &class.source);
+    let sources = of_classes.chain(snapshot.volumes.sources());
+    let mut drivers: BTreeSet<&String> = sources
+        .filter(|source| cluster_ids.contains(&source.cluster_id))
+        .map(|source| &source.driver)
+        .collect();
+    // A clusterID is unique only within one ceph-csi. Rook prefixes each one's drivers with its namespace.
+    let prefix = format!("{}.", spec.namespace);
+    if drivers.iter().any(|driver| driver.starts_with(&prefix)) {
+        drivers.retain(|driver| driver.starts_with(&prefix));
+    }
+    let kinds: BTreeSet<_> = drivers.iter().map(|driver| DriverKind::of(driver)).collect();
+    match kinds.len() {
+        0 => Err(Unready::NoDriver(spec.cluster_id.clone())),
+        kinds if kinds < drivers.len() => Err(Unready::AmbiguousDrivers(names(&drivers))),
+        _ => Ok(drivers.into_iter().cloned().collect()),
+    }
+}

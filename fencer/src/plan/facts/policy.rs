@@ -1,0 +1,61 @@
+//! A `FailoverPolicy`, with its selectors parsed.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
+use kube::core::{Selector, SelectorExt};
+use picket_api::FailoverPolicy;
+
+use crate::snapshot::{Node, Pod};
+
+pub struct Policy<'a> {
+    pub name: String,
+    pub nodes: Selection,
+    pub object: &'a FailoverPolicy,
+    pub excluded_pods: Option<Selection>,
+}
+
+impl<'a> Policy<'a> {
+    pub fn new(object: &'a FailoverPolicy) -> Self {
+        Self {
+            name: object.name_any(),
+            nodes: Selection::new(object.spec.node_selector.as_ref()),
+            object,
+            excluded_pods: (object.spec.workloads.iter().flat_map(|it| &it.exclude_pods).next())
+                .map(|selector| Selection::new(Some(selector))),
+        }
+    }
+
+    /// A selector that cannot be read might have meant any pod.
+    pub fn excludes(&self, pod: &Pod) -> bool {
+        let workloads = self.object.spec.workloads.as_ref();
+        workloads.is_some_and(|workloads| workloads.exclude_namespaces.contains(&pod.namespace))
+            || (self.excluded_pods.as_ref())
+                .is_some_and(|it| it.error().is_some() || it.matches(&pod.labels))
+    }
+}
+
+/// What a label selector picks. An invalid one picks nothing.
+pub struct Selection(Result<Selector, String>);
+
+impl Selection {
+    pub fn new(selector: Option<&LabelSelector>) -> Self {
+        Self(
+            Selector::try_from(selector.cloned().unwrap_or_default())
+                .map_err(|error| error.to_string()),
+        )
+    }
+
+    pub fn contains(&self, node: &Node) -> bool {
+        self.matches(&node.labels)
+    }
+
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.0.as_ref().is_ok_and(|selector| selector.matches(labels))
+    }
+
+    pub fn error(&self) -> Option<String> {
+        self.0.as_ref().err().cloned()
+    }
+}

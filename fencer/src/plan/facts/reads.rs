@@ -1,0 +1,82 @@
+//! What has been read past the caches. Asking for something that is missing or old has it read.
+
+use std::time::Duration;
+
+use super::{Facts, Topic};
+use crate::snapshot::{Attachment, FencePath, Pod};
+use crate::time::Moment;
+
+/// Each has the name of a node, or of a namespace.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Read {
+    Pods(String),
+    Lease(String),
+    Node(String),
+    Attachments(String),
+    FencePath(Vec<String>),
+    FencingFlag(String),
+}
+
+impl<'a> Facts<'a> {
+    pub fn ask_for(&self, read: Read) {
+        self.notes.borrow_mut().reads.push(read);
+    }
+
+    /// Those that have been asked for since the last call.
+    pub fn take_reads(&self) -> Vec<Read> {
+        std::mem::take(&mut self.notes.borrow_mut().reads)
+    }
+
+    fn is_read(&self, asked: Option<&Moment>, since: Moment, read: Read) -> bool {
+        let is_fresh = asked >= Some(&since);
+        if !is_fresh {
+            self.ask_for(read);
+        }
+        is_fresh
+    }
+
+    /// Whether the node's Lease has been read since then.
+    pub fn has_read_lease(&self, node: &str, since: Moment) -> bool {
+        self.is_read(self.snapshot.lease_reads.get(node), since, Read::Lease(node.to_owned()))
+    }
+
+    /// The same for the Node.
+    pub fn has_read_node(&self, node: &str, since: Moment) -> bool {
+        self.is_read(self.snapshot.node_reads.get(node), since, Read::Node(node.to_owned()))
+    }
+
+    /// Whether the node's pod list was asked for after this topic came up.
+    pub fn has_listed_since(&self, node: &str, topic: Topic) -> bool {
+        let asked = self.snapshot.pods.get(node).map(|list| &list.asked);
+        self.is_read(asked, self.since(node, topic), Read::Pods(node.to_owned()))
+    }
+
+    /// The node's pods, from a list no older than `max_age`. A new one is fetched in good time.
+    pub fn pods(&self, node: &str, max_age: Duration) -> Option<&'a [Pod]> {
+        let list = self.snapshot.pods.get(node);
+        if list.is_none_or(|list| self.reached(list.received + max_age / 2)) {
+            self.ask_for(Read::Pods(node.to_owned()));
+        }
+        list.filter(|list| self.now.moment <= list.received + max_age).map(|list| &list.pods[..])
+    }
+
+    /// The node's VolumeAttachments, if they have been listed since then.
+    pub fn attachments(&self, node: &str, since: Moment) -> Option<&'a [Attachment]> {
+        let listed = self.snapshot.attachments.get(node).filter(|(asked, _)| *asked >= since);
+        listed.map(|(_, attachments)| &attachments[..])
+    }
+
+    pub fn fence_path_read(&self) -> Read {
+        let namespaces = self.backends.iter().map(|backend| backend.object.spec.namespace.clone());
+        Read::FencePath(Vec::from_iter(std::collections::BTreeSet::from_iter(namespaces)))
+    }
+
+    /// `None` until it has been read. It is read again every `period`.
+    pub fn fence_path(&self, period: Duration) -> Option<&'a FencePath> {
+        let path = self.snapshot.fence_path.as_ref();
+        if path.is_none_or(|path| self.reached(path.received + period)) {
+            self.ask_for(self.fence_path_read());
+        }
+        path.filter(|path| self.now.moment <= path.received + period * 2)
+    }
+}

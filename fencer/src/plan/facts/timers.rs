@@ -1,0 +1,195 @@
+//! Stopwatches and roll calls. They are all that the planner remembers of earlier passes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use picket_api::failover::Trigger;
+
+use super::{Facts, Read};
+use crate::time::Moment;
+
+/// What a stopwatch or a roll call is about.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topic {
+    SilentTo {
+        witness: String,
+    },
+    SignOfLife,
+    Suspected(Trigger),
+    Observed(Trigger),
+    /// The node has been sent this roll call.
+    Summoned(i64),
+    NothingMovable,
+    Storm,
+    Held,
+    SlotOrphaned,
+    Clearing,
+    PathObstructed,
+    SchedulingBlocked,
+    Detaching,
+    /// A deleted Node had no attachment left to delete, while it had this many pods.
+    Detached(usize),
+    Quarantined,
+    MachineGone,
+    /// The fences stand after this many reassertions.
+    Standing(u32),
+    Lingering,
+    Handover,
+    Return,
+    Dirty,
+    Clean,
+    Proof,
+    CalledOff,
+    Restarting,
+    Ending,
+    FirstReport,
+    Orphaned,
+    NodeGone,
+    AgentAway,
+    CutOffFromCeph,
+    DrillUnanswered,
+    Verifying,
+    /// A backend has this many nodes whose addresses are not known.
+    Unreported(usize),
+    Announced(String),
+}
+
+/// The name of a node or of another object, and the topic.
+type Key = (String, Topic);
+
+/// An entry that a pass does not ask for is forgotten, so each stands for something that has held
+/// without a break. Losing all of them only delays a decision.
+#[derive(Default)]
+pub struct Timers {
+    moments: BTreeMap<Key, Moment>,
+    roll_calls: BTreeMap<Key, (i64, Moment)>,
+    last_roll_call: i64,
+}
+
+/// What the questions of this pass leave behind.
+#[derive(Default)]
+pub(super) struct Notes {
+    before: Timers,
+    after: Timers,
+    /// The highest roll call that each node has to answer.
+    summoned: BTreeMap<String, i64>,
+    wake: Option<Moment>,
+    pub reads: Vec<Read>,
+}
+
+impl Notes {
+    pub fn after(before: Timers) -> Self {
+        let after = Timers { last_roll_call: before.last_roll_call, ..Default::default() };
+        Self { before, after, ..Default::default() }
+    }
+}
+
+impl Facts<'_> {
+    /// The timers for the next pass, and when the passing of time alone could change an answer.
+    pub fn finish(self) -> (Timers, Option<Moment>) {
+        let notes = self.notes.into_inner();
+        (notes.after, notes.wake)
+    }
+
+    /// The names that have a roll call coming, or a stopwatch that must keep running.
+    pub fn timed(&self) -> Vec<String> {
+        let notes = self.notes.borrow();
+        let timed = notes.before.moments.keys().map(|(name, _)| name);
+        timed.chain(notes.summoned.keys()).cloned().collect()
+    }
+
+    /// Whether `deadline` has come. If not, there will be a pass when it does.
+    pub fn reached(&self, deadline: Moment) -> bool {
+        if deadline > self.now.moment {
+            let wake = &mut self.notes.borrow_mut().wake;
+            *wake = Some(wake.map_or(deadline, |wake| wake.min(deadline)));
+        }
+        deadline <= self.now.moment
+    }
+
+    /// The same for a time of day.
+    pub fn reached_by_wall(&self, time: Timestamp) -> bool {
+        let ahead = Duration::try_from(time.duration_since(self.now.wall)).unwrap_or_default();
+        self.reached(self.now.moment + ahead)
+    }
+
+    pub fn recall(&self, name: &str, topic: Topic) -> Option<Moment> {
+        let (key, notes) = ((name.to_owned(), topic), &mut *self.notes.borrow_mut());
+        let moment = *notes.after.moments.get(&key).or_else(|| notes.before.moments.get(&key))?;
+        notes.after.moments.insert(key, moment);
+        Some(moment)
+    }
+
+    /// Starts the stopwatch again.
+    pub fn restart(&self, name: &str, topic: Topic) {
+        self.notes.borrow_mut().after.moments.insert((name.to_owned(), topic), self.now.moment);
+    }
+
+    /// The earliest `start` that has been given for this topic.
+    pub fn earliest(&self, name: &str, topic: Topic, start: Moment) -> Moment {
+        let (key, notes) = ((name.to_owned(), topic), &mut *self.notes.borrow_mut());
+        let known = notes.before.moments.get(&key).copied().unwrap_or(start);
+        let moment = notes.after.moments.entry(key).or_insert(known);
+        *moment = start.min(*moment);
+        *moment
+    }
+
+    /// When this topic first came up.
+    pub fn since(&self, name: &str, topic: Topic) -> Moment {
+        self.earliest(name, topic, self.now.moment)
+    }
+
+    pub fn has_lasted(&self, name: &str, topic: Topic, duration: Duration) -> bool {
+        self.reached(self.since(name, topic) + duration)
+    }
+
+    /// True when this topic first comes up, and then once in each `period`.
+    pub fn is_due(&self, name: &str, topic: Topic, period: Duration) -> bool {
+        let last = self.recall(name, topic.clone());
+        let is_due = last.is_none_or(|last| last + period <= self.now.moment);
+        if is_due {
+            self.restart(name, topic);
+        }
+        is_due
+    }
+
+    /// The number of the roll call that `node` and `others` are to answer on this topic. Answers
+    /// go stale, so after `lifetime` it is a new one.
+    pub fn roll_call(&self, node: &str, topic: Topic, others: &[&str], lifetime: Duration) -> i64 {
+        let key = (node.to_owned(), topic);
+        let running = {
+            let Notes { before, after, .. } = &*self.notes.borrow();
+            after.roll_calls.get(&key).or_else(|| before.roll_calls.get(&key)).copied()
+        };
+        let running = running.filter(|(_, raised)| !self.reached(*raised + lifetime));
+        let (number, raised) = running.unwrap_or_else(|| (self.next_number(), self.now.moment));
+        let notes = &mut *self.notes.borrow_mut();
+        notes.after.roll_calls.insert(key, (number, raised));
+        for name in others.iter().chain([&node]) {
+            let summoned = notes.summoned.entry((*name).to_owned()).or_default();
+            *summoned = number.max(*summoned);
+        }
+        number
+    }
+
+    /// Above every number in the cache, and above those that a stale cache has missed unless the
+    /// clock has stepped back as well.
+    fn next_number(&self) -> i64 {
+        let last = &mut self.notes.borrow_mut().after.last_roll_call;
+        let ordered = self.snapshot.healths.values().map(|health| health.spec.roll_call);
+        *last = ordered.fold(*last, i64::max).saturating_add(1).max(self.now.wall.as_millisecond());
+        *last
+    }
+
+    /// The highest roll call that `node` has to answer.
+    pub fn summoned(&self, node: &str) -> Option<i64> {
+        self.notes.borrow().summoned.get(node).copied()
+    }
+
+    /// Since when that roll call has been in the node's orders, however long writing it took.
+    pub fn delivered(&self, node: &str, number: i64) -> Option<Moment> {
+        self.snapshot.healths.get(node).filter(|health| health.spec.roll_call >= number)?;
+        Some(self.since(node, Topic::Summoned(number)))
+    }
+}

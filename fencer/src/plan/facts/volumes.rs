@@ -1,0 +1,59 @@
+//! Pods' volumes, and which of them a fence covers.
+
+use std::collections::BTreeSet;
+
+use picket_api::failover::{Fence, VolumeSource};
+use picket_api::node_health::VolumeId;
+
+use super::Facts;
+use crate::snapshot::{Pod, PodVolume, Volume};
+
+/// The volumes that a set of fences cuts a node off from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Coverage(BTreeSet<VolumeSource>);
+
+impl Coverage {
+    pub fn of<'s>(sources: impl IntoIterator<Item = &'s VolumeSource>) -> Self {
+        Self(sources.into_iter().cloned().collect())
+    }
+
+    pub fn of_fences<'f>(fences: impl IntoIterator<Item = &'f Fence>) -> Self {
+        Self::of(fences.into_iter().flat_map(|fence| &fence.covers))
+    }
+
+    pub fn covers(&self, volume: &Volume) -> bool {
+        volume.source.as_ref().is_some_and(|source| self.0.contains(source))
+    }
+}
+
+impl<'a> Facts<'a> {
+    /// Two volumes are bound to one name for a moment when a claim is recreated.
+    pub fn volume_of(&self, pod: &Pod, claim: &str) -> Option<&'a Volume> {
+        match self.snapshot.volumes.bound_to(&pod.namespace, claim)[..] {
+            [volume] => Some(volume),
+            _ => None,
+        }
+    }
+
+    /// The pod's claims, each with its volume, where that is known.
+    pub fn volumes_of<'p>(&self, pod: &'p Pod) -> Vec<(&'p str, &'a Volume)> {
+        let bound = |volume: &'p PodVolume| match volume {
+            PodVolume::Claim { name, .. } => Some((name.as_str(), self.volume_of(pod, name)?)),
+            PodVolume::Inline { .. } => None,
+        };
+        pod.volumes.iter().filter_map(bound).collect()
+    }
+
+    pub fn volumes_used_by<'p>(
+        &self,
+        pods: impl IntoIterator<Item = &'p Pod>,
+    ) -> BTreeSet<&'a VolumeId> {
+        let volumes = pods.into_iter().flat_map(|pod| self.volumes_of(pod));
+        volumes.filter_map(|(_, volume)| volume.id.as_ref()).collect()
+    }
+
+    /// Whether any of the pod's volumes is covered.
+    pub fn uses(&self, pod: &Pod, coverage: &Coverage) -> bool {
+        self.volumes_of(pod).iter().any(|(_, volume)| coverage.covers(volume))
+    }
+}

@@ -1,0 +1,131 @@
+//! Fencing through csi-addons. Ceph's blocklist counts no references, and csi-addons replays every
+//! object when it restarts, so two objects for one address can undo each other.
+
+use ipnet::IpNet;
+use picket_api::Failover;
+use picket_api::failover::{Fence, FenceState, Phase};
+
+use crate::network_fence::{NetworkFence, NetworkFenceSpec, Progress, Record, Wanted};
+use crate::plan::action::Action;
+use crate::plan::facts::{Facts, Seen, Standing};
+use crate::plan::rules::fence_first;
+use crate::plan::rules::unfence_on_proof::MayUnfence;
+use crate::snapshot::Snapshot;
+
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
+pub enum Unlifted {
+    #[error("NetworkFence {0} was changed or deleted, and is being put back")]
+    FenceDisturbed(String),
+    #[error(
+        "csi-addons has not answered the unfence of NetworkFence {0}; if that lasts, check its controller, and the csi-addons sidecar of the driver"
+    )]
+    UnfenceUnanswered(String),
+    #[error(
+        "csi-addons could not lift NetworkFence {0}, and keeps trying; the secret's Ceph user needs `allow command \"osd blocklist\"`: {1}"
+    )]
+    UnfenceFailed(String, String),
+    #[error("{0} still needs the same address fenced")]
+    AddressStillFenced(String),
+    #[error(
+        "NetworkFence {0} is lifted, and is being deleted; if that lasts, check the csi-addons controller"
+    )]
+    FenceNotDeleted(String),
+}
+
+impl Unlifted {
+    /// Whether it is more than the usual wait for csi-addons.
+    pub fn is_trouble(&self) -> bool {
+        !matches!(self, Self::UnfenceUnanswered(_) | Self::FenceNotDeleted(_))
+    }
+}
+
+fn object_for(failover: &Failover, fence: &Fence, wanted: Wanted) -> Box<NetworkFence> {
+    let machine =
+        failover.status.as_ref().and_then(|status| status.machine.clone()).unwrap_or_default();
+    let record =
+        Record { node_name: failover.spec.node_name.clone(), machine, fence: fence.clone() };
+    Box::new(NetworkFence::from_record(&record, wanted))
+}
+
+/// A creation has no precondition. If it lands late, it had better fence than unfence.
+fn create(failover: &Failover, fence: &Fence) -> Action {
+    let fence = object_for(failover, fence, Wanted::Fenced);
+    Action::CreateFence { failover: Seen::of(failover), fence }
+}
+
+/// Deleting an object changes nothing in Ceph. `None` if that is under way.
+pub fn delete(failover: &Failover, object: &NetworkFence) -> Option<Action> {
+    let (failover, fence) = (Seen::of(failover), Seen::of(object));
+    (!object.is_being_deleted()).then_some(Action::DeleteFence { failover, fence })
+}
+
+/// The next request that makes the fence stand, if one is needed.
+pub fn raise(facts: &Facts, failover: &Failover, fence: &Fence) -> Option<Action> {
+    match (facts.standing(fence), fence_first::leftover(facts, fence)) {
+        // Flipping it back would leave the old success in its status, so it is replaced.
+        (Standing::Disturbed(object), _) | (Standing::Intact(object), Some(_)) => {
+            delete(failover, object)
+        }
+        (Standing::Missing, None) => Some(create(failover, fence)),
+        (Standing::Missing, Some(_)) | (Standing::Intact(_), None) => None,
+    }
+}
+
+/// Why the fence is not lifted yet, with the next request if one is needed. `None` once csi-addons
+/// has confirmed the unfence.
+pub fn lift(
+    facts: &Facts,
+    failover: &Failover,
+    leave: MayUnfence,
+    fence: &Fence,
+) -> Option<(Unlifted, Option<Action>)> {
+    let name = fence.name.clone();
+    let object = facts.snapshot.fences.get(&name);
+    if let Some(object) = object {
+        let intact = object.spec == NetworkFenceSpec::of(fence, object.spec.fence_state);
+        match (object.spec.fence_state, object.progress()) {
+            (Wanted::Unfenced, Progress::Done) if intact => return None,
+            _ if object.is_being_deleted() || !intact => {
+                return Some((Unlifted::FenceDisturbed(name), delete(failover, object)));
+            }
+            (Wanted::Unfenced, Progress::Failed(error)) => {
+                return Some((Unlifted::UnfenceFailed(name, error.to_owned()), None));
+            }
+            (Wanted::Unfenced, _) => return Some((Unlifted::UnfenceUnanswered(name), None)),
+            (Wanted::Fenced, _) => {}
+        }
+    }
+    let request = match (object, still_needed_by(facts.snapshot, &fence.cidrs)) {
+        (None, Some(_)) if fence.state == FenceState::Repeating => return None,
+        (None, None) if fence.state == FenceState::Repeating => {
+            Action::CreateUnfence { leave, fence: object_for(failover, fence, Wanted::Unfenced) }
+        }
+        (None, _) => create(failover, fence),
+        (Some(_), Some(other)) => return Some((Unlifted::AddressStillFenced(other), None)),
+        (Some(object), None) => Action::Unfence { leave, fence: Seen::of(object) },
+    };
+    Some((Unlifted::UnfenceUnanswered(name), Some(request)))
+}
+
+/// Another failover counts from the moment that it has recorded the address.
+fn still_needed_by(snapshot: &Snapshot, cidrs: &[IpNet]) -> Option<String> {
+    let overlaps = |fence: &Fence| fence.cidrs.iter().any(|cidr| cidrs.contains(cidr));
+    let mut failovers = snapshot.failovers.iter();
+    if let Some((name, _)) = failovers
+        .find(|(_, other)| other.phase().needs_fence() && other.fences().iter().any(overlaps))
+    {
+        return Some(format!("Failover {name}"));
+    }
+    let being_lifted = |name: &str| {
+        let statuses = snapshot.failovers.values().filter_map(|failover| failover.status.as_ref());
+        let mut lifted = statuses.flat_map(|status| {
+            let own = status.fences.iter().filter(|_| status.phase == Phase::Unfencing);
+            own.chain(&status.ceded)
+        });
+        lifted.any(|fence| fence.name == name)
+    };
+    let mut objects = snapshot.fences.iter().filter(|(name, _)| !being_lifted(name));
+    let (name, _) = objects
+        .find(|(_, object)| object.spec.fence_state == Wanted::Fenced && object.names_any(cidrs))?;
+    Some(format!("NetworkFence {name}"))
+}

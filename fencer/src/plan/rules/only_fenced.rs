@@ -1,0 +1,297 @@
+//! P4: a pod that could still write somewhere that the fence does not cover is never removed by
+//! force, and only fenced volumes are released.
+
+use std::collections::BTreeSet;
+use std::ops::Deref;
+
+use picket_api::Failover;
+use picket_api::failover::{PodOutcome, PodRecord};
+use picket_api::node_health::VolumeId;
+
+use super::fence_first::Fenced;
+use super::right_addresses;
+use crate::plan::facts::{Coverage, Facts, Policy};
+use crate::plan::reason::Reason;
+use crate::snapshot::{Attachment, Node, Pod, PodVolume, Volume};
+
+/// These pods can write nowhere but behind this fence.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Movable {
+    behind: Fenced,
+    pods: Vec<Pod>,
+}
+
+impl Movable {
+    pub fn pods(&self) -> &[Pod] {
+        &self.pods
+    }
+}
+
+impl Deref for Movable {
+    type Target = Fenced;
+
+    fn deref(&self) -> &Fenced {
+        &self.behind
+    }
+}
+
+/// `None` if no pod is.
+pub fn movable(
+    facts: &Facts,
+    failover: &Failover,
+    behind: &Fenced,
+    pods: &[Pod],
+) -> Option<Movable> {
+    let records = failover.status.as_ref().map_or(&[][..], |status| &status.pods);
+    let node = &failover.spec.node_name;
+    let classified = classify_for_removal(facts, node, records, pods, behind.coverage());
+    let pods: Vec<_> = movable_among(&classified).cloned().collect();
+    (!pods.is_empty()).then(|| Movable { behind: behind.clone(), pods })
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
+pub enum NotMovable {
+    #[error("nothing would recreate it")]
+    NoController,
+    #[error("it belongs to a DaemonSet")]
+    DaemonSet,
+    #[error("its controller keeps putting pods on this node, as with spec.nodeName")]
+    ComesBack,
+    #[error("it has opted out, by its annotation or by the policy's `workloads`")]
+    OptedOut,
+    #[error("it shares its volumes with {0}, which owns it or is owned by it, and stays")]
+    TiedToPod(String),
+    #[error("claim {0} is not bound to one known volume")]
+    UnknownVolume(String),
+    #[error("it can write to {0}, which is not a ceph-csi volume")]
+    OtherDriver(String),
+    #[error(
+        "it can write to {0}, on a Ceph cluster that is not fenced; create a CephBackend for it"
+    )]
+    UnfencedCluster(String),
+    #[error("the client of {0} runs in another network namespace, whose address is not fenced")]
+    OtherNetworkNamespace(String),
+    #[error("it shares the single-node volume {claim} with {other}, which stays")]
+    SharedVolume { claim: String, other: String },
+}
+
+pub struct Classified<'p> {
+    pub pod: &'p Pod,
+    /// `None` for a movable pod.
+    pub stays: Option<NotMovable>,
+    /// Whether the fence breaks any of its mounts.
+    pub is_cut_off: bool,
+}
+
+impl Classified<'_> {
+    pub fn record(&self) -> PodRecord {
+        PodRecord {
+            namespace: self.pod.namespace.clone(),
+            name: self.pod.name.clone(),
+            uid: self.pod.uid.clone(),
+            outcome: if self.stays.is_some() { PodOutcome::Left } else { PodOutcome::Movable },
+            bound_late_by: None,
+            why: self.stays.as_ref().map(Reason::finding),
+        }
+    }
+}
+
+pub fn movable_among<'p>(classified: &[Classified<'p>]) -> impl Iterator<Item = &'p Pod> {
+    classified.iter().filter(|it| it.stays.is_none()).map(|it| it.pod)
+}
+
+/// What, besides its volumes, decides about a pod.
+struct OptOuts<'w> {
+    policy: Option<&'w Policy<'w>>,
+    /// What the failover has found before.
+    records: &'w [PodRecord],
+}
+
+impl OptOuts<'_> {
+    fn record(&self, pod: &Pod) -> Option<&PodRecord> {
+        self.records.iter().find(|record| record.uid == pod.uid)
+    }
+
+    /// Deleting the policy does not take back what it has excluded.
+    fn keep(&self, pod: &Pod) -> bool {
+        let was_excluded = || {
+            let why = self.record(pod).and_then(|record| record.why.as_ref());
+            why.is_some_and(|why| why.reason == <&str>::from(NotMovable::OptedOut))
+        };
+        pod.has_opted_out || self.policy.map_or_else(was_excluded, |policy| policy.excludes(pod))
+    }
+}
+
+/// KubeVirt attaches a hotplugged volume to a second pod, but it is the owner that writes to it.
+fn are_tied(a: &Pod, b: &Pod) -> bool {
+    a.controller_uid.as_ref() == Some(&b.uid) || b.controller_uid.as_ref() == Some(&a.uid)
+}
+
+/// Classifies those of one node's pods that have a Ceph volume.
+pub fn classify<'p>(
+    facts: &Facts,
+    node: &str,
+    records: &[PodRecord],
+    pods: &'p [Pod],
+    coverage: &Coverage,
+) -> Vec<Classified<'p>> {
+    let opt_outs = OptOuts { policy: facts.node(node).and_then(|it| facts.selecting(it)), records };
+    let is_covered = |pod: &Pod| facts.uses(pod, coverage);
+    let mut classified = Vec::new();
+    let mut staying = Vec::new();
+    for pod in pods {
+        // By its record, an owner is still known when its other half has been removed.
+        let is_cut_off = is_covered(pod)
+            || pods.iter().any(|other| are_tied(pod, other) && is_covered(other))
+            || opt_outs.record(pod).is_some_and(|record| record.outcome == PodOutcome::Movable);
+        let stays = why_it_stays(facts, pod, coverage)
+            .or(opt_outs.keep(pod).then_some(NotMovable::OptedOut));
+        if stays.is_some() || (!is_cut_off && pods.iter().all(|other| !are_tied(pod, other))) {
+            staying.push(pod);
+        }
+        let has_ceph_volume =
+            facts.volumes_of(pod).iter().any(|(_, volume)| volume.source.is_some());
+        if is_cut_off || (stays.is_some() && has_ceph_volume) {
+            classified.push(Classified { pod, stays, is_cut_off });
+        }
+    }
+    // A pod that stays keeps its volumes attached, which can hold back another, and so on.
+    while let Some(other) = staying.pop() {
+        let held = facts.volumes_of(other);
+        for it in classified.iter_mut().filter(|it| it.stays.is_none()) {
+            let is_held = |volume: &Volume| {
+                volume.single_node && held.iter().any(|(_, theirs)| same_volume(volume, theirs))
+            };
+            let shared = facts.volumes_of(it.pod).into_iter().find(|(_, volume)| is_held(volume));
+            let other_name = || other.name.clone();
+            it.stays =
+                are_tied(it.pod, other).then(|| NotMovable::TiedToPod(other_name())).or(shared
+                    .map(|(claim, _)| NotMovable::SharedVolume {
+                        claim: claim.to_owned(),
+                        other: other_name(),
+                    }));
+            staying.extend(it.stays.is_some().then_some(it.pod));
+        }
+    }
+    classified
+}
+
+/// What a fence would do for the node's pods. If it cannot be fenced, what one should do.
+pub fn classify_unfenced<'p>(facts: &Facts, node: &Node, pods: &'p [Pod]) -> Vec<Classified<'p>> {
+    let coverage = match right_addresses::targets(facts, node) {
+        Ok(targets) => Coverage::of(targets.iter().flat_map(|target| target.covers)),
+        Err(_) => Coverage::of(facts.backends_of(node).flat_map(|backend| &backend.covers)),
+    };
+    classify(facts, &node.name, &[], pods, &coverage)
+}
+
+/// As [`classify`], once pods may have been removed.
+pub fn classify_for_removal<'p>(
+    facts: &Facts,
+    node: &str,
+    records: &[PodRecord],
+    pods: &'p [Pod],
+    coverage: &Coverage,
+) -> Vec<Classified<'p>> {
+    let mut classified = classify(facts, node, records, pods, coverage);
+    for it in classified.iter_mut().filter(|it| comes_back(records, it.pod)) {
+        it.stays.get_or_insert(NotMovable::ComesBack);
+    }
+    classified
+}
+
+/// One pod can be bound just before the taint lands. A controller that sends another after that
+/// one is removed ignores the taint, and removing its pods would go on for ever.
+fn comes_back(records: &[PodRecord], pod: &Pod) -> bool {
+    let is_under_way =
+        |record: &PodRecord| record.uid == pod.uid && record.outcome == PodOutcome::Movable;
+    let came_before = |record: &PodRecord| {
+        record.outcome == PodOutcome::Moved
+            && record.bound_late_by.is_some()
+            && record.bound_late_by == pod.controller_uid
+    };
+    records.iter().any(came_before) && !records.iter().any(is_under_way)
+}
+
+fn same_volume(a: &Volume, b: &Volume) -> bool {
+    a.claim == b.claim || (a.id.is_some() && a.id == b.id)
+}
+
+fn why_it_stays(facts: &Facts, pod: &Pod, coverage: &Coverage) -> Option<NotMovable> {
+    match pod.controller.as_deref() {
+        None => Some(NotMovable::NoController),
+        Some("DaemonSet") => Some(NotMovable::DaemonSet),
+        Some(_) => pod.volumes.iter().find_map(|volume| uncovered(facts, pod, volume, coverage)),
+    }
+}
+
+/// The guard `other-driver`: why this volume could still be written to.
+fn uncovered(
+    facts: &Facts,
+    pod: &Pod,
+    volume: &PodVolume,
+    coverage: &Coverage,
+) -> Option<NotMovable> {
+    let claim = match volume {
+        PodVolume::Inline { name } => return Some(NotMovable::OtherDriver(name.clone())),
+        PodVolume::Claim { read_only: true, .. } => return None,
+        PodVolume::Claim { name, .. } => name.clone(),
+    };
+    let Some(volume) = facts.volume_of(pod, &claim) else {
+        return Some(NotMovable::UnknownVolume(claim));
+    };
+    if volume.read_only || coverage.covers(volume) {
+        return None;
+    }
+    Some(match &volume.source {
+        None => NotMovable::OtherDriver(claim),
+        Some(source)
+            if facts.backends.iter().any(|backend| backend.out_of_reach.contains(source)) =>
+        {
+            NotMovable::OtherNetworkNamespace(claim)
+        }
+        Some(_) => NotMovable::UnfencedCluster(claim),
+    })
+}
+
+/// The fenced volumes that none of a node's pods needs.
+pub struct Releasable<'r> {
+    facts: &'r Facts<'r>,
+    coverage: &'r Coverage,
+    needed: BTreeSet<&'r VolumeId>,
+}
+
+impl<'r> Releasable<'r> {
+    pub fn new(facts: &'r Facts, pods: &[Pod], coverage: &'r Coverage) -> Self {
+        Self { facts, coverage, needed: facts.volumes_used_by(pods) }
+    }
+
+    /// Static PersistentVolumes may share a handle.
+    fn contains(&self, driver: &str, handle: &str) -> bool {
+        let volumes = self.facts.snapshot.volumes.with_id(driver, handle);
+        let is_free = |volume: &&Volume| {
+            self.coverage.covers(volume)
+                && volume.id.as_ref().is_none_or(|id| !self.needed.contains(id))
+        };
+        !volumes.is_empty() && volumes.iter().all(is_free)
+    }
+
+    /// The rest of the node's `volumesInUse`, if any of them can go.
+    pub fn to_keep(&self, node: &Node) -> Option<Vec<String>> {
+        let can_go = |entry: &&String| {
+            let id = entry.strip_prefix("kubernetes.io/csi/").and_then(|id| id.split_once('^'));
+            id.is_some_and(|(driver, handle)| self.contains(driver, handle))
+        };
+        let keep: Vec<_> = node.volumes_in_use.iter().filter(|it| !can_go(it)).cloned().collect();
+        (keep != node.volumes_in_use).then_some(keep)
+    }
+
+    pub fn among(&self, attachments: &[Attachment]) -> Vec<Attachment> {
+        let is_free = |attachment: &&Attachment| {
+            let volume = self.facts.snapshot.volumes.get(&attachment.volume);
+            let id = volume.and_then(|volume| volume.id.as_ref());
+            id.is_some_and(|id| self.contains(&id.driver, &id.handle))
+        };
+        attachments.iter().filter(is_free).cloned().collect()
+    }
+}

@@ -1,0 +1,137 @@
+//! Every duration that the planner decides by, with its reason. Those that users set are in the
+//! policy. No promise about data rests on any of them.
+
+use std::time::Duration;
+
+use picket_api::node_health::{HEARTBEAT, PROBE_WINDOW};
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+// The kubelet's Lease.
+
+pub const RENEWAL_PERIOD: Duration = secs(10);
+/// A kubelet that is alive has renewed within this time.
+pub const LEASE_WINDOW: Duration = secs(20);
+/// Kubelets add up to 4% of jitter, and the write takes a moment.
+pub const RENEWAL_OVERDUE: Duration = secs(11);
+/// Until every live kubelet has had its turn to renew, a missing quorum is only unproven.
+pub const QUORUM_DUE: Duration = secs(12);
+
+// Reads past the caches.
+
+/// The age of a pod list that is good enough to act on.
+pub const PODS_TO_ACT: Duration = secs(2);
+/// The age of one that is good enough to wait on. A node may be away for months.
+pub const PODS_TO_WAIT: Duration = secs(10);
+/// The age of one that is good enough to name a sick volume's pods.
+pub const PODS_TO_NAME: Duration = secs(30);
+/// How old the read may be that confirms a deleted Node, or a taint that someone has set.
+pub const NODE_READ_LIFETIME: Duration = secs(20);
+
+// Verdicts.
+
+/// A suspect's time to answer a roll call. It is the last second of the silence, so it costs nothing.
+pub const TIME_TO_ANSWER: Duration = PROBE_WINDOW;
+/// With no witness to agree, a slow answer is the only thing that could save the node.
+pub const TIME_TO_ANSWER_UNWITNESSED: Duration = secs(5);
+/// A handshake that is under way has to time out, and then the one that answers the roll call.
+pub const TIME_FOR_HANDSHAKES: Duration = secs(7);
+/// How long the answers to a roll call count as fresh, once the time to give them is over.
+pub const VERDICT_LIFETIME: Duration = secs(5);
+
+// Addresses.
+
+/// Two missed heartbeats, and a minute for a restart of the agent.
+pub const REPORT_LIFETIME: Duration = secs(2 * HEARTBEAT.as_secs() + 60);
+/// A live agent has reported on a new backend well within this time.
+pub const FIRST_REPORT_DUE: Duration = secs(10);
+/// Many nodes with no report are likely an install under way, so their pods are listed only once
+/// their number has held for this long.
+pub const UNREPORTED_SETTLE: Duration = secs(5);
+/// The time that a fenced node has to say that it still has an address which another reports.
+pub const TIME_TO_OBJECT: Duration = secs(5);
+
+// Requests to csi-addons.
+
+/// csi-addons gives a request three minutes, after which it can hardly reach Ceph.
+pub const REQUEST_LINGERS: Duration = secs(210);
+/// When a standing fence is first sent again: an unfence from the node's last failover has landed.
+pub const FIRST_REASSERTION: Duration = secs(240);
+pub const REASSERT_EVERY: Duration = secs(3600);
+/// Time to start a new sidecar. If that does not work, a request can do no more harm than waiting.
+pub const LONGEST_CLEARING: Duration = secs(30);
+/// The controller reads the sidecar's Lease from a cache.
+pub const CONTROLLER_LAG: Duration = Duration::from_millis(500);
+/// How often the fence path is read while a fence waits for it, and how often after that.
+pub const READ_PATH_OFTEN: Duration = Duration::from_millis(500);
+pub const READ_PATH_SELDOM: Duration = secs(5);
+/// csi-addons answers in about a second, and takes 15 s to elect a controller.
+pub const CSI_ADDONS_OVERDUE: Duration = secs(30);
+/// How long scheduling is blocked. It outlasts a Job's first backoff, and an election of the
+/// controller manager.
+pub const SCHEDULING_BLOCKED_FOR: Duration = secs(30);
+
+// Rejoining.
+
+/// Time for a search of the node and a round of handshakes, with room for a retry of each.
+pub const ANSWER_LIFETIME: Duration = secs(20);
+/// Failovers of one node that begin within this time are one spell of flapping.
+pub const FLAPPING: Duration = secs(3600);
+/// Before a cleanup is ordered, the kubelet has its turn, and often needs no help.
+pub const KUBELETS_TURN: Duration = secs(10);
+/// Twice the default grace period. A pod that takes longer must not keep the node tainted.
+pub const LONGEST_RESTART: Duration = secs(60);
+
+// Records.
+
+/// Fences and failovers come through separate watches, and either can be a little ahead.
+pub const ORPHANED_FOR: Duration = secs(3);
+/// A deleted failover's fences are adopted well within this time, and keep its slot.
+pub const SLOT_WITHOUT_FAILOVER: Duration = secs(10);
+/// A node that is away for this long is no part of a stampede, and must not block the next failover.
+pub const SLOT_KEPT_FOR: Duration = secs(24 * 3600);
+/// A kubelet that registers again within this time finds its node's old addresses still on record.
+pub const ORDERS_WITHOUT_NODE: Duration = secs(60);
+
+// Upkeep.
+
+/// Kubernetes drops an event after an hour, so one that still holds is repeated after this.
+pub const EVENT_LIFETIME: Duration = secs(45 * 60);
+/// An agent that is being replaced is back within this time.
+pub const AGENT_RESTART: Duration = secs(15);
+/// Longer than a round of handshakes, so that when Ceph itself fails, the other nodes have said so.
+pub const CUT_OFF_FOR: Duration = secs(10);
+/// How often ceph-csi's flags are read. It has two pods on each node, so a large cluster waits more.
+pub const REREAD_FLAGS: Duration = secs(10);
+pub const REREAD_FLAGS_PER_POD: Duration = Duration::from_millis(200);
+
+// The rehearsal of `what-if`.
+
+/// By then Kubernetes has begun to evict the node's pods, fenced or not.
+pub const REHEARSAL_HORIZON: Duration = secs(6 * 60);
+pub const REHEARSAL_TICK: Duration = secs(1);
+/// The default `node-monitor-grace-period`.
+pub const UNKNOWN_AFTER: Duration = secs(50);
+/// Longer than the waits that end by themselves, such as `Minority` and `Stragglers`.
+pub const HELD_AFTER: Duration = secs(15);
+
+/// Each pair is a duration and one that has to be longer.
+macro_rules! assert_shorter {
+    ($($short:expr => $long:expr,)*) => {
+        $(const _: () = assert!($short.as_millis() < $long.as_millis());)*
+    };
+}
+
+assert_shorter! {
+    RENEWAL_PERIOD => RENEWAL_OVERDUE,
+    RENEWAL_OVERDUE => QUORUM_DUE,
+    QUORUM_DUE => LEASE_WINDOW,
+    QUORUM_DUE => HELD_AFTER,
+    PODS_TO_ACT => PODS_TO_WAIT,
+    TIME_TO_OBJECT => ANSWER_LIFETIME,
+    TIME_FOR_HANDSHAKES => CUT_OFF_FOR,
+    REQUEST_LINGERS => FIRST_REASSERTION,
+    ORPHANED_FOR => SLOT_WITHOUT_FAILOVER,
+}

@@ -1,0 +1,81 @@
+//! All that is not a failover: orders, conditions, the drill and pruning.
+
+mod backend_status;
+mod drill;
+mod exclusive;
+mod health_conditions;
+mod node_conditions;
+mod nodes_to_update;
+mod orders;
+mod policy_status;
+mod rendezvous;
+mod sick_volumes;
+pub mod witnesses;
+
+use kube::ResourceExt;
+use picket_api::Failover;
+use picket_api::failover::{FENCED_ADDRESS_TAINT, Trigger};
+
+use super::action::{Action, News, Plan};
+use super::facts::{Facts, Seen, Topic};
+use super::failover::Needs;
+use super::fence::scheduling;
+use super::reason::Reason;
+use super::rules::no_stampede::pause_of;
+use crate::network_fence::MANAGED_BY;
+use nodes_to_update::Turns;
+use rendezvous::Ranking;
+
+/// Finished failovers are the audit record, so many are kept.
+const KEEP_FINISHED: usize = 200;
+
+/// What spares the next pass work.
+#[derive(Default)]
+pub struct Shortcuts {
+    ranking: Ranking,
+    turns: Turns,
+}
+
+pub fn run(facts: &Facts, shortcuts: &mut Shortcuts, needs: Needs, plan: &mut Plan) {
+    let Shortcuts { ranking, turns } = shortcuts;
+    let nodes = turns.next(facts, ranking, &needs);
+    policy_status::publish(facts, plan, &nodes, &needs.claims);
+    backend_status::publish(facts, plan);
+    orders::give(facts, plan, &nodes, ranking, needs.cleanups);
+    for node in facts.snapshot.nodes.values() {
+        plan.actions.extend(scheduling::unblock(facts, node));
+        // A node whose address is fenced for another machine must get no new pods.
+        let is_holder = facts.new_holders.iter().any(|it| it.node.name == node.name);
+        plan.actions.extend(scheduling::taint(None, node, FENCED_ADDRESS_TAINT, is_holder));
+        // The API server does not check an annotation, so a typo would show only when it is too late.
+        if let Err(invalid) = pause_of(node)
+            && facts.is_due(&node.name, Topic::Announced(invalid.to_string()), News::LIFETIME)
+        {
+            plan.news.push(News::about_node(node, true, invalid.finding()));
+        }
+    }
+    health_conditions::publish(facts, plan, &nodes);
+    node_conditions::publish(facts, plan, &nodes);
+    sick_volumes::announce(facts, plan);
+    drill::sweep(facts, plan);
+    prune(facts, plan);
+}
+
+/// Deletes the oldest finished failovers among those that the fencer created.
+fn prune(facts: &Facts, plan: &mut Plan) {
+    let ours = |failover: &&Failover| {
+        failover.spec.trigger != Trigger::Manual
+            && failover.labels().get(MANAGED_BY.0).is_some_and(|by| by == MANAGED_BY.1)
+    };
+    let mut finished: Vec<_> = facts
+        .snapshot
+        .failovers
+        .values()
+        .filter(|failover| failover.phase().is_finished())
+        .filter(ours)
+        .collect();
+    finished.sort_by_key(|failover| std::cmp::Reverse(failover.creation_timestamp()));
+    for failover in finished.into_iter().skip(KEEP_FINISHED) {
+        plan.act(Action::DeleteFailover(Seen::of(failover)));
+    }
+}

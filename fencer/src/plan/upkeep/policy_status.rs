@@ -1,0 +1,105 @@
+//! Writes each `FailoverPolicy`'s status.
+
+use foldhash::HashSet;
+use picket_api::FailoverPolicy;
+use picket_api::failover::Finding;
+use picket_api::failover_policy::FailoverPolicyStatus;
+
+use super::nodes_to_update::NodesToUpdate;
+use crate::plan::action::{Action, Plan};
+use crate::plan::facts::{Facts, Policy};
+use crate::plan::reason::{Reason, count, finding, names, set_condition};
+use crate::plan::rules::no_stampede::{Claim, InUse, slots_in_use};
+use crate::plan::rules::right_addresses::targets;
+use crate::prerequisites;
+use crate::snapshot::Node;
+
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
+enum Unready {
+    #[error("spec.{0} is invalid: {1}")]
+    InvalidSelector(&'static str, String),
+    #[error("no CephBackend is ready, so no node can be fenced; see `kubectl get cephbackends`")]
+    NoBackend,
+}
+
+/// What the check of the fencer's prerequisites has written, and alone withdraws.
+fn lack(policy: &Policy) -> Option<Finding> {
+    let mut conditions = policy.object.status.iter().flat_map(|status| &status.conditions);
+    let lack = conditions.find(|it| it.type_ == "Ready" && prerequisites::is_lack(&it.reason))?;
+    Some(finding(&lack.reason, &lack.message))
+}
+
+fn invalid_selector(policy: &Policy) -> Option<Unready> {
+    let of_pods = policy.excluded_pods.as_ref().and_then(|it| it.error());
+    (policy.nodes.error().map(|error| Unready::InvalidSelector("nodeSelector", error)))
+        .or(of_pods.map(|error| Unready::InvalidSelector("workloads.excludePods", error)))
+}
+
+/// How many of these are fenceable. One that is not to be updated counts as its condition says.
+fn count_fenceable(facts: &Facts, nodes: &[&Node], to_update: &NodesToUpdate) -> usize {
+    let said_not_to_be: HashSet<_> = facts.snapshot.healths.not_fenceable().collect();
+    let is_fenceable = |node: &&&Node| {
+        if to_update.includes(&node.name) {
+            targets(facts, node).is_ok()
+        } else {
+            !said_not_to_be.contains(node.name.as_str())
+        }
+    };
+    nodes.iter().filter(is_fenceable).count()
+}
+
+pub fn publish(facts: &Facts, plan: &mut Plan, to_update: &NodesToUpdate, claims: &[Claim]) {
+    for policy in &facts.policies {
+        let object = policy.object;
+        let no_backend = facts.backends.iter().all(|backend| backend.route.is_err());
+        let unready = invalid_selector(policy).or(no_backend.then_some(Unready::NoBackend));
+        let unready = lack(policy).or(unready.map(|unready| unready.finding()));
+        let InUse { slots, deleted } = slots_in_use(facts, policy, claims);
+        let nodes: Vec<_> = facts.nodes_of(policy).collect();
+        let mut status = FailoverPolicyStatus {
+            observed_generation: object.metadata.generation,
+            ready: unready.is_none(),
+            conditions: object
+                .status
+                .as_ref()
+                .map(|status| status.conditions.clone())
+                .unwrap_or_default(),
+            nodes: nodes.len(),
+            fenceable_nodes: count_fenceable(facts, &nodes, to_update),
+            slots,
+        };
+        let selected = facts.snapshot.nodes.values().filter(|node| policy.nodes.contains(node));
+        let (opted_out, selected): (Vec<_>, Vec<_>) =
+            selected.partition(|node| facts.has_opted_out(node));
+        let mut applies = format!("applies to {}", count(status.nodes, "node"));
+        if !opted_out.is_empty() {
+            applies +=
+                &format!(", and not to {}, by a label", names(opted_out.iter().map(|it| &it.name)));
+        }
+        let pause =
+            object.spec.paused_until.as_ref().filter(|until| !facts.reached_by_wall(until.0));
+        let why = match (unready, selected.len() - status.nodes) {
+            (Some(unready), _) => unready,
+            (None, _) if let Some(until) = pause => {
+                finding("Paused", format!("{applies}, but starts no failover until {}", until.0))
+            }
+            (None, 0) => finding("Accepted", applies),
+            (None, taken) => finding(
+                "Overlapping",
+                format!("{applies}; a policy earlier by name has taken {taken} more"),
+            ),
+        };
+        set_condition(
+            &mut status.conditions,
+            "Ready",
+            status.ready,
+            why,
+            status.observed_generation,
+            facts.now.wall,
+        );
+        if object.status.as_ref() != Some(&status) {
+            let policy = Box::new(FailoverPolicy { status: Some(status), ..object.clone() });
+            plan.act(Action::SetPolicyStatus { policy, deleted });
+        }
+    }
+}
