@@ -11,7 +11,7 @@ use crate::plan::reason::{Reason, count, finding, names};
 use crate::plan::rules::fence_first::{self, Fenced, NotFenced};
 use crate::plan::rules::only_fenced::{self, Classified, NotMovable, Releasable, movable_among};
 use crate::plan::rules::right_addresses;
-use crate::plan::timing::PODS_TO_WAIT;
+use crate::plan::timing::{PODS_TO_ACT, PODS_TO_WAIT};
 use crate::snapshot::{Attachment, Pod};
 
 pub fn advance(draft: &mut Draft) {
@@ -64,6 +64,7 @@ pub fn evacuate<'a>(draft: &mut Draft<'a>) -> Option<Remaining<'a>> {
     let are_released =
         attachments.is_empty() && node.is_none_or(|it| releasable.to_keep(it).is_none());
     if !are_moved || !are_released {
+        draft.pods(PODS_TO_ACT);
         let fenced = fence_first::fenced(facts, draft.failover);
         let tolerates_taint = movable_among(&classified).any(|pod| pod.tolerates_fence);
         let blocks = matches!(fenced, Ok(_) | Err(NotFenced::Changed { .. })) && tolerates_taint;
