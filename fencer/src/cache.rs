@@ -1,5 +1,6 @@
 //! The watches that keep the snapshot up to date.
 
+use std::fmt::Debug;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
@@ -8,10 +9,13 @@ use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Config, Event};
 use kube::{Api, Client, Resource};
 use picket_api::daemon::{client, until_one_ends};
+use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use crate::snapshot::{AGENT_LABELS, CSI_CONFIG_MAPS, Cached, NODE_FEATURE_CRD, Snapshot, Store};
+use crate::snapshot::{
+    AGENT_LABELS, AnyFailover, CSI_CONFIG_MAPS, Cached, NODE_FEATURE_CRD, Snapshot, Store,
+};
 use crate::time::Clock;
 
 pub const LEASE_NAMESPACE: &str = "kube-node-lease";
@@ -58,7 +62,11 @@ pub async fn watch_all(client: Client, clock: Clock, changes: mpsc::Sender<Updat
         watches.every(|s| &mut s.backends),
         watches.every(|s| &mut s.policies),
         watches.every(|s| &mut s.healths),
-        watches.every(|s| &mut s.failovers),
+        watches
+            .follow_as::<_, AnyFailover>(Api::all(client()), Config::default(), |s| {
+                &mut s.failovers
+            })
+            .boxed(),
         watches.every(|s| &mut s.fences),
         watches.every(|s| &mut s.fence_classes),
     ])
@@ -76,6 +84,24 @@ impl Watches {
         config: Config,
         store: StoreIn<T>,
     ) {
+        self.follow_as(api, config, store).await;
+    }
+
+    /// Decodes each object as a `K` first.
+    async fn follow_as<T: Cached, K>(
+        &self,
+        api: Api<DeserializeGuard<K>>,
+        config: Config,
+        store: StoreIn<T>,
+    ) where
+        K: Resource<DynamicType = ()>
+            + Into<T::Object>
+            + Clone
+            + Debug
+            + DeserializeOwned
+            + Send
+            + 'static,
+    {
         let kind = T::Object::plural(&());
         let config = config.page_size(PAGE);
         let start = || client::watch(api.clone(), config.clone()).boxed();
@@ -86,23 +112,25 @@ impl Watches {
             let seen = self.clock.moment();
             let was_failing = failing;
             failing = event.is_err() || (failing && matches!(event, Ok(Event::Init)));
-            let is_routine =
-                matches!(&event, Ok(Event::Apply(it)) if it.0.as_ref().is_ok_and(T::is_routine));
+            let mut is_routine = false;
             let change: Change = match event {
                 Ok(Event::Init) => {
                     listed = Store::default();
                     continue;
                 }
                 Ok(Event::InitApply(object)) => {
-                    decoded(object).into_iter().for_each(|object| listed.put(object, seen));
+                    decoded(object).into_iter().for_each(|object| listed.put(object.into(), seen));
                     continue;
                 }
                 Ok(Event::InitDone) => {
                     let listed = std::mem::take(&mut listed);
                     Box::new(move |snapshot| store(snapshot).replace(listed))
                 }
-                Ok(Event::Apply(object)) => match decoded(object) {
-                    Ok(object) => Box::new(move |snapshot| store(snapshot).put(object, seen)),
+                Ok(Event::Apply(object)) => match decoded(object).map(K::into) {
+                    Ok(object) => {
+                        is_routine = T::is_routine(&object);
+                        Box::new(move |snapshot| store(snapshot).put(object, seen))
+                    }
                     Err(metadata) => Box::new(move |snapshot| store(snapshot).remove(&metadata)),
                 },
                 Ok(Event::Delete(object)) => {

@@ -1,41 +1,42 @@
-//! The fencer's one loop: take in changes, plan, carry the plan out.
+//! The fencer's one loop: take in changes and answers, plan, and start actions. It awaits none.
 
 use std::time::Duration;
 
 use anyhow::bail;
 use clap::Parser;
 use futures::FutureExt;
-use futures::future::join_all;
 use picket_api::daemon::endpoint::Readiness;
 use picket_api::daemon::logging::LogFormat;
 use picket_api::daemon::{client, endpoint, until_one_ends};
 use prometheus::Registry;
+use strum::VariantArray;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until};
-use tracing::Instrument;
+use tokio::time::{Instant, sleep_until};
 use tracing::level_filters::LevelFilter;
 
 use crate::cache::{self, Update};
-use crate::executor::Executor;
+use crate::events::Announcer;
+use crate::executor::{self, Connections, Done};
+use crate::lanes::{Lanes, Pool};
 use crate::leader::{self, Term};
 use crate::metrics::Metrics;
-use crate::plan::{self, Memory};
+use crate::plan::{self, Action, Memory};
 use crate::prerequisites::{self, Clearance};
-use crate::retry::Retries;
+use crate::retry::Outcome;
 use crate::snapshot::Snapshot;
 use crate::time::Clock;
 use crate::{events, log_context};
 
 /// A full queue makes the watches wait, and loses nothing.
 const CHANGE_QUEUE: usize = 4096;
-/// The plan lists what is urgent first, so a flood of status writes cannot hold up a failover.
-const ACTIONS_PER_PASS: usize = 32;
 /// Lets the answers to one roll call share a pass, and bounds the load of a busy cluster.
 const LEAST_PAUSE: Duration = Duration::from_millis(5);
 /// A pass with no news is cheap, and picks up whatever waited for a retry.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// Routine work rests this many times as long as it took, which only a large cluster notices.
 const REST: u32 = 20;
+/// The same once a plan's upkeep has all been started, because a large cluster's comes in portions.
+const SHORT_REST: u32 = 3;
 
 #[derive(Parser)]
 #[command(name = "picket-fencer", version)]
@@ -66,7 +67,16 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     let (change, changes) = mpsc::channel(CHANGE_QUEUE);
     let (announcer, announcements) = events::queue();
     let (ready, readiness) = watch::channel(Err("starting".to_owned()));
-    let executor = Executor { client: client.clone(), clock, announcer, metrics: &metrics };
+    // There is room for all that the lanes can start, so no one ever waits to send.
+    let most_running = Pool::VARIANTS.iter().map(|pool| pool.bound()).sum();
+    let (start, started) = mpsc::channel(most_running);
+    let (done, answers) = mpsc::channel(most_running);
+    let connections = Connections {
+        reads: client.clone(),
+        failovers: client::connect_for_writes().await?,
+        upkeep: client::connect_for_writes().await?,
+    };
+    let state = State::new(clock, &metrics, announcer, start);
     let (elected, term) = watch::channel(None);
     let (clear, clearance) = watch::channel(Err("cannot read the CRDs yet".to_owned()));
     let pod = settings.instance.clone();
@@ -79,39 +89,44 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         cache::watch_all(client.clone(), clock, change).boxed_local(),
         prerequisites::check(client.clone(), clock, pod, operational, term.clone(), clear)
             .boxed_local(),
-        events::publish(client, settings.instance, announcements).boxed_local(),
-        plan_and_execute(&executor, changes, clearance, ready, term).boxed_local(),
+        events::publish(connections.upkeep.clone(), settings.instance, announcements).boxed_local(),
+        executor::run(connections, clock, started, done).boxed_local(),
+        plan_for_ever(state, changes, answers, clearance, ready, term).boxed_local(),
     ])
     .await;
     bail!("a part of the fencer has stopped")
 }
 
 /// What the loop keeps from one pass to the next.
-struct State {
+struct State<'a> {
+    clock: Clock,
+    metrics: &'a Metrics,
+    announcer: Announcer,
+    executor: mpsc::Sender<(Action, Pool)>,
     snapshot: Snapshot,
     memory: Memory,
-    retries: Retries,
+    lanes: Lanes,
+    /// The time of the last pass.
+    took: Duration,
+    /// Nothing starts a pass before this. Calls and watches share the thread, and so get half of it.
+    earliest: Instant,
     /// Routine changes start no pass before this.
     rested: Instant,
     gauges_due: Instant,
 }
 
-async fn plan_and_execute(
-    executor: &Executor<'_>,
+async fn plan_for_ever(
+    mut state: State<'_>,
     mut updates: mpsc::Receiver<Update>,
+    mut answers: mpsc::Receiver<Done>,
     mut clearance: watch::Receiver<Clearance>,
     ready: watch::Sender<Readiness>,
     mut term: watch::Receiver<Term>,
 ) {
-    let clock = executor.clock;
-    let mut state = State {
-        snapshot: Snapshot::default(),
-        memory: Memory::default(),
-        retries: Retries::default(),
-        rested: Instant::now(),
-        gauges_due: Instant::now(),
-    };
     loop {
+        while let Ok(done) = answers.try_recv() {
+            state.take(done);
+        }
         while let Ok(update) = updates.try_recv() {
             (update.change)(&mut state.snapshot);
         }
@@ -122,76 +137,119 @@ async fn plan_and_execute(
         });
         let can_plan = readiness.is_ok();
         let _ = ready.send_replace(readiness);
-        let next = if can_plan {
-            let leads = leader::leads(&term.borrow_and_update(), clock.moment());
-            pass(executor, &mut state, leads).await
-        } else {
-            executor.metrics.show_idle();
-            Next::Within(LONGEST_PAUSE)
-        };
-        state.snapshot.forget_old_reads(clock.moment());
-        let Next::Within(pause) = next else { continue };
-        let mut due = Instant::now() + pause;
+        let current_term = *term.borrow_and_update();
+        let mut due = if can_plan { state.pass(current_term) } else { state.stay_idle() };
+        state.snapshot.forget_old_reads(state.clock.moment());
+        state.start_actions(current_term).await;
+        tokio::task::yield_now().await;
         while Instant::now() < due {
             tokio::select! {
                 update = updates.recv() => {
                     let Some(Update { change, is_routine }) = update else { return };
                     change(&mut state.snapshot);
-                    due = if is_routine { due.min(state.rested) } else { break };
+                    due = due.min(state.due_after_change(is_routine));
+                }
+                Some(done) = answers.recv() => {
+                    due = due.min(state.due_after_answer(done.pool));
+                    state.take(done);
+                    // What is left of the last plan need not wait for the next.
+                    if Instant::now() < due {
+                        let current_term = *term.borrow();
+                        state.start_actions(current_term).await;
+                    }
                 }
                 Ok(()) = term.changed() => break,
                 Ok(()) = clearance.changed() => break,
                 () = sleep_until(due) => {}
             }
         }
-        sleep(LEAST_PAUSE).await;
     }
 }
 
-/// When the next pass is due.
-enum Next {
-    /// This one has waited for the API server, and a failover is a dozen such in a row.
-    AtOnce,
-    /// If nothing changes.
-    Within(Duration),
-}
+impl<'a> State<'a> {
+    fn new(
+        clock: Clock,
+        metrics: &'a Metrics,
+        announcer: Announcer,
+        executor: mpsc::Sender<(Action, Pool)>,
+    ) -> Self {
+        let (snapshot, memory, lanes) = Default::default();
+        let [earliest, rested, gauges_due] = [Instant::now(); 3];
+        Self {
+            clock,
+            metrics,
+            announcer,
+            executor,
+            snapshot,
+            memory,
+            lanes,
+            took: Duration::ZERO,
+            earliest,
+            rested,
+            gauges_due,
+        }
+    }
 
-/// A standby plans and reads too, so that its stopwatches are running when it takes over.
-async fn pass(executor: &Executor<'_>, state: &mut State, leads: bool) -> Next {
-    let State { snapshot, memory, retries, rested, gauges_due } = state;
-    let (now, started) = (executor.clock.now(), Instant::now());
-    snapshot.failures = retries.failures(now.moment);
-    let plan = plan::plan(snapshot, memory, now);
-    executor.metrics.count_pass(started.elapsed());
-    *rested = rest_after(started);
-    if started >= *gauges_due {
-        let started = Instant::now();
-        executor.metrics.show(snapshot, leads);
-        *gauges_due = rest_after(started);
-    }
-    for news in plan.news.iter().filter(|_| leads) {
-        log_context::of_news(news, snapshot).in_scope(|| executor.announcer.announce(news));
+    fn due_after_change(&self, is_routine: bool) -> Instant {
+        (Instant::now() + LEAST_PAUSE).max(if is_routine { self.rested } else { self.earliest })
     }
 
-    let own = plan.actions.iter().filter(|action| leads || action.is_read());
-    let allowed = own.filter(|action| retries.allows(action, now.moment));
-    let batch: Vec<_> = allowed.take(ACTIONS_PER_PASS).collect();
-    if batch.is_empty() {
-        let pause = plan.wake.map_or(LONGEST_PAUSE, |wake| wake.since(executor.clock.moment()));
-        return Next::Within(pause.min(LONGEST_PAUSE));
+    fn due_after_answer(&self, pool: Pool) -> Instant {
+        if !pool.is_upkeep() {
+            // A failover is a dozen calls in a row, so its answers wait for no others.
+            self.earliest
+        } else if self.lanes.has_waiting() {
+            self.due_after_change(true)
+        } else {
+            (Instant::now() + LEAST_PAUSE).max(self.earliest + self.took * SHORT_REST)
+        }
     }
-    let results = join_all(batch.into_iter().map(|action| {
-        let span = log_context::of_action(action, snapshot);
-        async move { (action, executor.execute(action).instrument(span.clone()).await, span) }
-    }));
-    for (action, (outcome, change), span) in results.await {
-        executor.metrics.count_action(action, &outcome);
-        span.in_scope(|| retries.note(action, outcome, executor.clock.moment()));
-        change(snapshot);
-    }
-    Next::AtOnce
-}
 
-fn rest_after(started: Instant) -> Instant {
-    Instant::now() + started.elapsed() * REST
+    /// Returns when the next pass is due if nothing changes. A standby plans and reads too, so that
+    /// its stopwatches are running when it takes over.
+    fn pass(&mut self, term: Term) -> Instant {
+        let (now, started) = (self.clock.now(), Instant::now());
+        let leads = leader::leads(&term, now.moment);
+        self.snapshot.failures = self.lanes.failures(now.moment);
+        let plan = plan::plan(&self.snapshot, &mut self.memory, now);
+        self.metrics.count_pass(started.elapsed());
+        self.lanes.offer(plan.actions, &self.snapshot, now.moment);
+        self.took = started.elapsed();
+        self.rested = Instant::now() + self.took * REST;
+        if started >= self.gauges_due {
+            let started = Instant::now();
+            self.metrics.show(&self.snapshot, leads);
+            self.gauges_due = Instant::now() + started.elapsed() * REST;
+        }
+        for news in plan.news.iter().filter(|_| leads) {
+            log_context::of_news(news, &self.snapshot).in_scope(|| self.announcer.announce(news));
+        }
+        self.earliest = Instant::now() + self.took;
+        let pause = plan.wake.map_or(LONGEST_PAUSE, |wake| wake.since(self.clock.moment()));
+        self.earliest.max(Instant::now() + pause.clamp(LEAST_PAUSE, LONGEST_PAUSE))
+    }
+
+    fn stay_idle(&mut self) -> Instant {
+        self.metrics.show_idle();
+        self.lanes.offer(Vec::new(), &self.snapshot, self.clock.moment());
+        Instant::now() + LONGEST_PAUSE
+    }
+
+    async fn start_actions(&mut self, term: Term) {
+        for started in self.lanes.start(leader::leads(&term, self.clock.moment())) {
+            let _ = self.executor.send(started).await;
+        }
+    }
+
+    fn take(&mut self, Done { action, answer, at, .. }: Done) {
+        let _about = log_context::of_action(&action, &self.snapshot).entered();
+        self.metrics.count_action(&action, &answer.outcome);
+        if answer.outcome == Outcome::Ok {
+            action.news().iter().for_each(|news| self.announcer.announce(news));
+            if let Action::SetFailoverStatus { failover, from, .. } = &action {
+                self.metrics.count_transition(*from, failover);
+            }
+        }
+        self.lanes.finish(&action, answer, &mut self.snapshot, at);
+    }
 }

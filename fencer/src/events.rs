@@ -1,5 +1,6 @@
 //! Publishes Kubernetes events beside the loop, so that a slow one delays no failover.
 
+use futures::{StreamExt, stream};
 use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use k8s_openapi::jiff::Timestamp;
@@ -9,9 +10,14 @@ use tokio::sync::mpsc;
 
 use crate::plan::News;
 use crate::plan::reason::stem;
+use crate::turns::Turns;
 
 /// Beyond this, events are dropped. The log and the objects' status still have them.
 const QUEUE: usize = 512;
+/// Keeps up with a storm of failovers, and leaves most of the API server's share to their writes.
+const AT_ONCE: usize = 4;
+/// With those that hang. They share a connection with upkeep.
+const RUNNING: usize = 48;
 /// The API server's limit.
 const MAX_NOTE: usize = 1024;
 const CONTROLLER: &str = "picket.dev/fencer";
@@ -38,14 +44,18 @@ impl Announcer {
 
 pub async fn publish(client: Client, instance: Option<String>, mut queue: mpsc::Receiver<News>) {
     let instance = instance.as_deref().unwrap_or(CONTROLLER);
-    while let Some(news) = queue.recv().await {
+    let turns = Turns::new(AT_ONCE);
+    let publish = async |news: News| {
         let api =
             Api::namespaced(client.clone(), news.about.namespace.as_deref().unwrap_or("default"));
         let event = event(news, instance, Timestamp::now());
-        if let Err(error) = client::call(api.create(&Default::default(), &event)).await {
+        let created =
+            turns.take(async { client::write(api.create(&Default::default(), &event)).await });
+        if let Err(error) = created.await {
             tracing::warn!(error = client::describe(&error), "cannot publish an event");
         }
-    }
+    };
+    stream::poll_fn(|context| queue.poll_recv(context)).for_each_concurrent(RUNNING, publish).await;
 }
 
 /// kube's recorder would fold a new message into an older event, and overflow on a long name.

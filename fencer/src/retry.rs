@@ -54,7 +54,15 @@ impl Retries {
 
     /// The error of each action that is still failing, by its key.
     pub fn failures(&mut self, now: Moment) -> BTreeMap<String, String> {
-        self.0.retain(|_, last| now < last.at + FORGET_AFTER);
+        self.failures_keeping(now, |_| false)
+    }
+
+    pub(crate) fn failures_keeping(
+        &mut self,
+        now: Moment,
+        keep: impl Fn(&str) -> bool,
+    ) -> BTreeMap<String, String> {
+        self.0.retain(|key, last| now < last.at + FORGET_AFTER || keep(key));
         let failure = |(key, last): (&String, &Try)| match &last.outcome {
             Outcome::Error(error) => Some((key.clone(), error.clone())),
             _ => None,

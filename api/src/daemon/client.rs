@@ -18,6 +18,8 @@ use tower::{BoxError, ServiceBuilder};
 
 /// A healthy API server answers in milliseconds. The caller retries what takes longer than this.
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
+/// A write waits for admission. One webhook may take 30 s, and the API server gives up after 34 s.
+const WRITE_DEADLINE: Duration = Duration::from_secs(35);
 /// For the first byte of a list or a watch, which a busy API server queues.
 const RESPONSE_DEADLINE: Duration = Duration::from_secs(30);
 /// A connection from which nothing has come for this long, in spite of a ping, is given up.
@@ -25,6 +27,15 @@ const DEAD_AFTER: Duration = Duration::from_secs(4);
 
 /// Connects with the kubeconfig if there is one, or else with the pod's service account.
 pub async fn connect() -> anyhow::Result<Client> {
+    connect_with(RESPONSE_DEADLINE).await
+}
+
+/// The same for [`write`]. Each client has its own connection, which takes 100 requests at once.
+pub async fn connect_for_writes() -> anyhow::Result<Client> {
+    connect_with(WRITE_DEADLINE + CALL_DEADLINE).await
+}
+
+async fn connect_with(response_deadline: Duration) -> anyhow::Result<Client> {
     let config = Config::infer().await.context("no kubeconfig and no service account")?;
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
@@ -40,6 +51,11 @@ pub async fn connect() -> anyhow::Result<Client> {
         let name = name.try_into().context("the kubeconfig's tls-server-name is invalid")?;
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
+    // No ping is sent until the TLS handshake is over.
+    let connector = ServiceBuilder::new()
+        .map_future(Box::pin)
+        .timeout(DEAD_AFTER)
+        .service(tls.enable_http1().enable_http2().wrap_connector(tcp));
     // A frozen server's kernel still acknowledges TCP, but only the server itself answers a ping.
     let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .timer(TokioTimer::new())
@@ -47,9 +63,9 @@ pub async fn connect() -> anyhow::Result<Client> {
         .http2_keep_alive_interval(DEAD_AFTER / 2)
         .http2_keep_alive_timeout(DEAD_AFTER / 2)
         .http2_keep_alive_while_idle(true)
-        .build(tls.enable_http1().enable_http2().wrap_connector(tcp));
+        .build(connector);
     let service = ServiceBuilder::new()
-        .timeout(RESPONSE_DEADLINE)
+        .timeout(response_deadline)
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
@@ -60,8 +76,22 @@ pub async fn connect() -> anyhow::Result<Client> {
 
 /// Gives one call its deadline. A write that misses it may still land later.
 pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
-    tokio::time::timeout(CALL_DEADLINE, request).await.unwrap_or_else(|_| {
-        Err(kube::Error::Service(format!("no answer within {CALL_DEADLINE:?}").into()))
+    within(CALL_DEADLINE, request).await
+}
+
+/// The same for a write that has to outlast a webhook's timeout. A dead API server still ends it
+/// as soon as any other call, because the connection is given up.
+pub async fn write<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    within(WRITE_DEADLINE, request).await
+}
+
+/// Gives one deadline to all the calls that `requests` makes.
+pub async fn within<T>(
+    deadline: Duration,
+    requests: impl Future<Output = kube::Result<T>>,
+) -> kube::Result<T> {
+    tokio::time::timeout(deadline, requests).await.unwrap_or_else(|_| {
+        Err(kube::Error::Service(format!("no answer within {deadline:?}").into()))
     })
 }
 

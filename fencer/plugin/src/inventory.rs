@@ -13,7 +13,7 @@ use picket_fencer::plan::names;
 use picket_fencer::plan::what_if::{Addresses, Outlook, outlooks};
 use picket_fencer::prerequisites::OPERATIONAL;
 use picket_fencer::snapshot::{
-    self, AGENT_LABELS, CSI_CONFIG_MAPS, Cached, PodList, Snapshot, Store,
+    self, AGENT_LABELS, AnyFailover, CSI_CONFIG_MAPS, Cached, PodList, Snapshot, Store,
 };
 use picket_fencer::time::{Moment, Now};
 
@@ -65,7 +65,7 @@ impl Inventory {
                     server.list(every()),
                     server.list(every()),
                     server.list(every()),
-                    server.list(every()),
+                    server.list::<AnyFailover>(every()),
                     server.list(every()),
                     server.list(every()),
                 )
@@ -83,6 +83,7 @@ impl Inventory {
             },
         );
         let (backends, policies, healths, failovers, fences, fence_classes) = ours;
+        let failovers = failovers.map(|all| all.into_iter().map(Into::into).collect());
         let (leases, volumes, storage_classes, config, old_config) = theirs;
 
         let mut it = Self::default();

@@ -72,6 +72,9 @@ fn choose<'i>(inventory: &'i Inventory, wish: &Release) -> Result<&'i Failover> 
     match (&quarantined[..], others.first(), &wish.failover) {
         ([failover], ..) => {
             let name = failover.name_any();
+            if let Some(unknown) = picket_fencer::snapshot::unsupported(failover) {
+                bail!("Failover {name} was not released: {}", unknown.message);
+            }
             ensure!(
                 failover.spec.override_.is_none(),
                 "Failover {name} is released already; see `kubectl picket explain {node}`"

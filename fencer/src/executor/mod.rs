@@ -1,68 +1,84 @@
 //! Carries actions out, and makes no choices. Each write has a precondition where the API has one.
 
+mod errors;
 mod evictions;
 mod reads;
 
+use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1 as core;
-use kube::api::{DeleteParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
-use picket_api::daemon::client::{call, describe};
+use picket_api::daemon::client::{self, call, write};
 use picket_api::{Failover, NodeHealth};
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
 
-use crate::cache::{Change, StoreIn};
-use crate::events::Announcer;
-use crate::metrics::Metrics;
+use crate::answer::{self, Answer, Error, Kind, Lesson};
+use crate::lanes::Pool;
 use crate::network_fence::NetworkFence;
 use crate::plan::{Action, Seen};
-use crate::retry::Outcome;
-use crate::snapshot::Cached;
-use crate::time::Clock;
+use crate::time::{Clock, Moment};
 
 const FIELD_MANAGER: &str = "picket-fencer";
 
-pub struct Executor<'a> {
-    pub client: Client,
-    pub clock: Clock,
-    pub announcer: Announcer,
-    pub metrics: &'a Metrics,
+pub struct Done {
+    pub action: Action,
+    pub pool: Pool,
+    pub answer: Answer,
+    pub at: Moment,
 }
 
-impl From<kube::Error> for Outcome {
-    fn from(error: kube::Error) -> Self {
-        match &error {
-            kube::Error::Api(status) if status.code == 409 => Self::Conflict,
-            // A missing object is named in the details. A missing kind is a fault.
-            kube::Error::Api(status)
-                if status.code == 404
-                    && status.details.as_ref().is_some_and(|details| !details.name.is_empty()) =>
-            {
-                Self::Conflict
+/// The API server takes 100 requests at once on a connection. Writes that hang in a webhook could
+/// fill one, so they share none with the watches, the reads or the leader's Lease.
+pub struct Connections {
+    pub reads: Client,
+    pub failovers: Client,
+    pub upkeep: Client,
+}
+
+impl Connections {
+    async fn of(&self, pool: Pool) -> Result<Client, Error> {
+        match pool {
+            Pool::Reads | Pool::UpkeepReads => Ok(self.reads.clone()),
+            Pool::Records | Pool::Writes => Ok(self.failovers.clone()),
+            Pool::UpkeepWrites => Ok(self.upkeep.clone()),
+            // One node's pods are enough to fill a connection.
+            Pool::Deletions => {
+                client::connect_for_writes().await.map_err(|it| Error::Unknown(format!("{it:#}")))
             }
-            _ => Self::Error(describe(&error)),
         }
     }
 }
 
-fn no_change() -> Change {
-    Box::new(|_| {})
+/// Runs all the actions that it is sent side by side. The lanes bound their number.
+pub async fn run(
+    connections: Connections,
+    clock: Clock,
+    mut actions: mpsc::Receiver<(Action, Pool)>,
+    done: mpsc::Sender<Done>,
+) {
+    let execute = async |action: Action, pool| {
+        let result = async {
+            let executor = Executor { client: connections.of(pool).await?, clock };
+            executor.check(&action).await.map_err(errors::of_check)?;
+            executor.perform(&action).await
+        };
+        let answer = Answer::to(&action, result.await);
+        let _ = done.send(Done { action, pool, answer, at: clock.moment() }).await;
+    };
+    let actions = stream::poll_fn(|context| actions.poll_recv(context));
+    actions.for_each_concurrent(None, |(action, pool)| execute(action, pool)).await;
 }
 
-impl Executor<'_> {
-    /// Returns how it went, and what that teaches the snapshot ahead of the watches.
-    pub async fn execute(&self, action: &Action) -> (Outcome, Change) {
-        match self.perform(action).await {
-            Ok(change) => {
-                action.news().iter().for_each(|news| self.announcer.announce(news));
-                (Outcome::Ok, change)
-            }
-            Err(outcome) => (outcome, no_change()),
-        }
-    }
+struct Executor {
+    client: Client,
+    clock: Clock,
+}
 
-    async fn perform(&self, action: &Action) -> Result<Change, Outcome> {
-        // The planner judged a cache. What a write rests on is read again, just before it.
+impl Executor {
+    /// The planner judged a cache. What a write rests on is read again, just before it.
+    async fn check(&self, action: &Action) -> Result<(), Error> {
         let (failover, fences) = action.rests_on();
         let checks = fences.iter().map(|fence| self.unchanged::<NetworkFence>(fence));
         let failover = async {
@@ -72,97 +88,85 @@ impl Executor<'_> {
             }
         };
         futures::try_join!(failover, futures::future::try_join_all(checks))?;
-
-        match action {
-            Action::ListPods { node } => self.list_pods(node).await,
-            Action::ReadLease { node } => self.read_lease(node).await,
-            Action::ReadNode { node } => self.read_node(node).await,
-            Action::ListAttachments { node } => self.list_attachments(node).await,
-            Action::ReadFencePath { namespaces } => self.read_fence_path(namespaces).await,
-            Action::ReadFencingFlag { namespace } => self.read_fencing_flag(namespace).await,
-            Action::SetBackendStatus { backend, .. } => {
-                self.set_status(&**backend, |s| &mut s.backends).await
-            }
-            Action::SetPolicyStatus { policy, deleted } => {
-                for name in deleted {
-                    if call(self.all::<Failover>().get_metadata_opt(name)).await?.is_some() {
-                        return Err(Outcome::Conflict);
-                    }
+        if let Action::SetPolicyStatus { deleted, .. } = action {
+            for name in deleted {
+                if call(self.all::<Failover>().get_metadata_opt(name)).await?.is_some() {
+                    return Err(Error::Conflict);
                 }
-                self.set_status(&**policy, |s| &mut s.policies).await
             }
+        }
+        Ok(())
+    }
+
+    async fn perform(&self, action: &Action) -> Result<Answer, Error> {
+        let lesson = match action {
+            Action::ListPods { node } => call(self.list_pods(node)).await,
+            Action::ReadLease { node } => call(self.read_lease(node)).await,
+            Action::ReadNode { node } => call(self.read_node(node)).await,
+            Action::ListAttachments { node } => reads::paged(self.list_attachments(node)).await,
+            Action::ReadFencePath { namespaces } => {
+                reads::paged(self.read_fence_path(namespaces)).await
+            }
+            Action::ReadFencingFlag { namespace } => {
+                reads::paged(self.read_fencing_flag(namespace)).await
+            }
+            Action::SetBackendStatus { backend, .. } => self.set_status(&**backend).await,
+            Action::SetPolicyStatus { policy, .. } => self.set_status(&**policy).await,
             Action::GiveOrders(health) => self.give_orders(health).await,
             Action::SetHealthConditions { node, conditions, .. } => {
                 let patch = json!({"apiVersion": "picket.dev/v1", "kind": "NodeHealth", "status": {"conditions": conditions}});
-                let params = PatchParams::apply(FIELD_MANAGER).force();
-                let health =
-                    call(self.all().patch_status(node, &params, &Patch::Apply(patch))).await?;
-                Ok(self.learn(health, |s| &mut s.healths))
+                let (params, patch) =
+                    (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(patch));
+                let api = self.all::<NodeHealth>();
+                write(api.patch_status(node, &params, &patch)).await.map(answer::stored)
             }
-            Action::DeleteHealth(health) => self.delete(health, |s| &mut s.healths).await,
+            Action::DeleteHealth(health) => self.delete::<NodeHealth>(health).await,
             Action::SetNodeConditions { node, conditions, .. } => {
                 let patch = Patch::Strategic(json!({"status": {"conditions": conditions}}));
-                let node = call(self.all().patch_status(node, &patch_params(), &patch)).await?;
-                Ok(self.learn(node, |s| &mut s.nodes))
+                write(self.all().patch_status(node, &patch_params(), &patch))
+                    .await
+                    .map(answer::node)
             }
-            Action::CreateFailover { failover, .. } => {
-                self.create(&**failover, |s| &mut s.failovers).await
-            }
-            Action::SetFailoverStatus { failover, from, .. } => {
-                let change = self.set_status(&**failover, |s| &mut s.failovers).await?;
-                self.metrics.count_transition(*from, failover);
-                Ok(change)
-            }
-            Action::DeleteFailover(failover) => self.delete(failover, |s| &mut s.failovers).await,
+            Action::CreateFailover { failover, .. } => self.create(&**failover).await,
+            Action::SetFailoverStatus { failover, .. } => self.set_status(&**failover).await,
+            Action::DeleteFailover(failover) => self.delete::<Failover>(failover).await,
             Action::SetTaints { node, resource_version, taints, .. } => {
-                let patch = Patch::Merge(
-                    json!({"metadata": {"resourceVersion": resource_version}, "spec": {"taints": taints}}),
-                );
-                let node = call(self.all().patch(node, &patch_params(), &patch)).await?;
-                Ok(self.learn(node, |s| &mut s.nodes))
+                let patch = patch_at(resource_version, "spec", json!({"taints": taints}));
+                write(self.all().patch(node, &patch_params(), &patch)).await.map(answer::node)
             }
             Action::CloseNode { node, resource_version } => {
-                self.patch_node_status(
-                    node,
-                    resource_version,
-                    json!({"allocatable": {"pods": "0"}}),
-                )
-                .await
+                let status = json!({"allocatable": {"pods": "0"}});
+                self.patch_node_status(node, resource_version, status).await
             }
             Action::ReopenNode { node, resource_version, pods } => {
-                self.patch_node_status(
-                    node,
-                    resource_version,
-                    json!({"allocatable": {"pods": pods}}),
-                )
-                .await
+                let status = json!({"allocatable": {"pods": pods}});
+                self.patch_node_status(node, resource_version, status).await
             }
-            Action::ClearFencePath { leases, pods, .. } => {
-                self.clear_fence_path(leases, pods).await
-            }
-            Action::CreateFence { fence, .. }
-            | Action::CreateUnfence { fence, .. }
-            | Action::StartDrill(fence) => self.create(&**fence, |s| &mut s.fences).await,
-            Action::Unfence { fence, .. } | Action::UnfenceDrill(fence) => {
-                let patch = Patch::Merge(json!({
-                    "metadata": {"resourceVersion": fence.resource_version},
-                    "spec": {"fenceState": "Unfenced"},
-                }));
-                let fence = call(self.all().patch(&fence.name, &patch_params(), &patch)).await?;
-                Ok(self.learn(fence, |s| &mut s.fences))
-            }
-            Action::DeleteFence { fence, .. } | Action::DiscardFence(fence) => {
-                self.delete(fence, |s| &mut s.fences).await
-            }
-            Action::RemovePods { node, pods, .. } => self.remove_pods(node, pods).await,
-            Action::StopPods { node, pods, .. } => self.stop_pods(node, pods).await,
             Action::ReleaseVolumes { node, resource_version, keep, .. } => {
                 self.patch_node_status(node, resource_version, json!({"volumesInUse": keep})).await
             }
-            Action::DeleteAttachments { node, attachments, .. } => {
-                self.delete_attachments(node, attachments).await
+            Action::CreateFence { fence, .. }
+            | Action::CreateUnfence { fence, .. }
+            | Action::StartDrill(fence) => self.create(&**fence).await,
+            Action::Unfence { fence, .. } | Action::UnfenceDrill(fence) => {
+                let patch =
+                    patch_at(&fence.resource_version, "spec", json!({"fenceState": "Unfenced"}));
+                let api = self.all::<NetworkFence>();
+                write(api.patch(&fence.name, &patch_params(), &patch)).await.map(answer::stored)
             }
-        }
+            Action::DeleteFence { fence, .. } | Action::DiscardFence(fence) => {
+                self.delete::<NetworkFence>(fence).await
+            }
+            Action::ClearFencePath { leases, pods, .. } => {
+                return self.clear_fence_path(leases, pods).await;
+            }
+            Action::RemovePods { node, pods, .. } => return Ok(self.remove_pods(node, pods).await),
+            Action::StopPods { node, pods, .. } => return Ok(self.stop_pods(node, pods).await),
+            Action::DeleteAttachments { node, attachments, .. } => {
+                return Ok(self.delete_attachments(node, attachments).await);
+            }
+        };
+        Ok(lesson?.into())
     }
 
     async fn patch_node_status(
@@ -170,12 +174,9 @@ impl Executor<'_> {
         node: &str,
         resource_version: &str,
         status: Value,
-    ) -> Result<Change, Outcome> {
-        let patch = Patch::Merge(
-            json!({"metadata": {"resourceVersion": resource_version}, "status": status}),
-        );
-        let node = call(self.all().patch_status(node, &patch_params(), &patch)).await?;
-        Ok(self.learn(node, |s| &mut s.nodes))
+    ) -> kube::Result<Lesson> {
+        let patch = patch_at(resource_version, "status", status);
+        write(self.all().patch_status(node, &patch_params(), &patch)).await.map(answer::node)
     }
 
     fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
@@ -186,59 +187,43 @@ impl Executor<'_> {
         Api::namespaced(self.client.clone(), namespace)
     }
 
-    fn learn<T: Cached>(&self, object: T::Object, store: StoreIn<T>) -> Change {
-        let seen = self.clock.moment();
-        Box::new(move |snapshot| store(snapshot).put(object, seen))
-    }
-
-    async fn unchanged<T: Cached>(&self, seen: &Seen) -> Result<(), Outcome> {
-        let stored = call(self.all::<T::Object>().get_metadata(&seen.name)).await?;
+    async fn unchanged<K: Kind>(&self, seen: &Seen) -> Result<(), Error> {
+        let stored = call(self.all::<K>().get_metadata(&seen.name)).await?;
         if stored.resource_version().as_ref() == Some(&seen.resource_version) {
             Ok(())
         } else {
-            Err(Outcome::Conflict)
+            Err(Error::Conflict)
         }
     }
 
-    async fn create<T: Cached<Object: Serialize>>(
-        &self,
-        object: &T::Object,
-        store: StoreIn<T>,
-    ) -> Result<Change, Outcome> {
-        Ok(self.learn(call(self.all().create(&post_params(), object)).await?, store))
+    async fn create<K: Kind + Serialize>(&self, object: &K) -> kube::Result<Lesson> {
+        write(self.all().create(&post_params(), object)).await.map(answer::stored)
     }
 
-    async fn set_status<T: Cached<Object: Serialize>>(
-        &self,
-        object: &T::Object,
-        store: StoreIn<T>,
-    ) -> Result<Change, Outcome> {
-        Ok(self.learn(
-            call(self.all().replace_status(&object.name_any(), &post_params(), object)).await?,
-            store,
-        ))
+    async fn set_status<K: Kind + Serialize>(&self, object: &K) -> kube::Result<Lesson> {
+        let (api, name) = (self.all::<K>(), object.name_any());
+        write(api.replace_status(&name, &post_params(), object)).await.map(answer::stored)
     }
 
-    async fn delete<T: Cached>(&self, seen: &Seen, store: StoreIn<T>) -> Result<Change, Outcome> {
+    async fn delete<K: Kind>(&self, seen: &Seen) -> kube::Result<Lesson> {
         let resource_version = Some(seen.resource_version.clone());
-        let params = DeleteParams::default()
-            .preconditions(Preconditions { resource_version: resource_version.clone(), uid: None });
-        let deleted =
-            ObjectMeta { name: Some(seen.name.clone()), resource_version, ..Default::default() };
-        // An object comes back while a finalizer holds it.
-        Ok(match call(self.all::<T::Object>().delete(&seen.name, &params)).await?.left() {
-            Some(held) => self.learn(held, store),
-            None => Box::new(move |snapshot| store(snapshot).remove(&deleted)),
-        })
+        let params =
+            DeleteParams::default().preconditions(Preconditions { resource_version, uid: None });
+        Ok(answer::deleted(seen, write(self.all::<K>().delete(&seen.name, &params)).await?.left()))
     }
 
-    async fn give_orders(&self, health: &NodeHealth) -> Result<Change, Outcome> {
+    async fn give_orders(&self, health: &NodeHealth) -> kube::Result<Lesson> {
         if health.metadata.resource_version.is_none() {
-            return self.create(health, |s| &mut s.healths).await;
+            return self.create(health).await;
         }
-        let health = call(self.all().replace(&health.name_any(), &post_params(), health)).await?;
-        Ok(self.learn(health, |s| &mut s.healths))
+        let name = health.name_any();
+        write(self.all().replace(&name, &post_params(), health)).await.map(answer::stored)
     }
+}
+
+/// Changes an object's `spec` or `status`, on condition of its version.
+fn patch_at(resource_version: &str, part: &str, fields: Value) -> Patch<Value> {
+    Patch::Merge(json!({"metadata": {"resourceVersion": resource_version}, part: fields}))
 }
 
 fn post_params() -> PostParams {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
+use std::time::Duration;
 
 use futures::future::try_join_all;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -9,23 +10,29 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::api::ListParams;
 use kube::{Api, Resource, ResourceExt};
-use picket_api::daemon::client::call;
+use picket_api::daemon::client::within;
 use serde::de::DeserializeOwned;
 
-use super::{Executor, no_change};
-use crate::cache::{Change, LEASE_NAMESPACE};
+use super::Executor;
+use crate::answer::{self, Lesson};
+use crate::cache::LEASE_NAMESPACE;
 use crate::network_fence::CSIAddonsNode;
-use crate::retry::Outcome;
 use crate::snapshot::{
-    Attachment, CONTROLLER_LABEL, FencePath, FencingFlag, PathLease, PathPod, Pod, PodList, Sidecar,
+    Attachment, CONTROLLER_LABEL, FencePath, FencingFlag, PathLease, PathPod, Pod, Sidecar,
 };
 
 /// A page of pods of this size is a few megabytes.
 const PAGE: u32 = 500;
+/// For all the pages of a read. It leaves each of the 30 pages of 15,000 attachments half a second.
+const PAGED_DEADLINE: Duration = Duration::from_secs(15);
 /// Every Deployment's pods have this label, and are made anew when they are deleted.
 const OF_DEPLOYMENTS: &str = "pod-template-hash";
 /// Leaves out the node plugins, of which there are many.
 const NOT_OF_DAEMON_SETS: &str = "!pod-template-generation";
+
+pub(super) async fn paged<T>(read: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
+    within(PAGED_DEADLINE, read).await
+}
 
 /// Lists page by page, so that only what `keep` makes of the objects is held.
 async fn list<K: Resource + Clone + Debug + DeserializeOwned, T>(
@@ -35,7 +42,7 @@ async fn list<K: Resource + Clone + Debug + DeserializeOwned, T>(
 ) -> kube::Result<Vec<T>> {
     let (mut params, mut kept) = (params.limit(PAGE), Vec::new());
     loop {
-        let page = call(api.list(&params)).await?;
+        let page = api.list(&params).await?;
         kept.extend(page.items.into_iter().filter_map(&keep));
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
@@ -44,53 +51,32 @@ async fn list<K: Resource + Clone + Debug + DeserializeOwned, T>(
     }
 }
 
-impl Executor<'_> {
-    pub(super) async fn list_pods(&self, node: &str) -> Result<Change, Outcome> {
-        let (node, asked) = (node.to_owned(), self.clock.moment());
+impl Executor {
+    pub(super) async fn list_pods(&self, node: &str) -> kube::Result<Lesson> {
+        let asked = self.clock.moment();
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        let pods = call(self.all::<core::Pod>().list(&on_node)).await?;
-        let list = PodList {
-            asked,
-            received: self.clock.moment(),
-            pods: pods.into_iter().filter_map(Pod::distil).collect(),
-        };
-        Ok(Box::new(move |snapshot| drop(snapshot.pods.insert(node, list))))
+        let pods = self.all::<core::Pod>().list(&on_node).await?;
+        Ok(answer::pods(node, asked, pods.into_iter().filter_map(Pod::distil).collect()))
     }
 
-    pub(super) async fn read_lease(&self, node: &str) -> Result<Change, Outcome> {
-        let (node, asked) = (node.to_owned(), self.clock.moment());
-        let lease =
-            call(Api::<Lease>::namespaced(self.client.clone(), LEASE_NAMESPACE).get_opt(&node))
-                .await?;
-        let learn = lease.map_or_else(no_change, |lease| self.learn(lease, |s| &mut s.leases));
-        Ok(Box::new(move |snapshot| {
-            learn(snapshot);
-            snapshot.lease_reads.insert(node, asked);
-        }))
+    pub(super) async fn read_lease(&self, node: &str) -> kube::Result<Lesson> {
+        let asked = self.clock.moment();
+        let lease = Api::namespaced(self.client.clone(), LEASE_NAMESPACE).get_opt(node).await?;
+        Ok(answer::lease_read(node, asked, lease.map(answer::lease)))
     }
 
-    pub(super) async fn read_node(&self, name: &str) -> Result<Change, Outcome> {
-        let (name, asked) = (name.to_owned(), self.clock.moment());
-        let node = call(self.all::<core::Node>().get_opt(&name)).await?;
-        let learn = node.map(|node| self.learn(node, |s| &mut s.nodes));
-        Ok(Box::new(move |snapshot| {
-            let is_found = learn.is_some();
-            learn.into_iter().for_each(|learn| learn(snapshot));
-            // A read that contradicts the cache confirms nothing until the watch has caught up.
-            if is_found || snapshot.nodes.get(&name).is_none() {
-                snapshot.node_reads.insert(name, asked);
-            }
-        }))
+    pub(super) async fn read_node(&self, name: &str) -> kube::Result<Lesson> {
+        let asked = self.clock.moment();
+        Ok(answer::node_read(name, asked, self.all().get_opt(name).await?.map(answer::node)))
     }
 
-    pub(super) async fn list_attachments(&self, node: &str) -> Result<Change, Outcome> {
-        let (node, asked) = (node.to_owned(), self.clock.moment());
-        let api = self.all::<VolumeAttachment>();
-        let found = list(api, ListParams::default(), |it| Attachment::distil(it, &node)).await?;
-        Ok(Box::new(move |snapshot| drop(snapshot.attachments.insert(node, (asked, found)))))
+    pub(super) async fn list_attachments(&self, node: &str) -> kube::Result<Lesson> {
+        let (api, asked) = (self.all::<VolumeAttachment>(), self.clock.moment());
+        let found = list(api, ListParams::default(), |it| Attachment::distil(it, node)).await?;
+        Ok(answer::attachments(node, asked, found))
     }
 
-    pub(super) async fn read_fence_path(&self, namespaces: &[String]) -> Result<Change, Outcome> {
+    pub(super) async fn read_fence_path(&self, namespaces: &[String]) -> kube::Result<Lesson> {
         let labelled = |labels: &str| ListParams::default().labels(labels);
         let (sidecars, controllers) = futures::try_join!(
             list(self.all::<CSIAddonsNode>(), ListParams::default(), Sidecar::distil),
@@ -115,25 +101,19 @@ impl Executor<'_> {
             list(api, ListParams::default(), PathLease::distil)
         });
         let (pods, leases) = futures::try_join!(try_join_all(pods), try_join_all(leases))?;
-        let path = FencePath {
-            received: self.clock.moment(),
-            pods: pods.concat(),
-            leases: leases.concat(),
+        let (pods, leases) = (pods.concat(), leases.concat());
+        Ok(answer::fence_path(FencePath {
+            pods,
+            leases,
             sidecars,
             controllers,
-        };
-        Ok(Box::new(move |snapshot| snapshot.fence_path = Some(path)))
+            ..Default::default()
+        }))
     }
 
-    pub(super) async fn read_fencing_flag(&self, namespace: &str) -> Result<Change, Outcome> {
+    pub(super) async fn read_fencing_flag(&self, namespace: &str) -> kube::Result<Lesson> {
         let name_if_set = |pod| Some(FencingFlag::is_set_in(&pod).then(|| pod.name_any()));
         let pods = list(self.pods_in(namespace), ListParams::default(), name_if_set).await?;
-        let flag = FencingFlag {
-            received: self.clock.moment(),
-            pods: pods.len(),
-            set_in: pods.into_iter().flatten().next(),
-        };
-        let namespace = namespace.to_owned();
-        Ok(Box::new(move |snapshot| drop(snapshot.fencing_flags.insert(namespace, flag))))
+        Ok(answer::fencing_flag(namespace, pods.len(), pods.into_iter().flatten().next()))
     }
 }

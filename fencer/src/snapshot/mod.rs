@@ -16,7 +16,7 @@ use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 
 use crate::network_fence::{NetworkFence, NetworkFenceClass};
 use crate::time::Moment;
-pub use failover::{UNSUPPORTED, unsupported};
+pub use failover::{AnyFailover, UNSUPPORTED, read_failover, unsupported};
 pub use fence_path::{CONTROLLER_LABEL, FencePath, FencingFlag, PathLease, PathPod, Sidecar};
 pub(crate) use health::says_fenceable;
 pub use installed::{AGENT_LABELS, AgentPod, Definition, NODE_FEATURE_CRD};

@@ -75,6 +75,8 @@ pub struct Store<T> {
     state: State,
     /// Counts the objects that have been put, and the lists.
     changes: u64,
+    /// An object that is missing, and is no newer than this version, has been deleted.
+    deleted_up_to: u64,
 }
 
 struct Entry<T> {
@@ -99,6 +101,7 @@ impl<T> Default for Store<T> {
             tags: BTreeSet::new(),
             state: State::Unlisted,
             changes: 0,
+            deleted_up_to: 0,
         }
     }
 }
@@ -193,10 +196,20 @@ impl<T: Cached> Store<T> {
         }
     }
 
+    /// Puts an object from an answer, unless the watch has overtaken that with its deletion. No
+    /// later event would remove it again.
+    pub(crate) fn learn(&mut self, object: T::Object, seen: Moment) {
+        let is_new = version_of(object.resource_version()) > self.deleted_up_to;
+        if is_new || self.get(&T::key(object.meta())).is_some() {
+            self.put(object, seen);
+        }
+    }
+
     /// Leaves a later object of the same name alone.
     pub fn remove(&mut self, deleted: &kube::api::ObjectMeta) {
         let key = Arc::from(T::key(deleted));
         let version = version_of(deleted.resource_version.clone());
+        self.deleted_up_to = self.deleted_up_to.max(version);
         if self.entries.get(&key).is_some_and(|entry| entry.version <= version) {
             self.untag(&key);
             self.entries.shift_remove(&key);
@@ -218,7 +231,8 @@ impl<T: Cached> Store<T> {
                 entry.value.succeed(older, false);
             }
         }
-        *self = Self { state: State::Listed, changes, ..listed };
+        let deleted_up_to = listed.entries.values().map(|it| it.version).max().unwrap_or(0);
+        *self = Self { state: State::Listed, changes, deleted_up_to, ..listed };
     }
 
     pub fn mark_unserved(&mut self) {
@@ -249,5 +263,15 @@ mod tests {
         assert_eq!(store.get("f"), Some(&failover(10)));
         store.remove(&failover(11).metadata);
         assert_eq!(store.get("f"), None);
+    }
+
+    #[test]
+    fn a_late_answer_does_not_undo_a_deletion() {
+        let mut store = Store::<Failover>::default();
+        store.remove(&failover(11).metadata);
+        store.learn(failover(10), Moment::default());
+        assert_eq!(store.get("f"), None);
+        store.learn(failover(12), Moment::default());
+        assert_eq!(store.get("f"), Some(&failover(12)));
     }
 }

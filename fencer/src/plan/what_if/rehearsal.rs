@@ -13,12 +13,14 @@ use picket_api::node_health::PeerState;
 
 use super::Cause;
 use super::outlook::working_agents;
+use crate::answer::Kind;
+use crate::model::{self, Cluster as _};
 use crate::plan::action::Action;
 use crate::plan::facts::{Facts, Timers};
 use crate::plan::pass::{Memory, plan};
 use crate::plan::reason::finding;
 use crate::plan::timing::{HELD_AFTER, REHEARSAL_HORIZON, REHEARSAL_TICK, UNKNOWN_AFTER};
-use crate::snapshot::{Cached, PodList, Snapshot};
+use crate::snapshot::{Cached, Pod, Snapshot};
 use crate::time::{Moment, Now};
 
 /// Several times the writes that can follow from each other with no time passing.
@@ -71,7 +73,8 @@ impl Rehearsal {
         if self.cause == Cause::Request {
             for node in nodes {
                 let spec = FailoverSpec { node_name: node.clone(), ..Default::default() };
-                self.create(Failover::new(&format!("what-if/{node}"), spec));
+                let failover = self.store(Failover::new(&format!("what-if/{node}"), spec));
+                self.follow(&failover);
             }
         }
         let mut decisions = BTreeMap::new();
@@ -174,36 +177,47 @@ impl Rehearsal {
     /// Returns whether anything has changed.
     fn play_fencer(&mut self) -> bool {
         let actions = plan(&self.snapshot, &mut self.memory, self.now).actions;
-        actions.into_iter().filter_map(|action| self.carry_out(action)).count() > 0
+        actions.iter().filter(|action| self.carry_out(action)).count() > 0
     }
 
-    /// `None` for an action that has no bearing on the decision to fence.
-    fn carry_out(&mut self, action: Action) -> Option<()> {
-        let (snapshot, now) = (&mut self.snapshot, self.now.moment);
+    /// Returns false for an action that has no bearing on the decision to fence.
+    fn carry_out(&mut self, action: &Action) -> bool {
         match action {
-            Action::ListPods { node } => {
-                let pods = snapshot.pods.remove(&node).map(|list| list.pods).unwrap_or_default();
-                snapshot.pods.insert(node, PodList { asked: now, received: now, pods });
-            }
-            Action::ReadLease { node } => drop(snapshot.lease_reads.insert(node, now)),
-            Action::ReadNode { node } => drop(snapshot.node_reads.insert(node, now)),
-            Action::GiveOrders(health) => {
-                snapshot.healths.edit(&health.name_any(), |stored| stored.spec = health.spec)?;
-            }
-            Action::SetPolicyStatus { policy, .. } => snapshot.policies.put(*policy, now),
-            Action::CreateFailover { failover, .. } => self.create(*failover),
-            Action::SetFailoverStatus { failover, from: Phase::Pending, .. } => {
-                snapshot.failovers.put(*failover, now);
-            }
-            _ => return None,
+            Action::GiveOrders(health) if health.resource_version().is_some() => {}
+            Action::ListPods { .. }
+            | Action::ReadLease { .. }
+            | Action::ReadNode { .. }
+            | Action::SetPolicyStatus { .. }
+            | Action::CreateFailover { .. }
+            | Action::SetFailoverStatus { from: Phase::Pending, .. } => {}
+            _ => return false,
         }
-        Some(())
+        let now = self.now.moment;
+        (model::carry_out(self, action, now).lesson)(&mut self.snapshot, now);
+        if let Action::CreateFailover { failover, .. } = action {
+            self.follow(failover);
+        }
+        true
     }
 
-    fn create(&mut self, mut failover: Failover) {
-        failover.metadata.creation_timestamp = Some(Time(self.now.wall));
+    fn follow(&mut self, failover: &Failover) {
         let followed = (failover.name_any(), self.now.moment);
         self.followed.insert(failover.spec.node_name.clone(), followed);
-        self.snapshot.failovers.put(failover, self.now.moment);
+    }
+}
+
+impl model::Cluster for Rehearsal {
+    fn get<K: Kind>(&mut self, name: &str) -> Option<K> {
+        K::store(&mut self.snapshot).get(name).cloned()
+    }
+
+    fn store<K: Kind>(&mut self, mut object: K) -> K {
+        object.meta_mut().creation_timestamp.get_or_insert(Time(self.now.wall));
+        K::store(&mut self.snapshot).put(object.clone(), self.now.moment);
+        object
+    }
+
+    fn pods(&mut self, node: &str) -> Vec<Pod> {
+        self.snapshot.pods.remove(node).map(|list| list.pods).unwrap_or_default()
     }
 }

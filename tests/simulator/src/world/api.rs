@@ -90,7 +90,8 @@ pub fn is_ready(node: &Node) -> bool {
 
 /// Whether its status leaves the scheduler no room.
 pub fn is_closed(node: &Node) -> bool {
-    node.status.as_ref().is_some_and(|status| status.allocatable.is_some())
+    let room = node.status.as_ref().and_then(|status| status.allocatable.as_ref()?.get("pods"));
+    room.is_some_and(|pods| pods.0 == "0")
 }
 
 pub fn boot_id(node: &Node) -> &str {

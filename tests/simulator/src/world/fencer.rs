@@ -1,12 +1,13 @@
-//! The fencer's real planner, snapshot and retries, in a stand-in for its loop and its watches.
+//! The fencer's real planner, snapshot and lanes, in a stand-in for its loop and its watches.
 //!
 //! There is no leader election. Where there are two fencers, both act.
 
 use std::time::Duration;
 
 use kube::Resource;
+use picket_fencer::answer::{Answer, Error};
+use picket_fencer::lanes::Lanes;
 use picket_fencer::plan::{self, Memory};
-use picket_fencer::retry::{Outcome, Retries};
 use picket_fencer::snapshot::{Cached, Snapshot, Store};
 use picket_fencer::time::{Moment, Now};
 use strum::EnumCount;
@@ -16,9 +17,6 @@ use super::executor::Pending;
 use super::table::Table;
 use super::time::{Ms, Outage, wall};
 use super::{Basis, Event, World, manifests, note};
-
-/// As in the daemon.
-const ACTIONS_PER_PASS: usize = 32;
 
 #[derive(Default)]
 pub struct Fencer {
@@ -37,10 +35,10 @@ pub struct Process {
     started: Ms,
     snapshot: Snapshot,
     memory: Memory,
-    retries: Retries,
+    lanes: Lanes,
     pub watches: [Watch; Kind::COUNT],
-    /// The actions of the last pass. No plan is made until each has its answer, or has timed out.
-    pub batch: Vec<Pending>,
+    /// Plans are made while these wait for their answers.
+    pub running: Vec<Pending>,
     /// Whether a clock is running or a failover is open, so that a renewed Lease could matter.
     pub is_attentive: bool,
 }
@@ -145,14 +143,9 @@ impl World {
             None if self.fencer_reaches_api(number) => self.start_process(),
             None => return,
         };
-        match process.batch.iter().map(|pending| pending.over_at).max() {
-            Some(over) if over > self.now => self.agenda.add(Event::Fencer(number), over),
-            _ => {
-                take_answers(&mut process);
-                let view = self.deliver(number, &mut process);
-                self.pass(number, &mut process, view);
-            }
-        }
+        let view = self.deliver(number, &mut process);
+        take_answers(&mut process, self.now);
+        self.pass(number, &mut process, view);
         self.fencers[number].process = Some(process);
     }
 
@@ -174,41 +167,36 @@ impl World {
 
     fn pass(&mut self, number: usize, process: &mut Process, view: Ms) {
         let (moment, skew) = (process.moment(self.now), self.fencers[number].clock_skew);
-        let Process { snapshot, memory, retries, .. } = process;
+        let Process { snapshot, memory, lanes, .. } = process;
         snapshot.forget_old_reads(moment);
-        snapshot.failures = retries.failures(moment);
+        snapshot.failures = lanes.failures(moment);
         let plan = plan::plan(snapshot, memory, Now { moment, wall: wall(self.now, skew) });
         self.passes += 1;
 
         let is_held_back = !plan.actions.is_empty();
         process.is_attentive = self.api.unfinished_failovers().next().is_some()
             || plan.wake.is_some_and(|wake| wake.since(moment) < Duration::from_secs(60));
-        let allowed = plan.actions.into_iter().filter(|action| retries.allows(action, moment));
+        lanes.offer(plan.actions, snapshot, moment);
         let basis = Basis { fencer: number, view, planned: self.now, checked: self.now, skew };
-        process.batch =
-            allowed.take(ACTIONS_PER_PASS).map(|action| self.call(action, basis)).collect();
+        let started = lanes.start(true).into_iter();
+        process.running.extend(started.map(|(action, _)| self.call(action, basis)));
 
-        let over = process.batch.iter().map(|pending| pending.over_at).max();
+        let over = process.running.iter().map(|pending| pending.over_at).min();
         let wake = plan.wake.map(|wake| self.now + (wake.since(moment).as_millis() as Ms).max(1));
         // The daemon makes a pass every second, of which only these can lead to anything.
         let retry = is_held_back.then_some(self.now + 1000);
-        if let Some(next) = over.or(wake.into_iter().chain(retry).min()) {
+        if let Some(next) = [over, wake, retry].into_iter().flatten().min() {
             self.agenda.add(Event::Fencer(number), next);
         }
     }
 }
 
-fn take_answers(process: &mut Process) {
-    for Pending { action, answer, over_at, .. } in std::mem::take(&mut process.batch) {
-        let at = process.moment(over_at);
-        let outcome = match answer {
-            Some(Ok(lesson)) => {
-                lesson(&mut process.snapshot, at);
-                Outcome::Ok
-            }
-            Some(Err(_)) => Outcome::Conflict,
-            None => Outcome::Error("no answer within 5s".into()),
-        };
-        process.retries.note(&action, outcome, at);
+fn take_answers(process: &mut Process, now: Ms) {
+    let mut over: Vec<_> = process.running.extract_if(.., |it| it.over_at <= now).collect();
+    over.sort_by_key(|pending| pending.over_at);
+    for Pending { action, answer, over_at, .. } in over {
+        let timeout = || Answer::to(&action, Err(Error::Unknown("no answer in time".into())));
+        let (answer, at) = (answer.unwrap_or_else(timeout), process.moment(over_at));
+        process.lanes.finish(&action, answer, &mut process.snapshot, at);
     }
 }

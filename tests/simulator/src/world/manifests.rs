@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use picket_api::failover_policy::EXCLUDE;
@@ -111,10 +112,11 @@ pub fn node(layout: &Layout, node: usize) -> core::Node {
         labels.get_or_insert_default().insert(EXCLUDE.into(), "true".into());
     }
     let addresses = Some(node_addresses(node, None));
+    let capacity = Some([("pods".into(), Quantity("110".into()))].into());
     core::Node {
         metadata: ObjectMeta { labels, ..named(NODES[node]) },
         spec: Some(Default::default()),
-        status: Some(core::NodeStatus { addresses, ..Default::default() }),
+        status: Some(core::NodeStatus { addresses, capacity, ..Default::default() }),
     }
 }
 

@@ -13,7 +13,7 @@ mod kubernetes;
 pub mod layout;
 pub mod machine;
 pub mod manifests;
-mod reads;
+mod storage;
 mod table;
 pub mod time;
 mod trace;

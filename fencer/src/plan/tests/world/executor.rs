@@ -1,137 +1,37 @@
-//! What each action does to the world.
+//! The world as the model's cluster. The snapshot is its store, except for Nodes and pods.
 
+use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
-use picket_api::NodeHealth;
-use picket_api::node_health::SHARED_SYSTEM_UUID;
 use serde_json::json;
 
 use super::World;
+use crate::answer::{self, Answer, Deleted, Error, Kind, Lesson};
+use crate::model::{self, Cluster};
 use crate::plan::Action;
-use crate::snapshot::{FencePath, FencingFlag, Pod, PodList};
+use crate::retry::Outcome;
+use crate::snapshot::{Attachment, FENCED_REASON, FencePath, PathLease, PathPod, Pod};
 
 impl World {
-    pub(super) fn execute(&mut self, action: Action) {
-        match action {
-            Action::ListPods { node } => {
-                let pods =
-                    self.machines.get(&node).into_iter().flat_map(|machine| machine.pods.clone());
-                let pods = pods
-                    .filter_map(|pod| Pod::distil(serde_json::from_value(pod).unwrap()))
-                    .collect();
-                self.snapshot
-                    .pods
-                    .insert(node, PodList { asked: self.now, received: self.now, pods });
-            }
-            Action::ReadLease { node } => drop(self.snapshot.lease_reads.insert(node, self.now)),
-            Action::ReadNode { node } => {
-                if std::mem::take(&mut self.misses_taints) {
-                    self.publish_node(&node);
-                }
-                self.snapshot.node_reads.insert(node, self.now);
-            }
-            Action::ListAttachments { node } => {
-                let attachments = self.machines[&node].attachments.clone();
-                self.snapshot.attachments.insert(node, (self.now, attachments));
-            }
-            Action::ReadFencePath { .. } => {
-                self.snapshot.fence_path =
-                    Some(FencePath { received: self.now, ..self.path.clone() })
-            }
-            Action::ReadFencingFlag { namespace } => {
-                let flag =
-                    FencingFlag { received: self.now, pods: 1, set_in: self.fencing_flag.clone() };
-                self.snapshot.fencing_flags.insert(namespace, flag);
-            }
-            Action::DeleteAttachments { node, attachments, .. } => {
-                self.assert_fenced(&node);
-                self.machine(&node).attachments.retain(|it| !attachments.contains(it));
-                self.snapshot.attachments.remove(&node);
-            }
-            Action::CloseNode { node, .. } => {
-                self.machine(&node).room = "0";
-                self.publish_node(&node);
-            }
-            Action::ReopenNode { node, .. } => {
-                self.machine(&node).room = "110";
-                self.publish_node(&node);
-            }
-            Action::ClearFencePath { leases, pods, .. } => {
-                for lease in leases {
-                    *self.path.leases.iter_mut().find(|it| it.name == lease.name).unwrap() =
-                        lease.clone();
-                }
-                self.path.pods.retain(|pod| !pods.contains(pod));
-                self.path.controllers.retain(|pod| !pods.contains(pod));
-                self.snapshot.fence_path = None;
-            }
-            Action::SetNodeConditions { node, conditions, .. } => {
-                self.machine(&node).conditions.extend(
-                    conditions.iter().map(|condition| (condition.type_.clone(), json!(condition))),
-                );
-                self.publish_node(&node);
-            }
-            Action::SetBackendStatus { backend, .. } => {
-                self.put(|s| &mut s.backends, json!(backend))
-            }
-            Action::SetPolicyStatus { policy, .. } => self.put(|s| &mut s.policies, json!(policy)),
-            Action::GiveOrders(health) => {
-                let status = self
-                    .snapshot
-                    .healths
-                    .get(&health.name_any())
-                    .and_then(|stored| stored.status.clone());
-                self.put(|s| &mut s.healths, json!(NodeHealth { status, ..*health }));
-            }
-            Action::SetHealthConditions { node, conditions, .. } => {
-                let mut health = self.snapshot.healths.get(&node).unwrap().clone();
-                let stored = &mut health.status.get_or_insert_default().conditions;
-                stored.retain(|old| {
-                    old.type_ != SHARED_SYSTEM_UUID
-                        && conditions.iter().all(|new| new.type_ != old.type_)
-                });
-                stored.extend(conditions);
-                self.put(|s| &mut s.healths, json!(health));
-            }
-            Action::DeleteHealth(seen) => self.remove(|s| &mut s.healths, &seen.name),
-            Action::CreateFailover { failover, .. }
-            | Action::SetFailoverStatus { failover, .. } => {
-                self.put(|s| &mut s.failovers, json!(failover))
-            }
-            Action::DeleteFailover(seen) => self.remove(|s| &mut s.failovers, &seen.name),
-            Action::SetTaints { node, taints, .. } => {
-                self.machine(&node).taints = json!(taints);
-                self.publish_node(&node);
-            }
-            Action::CreateFence { fence, .. }
-            | Action::CreateUnfence { fence, .. }
-            | Action::StartDrill(fence) => self.put(|s| &mut s.fences, json!(fence)),
-            Action::Unfence { fence, .. } | Action::UnfenceDrill(fence) => {
-                let mut object = json!(self.snapshot.fences.get(&fence.name));
-                object["spec"]["fenceState"] = json!("Unfenced");
-                self.put(|s| &mut s.fences, object);
-            }
-            Action::DeleteFence { fence, .. } | Action::DiscardFence(fence) => {
-                self.remove(|s| &mut s.fences, &fence.name)
-            }
-            Action::RemovePods { node, pods, .. } => self.delete_pods(&node, &pods, true),
-            Action::StopPods { node, pods, .. } => self.delete_pods(&node, &pods, false),
-            Action::ReleaseVolumes { node, keep, .. } => {
-                self.assert_fenced(&node);
-                self.machine(&node).volumes_in_use = keep;
-                self.publish_node(&node);
-            }
-        }
+    /// Whether the action has failed, and its next try is not due yet.
+    pub(super) fn backs_off(&self, action: &Action) -> bool {
+        self.snapshot.failures.contains_key(&action.key()) && !self.retries.allows(action, self.now)
     }
 
-    fn delete_pods(&mut self, node: &str, pods: &[Pod], by_force: bool) {
-        if by_force {
-            self.assert_fenced(node);
+    /// Returns whether it succeeded.
+    pub(super) fn execute(&mut self, action: &Action) -> bool {
+        let now = self.now;
+        let Answer { outcome, lesson } = model::carry_out(self, action, now);
+        lesson(&mut self.snapshot, now);
+        let is_ok = outcome == Outcome::Ok;
+        self.retries.note(action, outcome, now);
+        is_ok
+    }
+
+    fn allow(&self, request: &str) -> Result<(), Error> {
+        if self.denied.contains(request) {
+            return Err(Error::Refused(r#"admission webhook "guard" denied the request"#.into()));
         }
-        self.machine(node)
-            .pods
-            .retain(|pod| pods.iter().all(|deleted| pod["metadata"]["uid"] != deleted.uid));
-        self.deleted.extend(pods.iter().map(|pod| (pod.name.clone(), by_force)));
-        self.snapshot.pods.remove(node);
+        Ok(())
     }
 
     /// Promise P1, checked in every test.
@@ -147,5 +47,120 @@ impl World {
             !self.machines[node].has_node || self.is_tainted(node),
             "{node} is evacuated while it can take new pods"
         );
+    }
+}
+
+impl Cluster for World {
+    fn get<K: Kind>(&mut self, name: &str) -> Option<K> {
+        K::store(&mut self.snapshot).get(name).cloned()
+    }
+
+    fn store<K: Kind>(&mut self, object: K) -> K {
+        let name = object.name_any();
+        World::store(self, K::store, object);
+        self.get(&name).unwrap()
+    }
+
+    fn admit(&mut self, action: &Action) -> Result<(), Error> {
+        if let Action::RemovePods { node, .. }
+        | Action::ReleaseVolumes { node, .. }
+        | Action::DeleteAttachments { node, .. } = action
+        {
+            self.assert_fenced(node);
+        }
+        self.allow(action.into())
+    }
+
+    fn read_node(&mut self, name: &str) -> Option<Lesson> {
+        if std::mem::take(&mut self.misses_taints) {
+            self.publish_node(name);
+        }
+        Some(answer::nothing())
+    }
+
+    fn node(&mut self, name: &str) -> Option<core::Node> {
+        let mut node = self.node_object(name);
+        node["metadata"]["resourceVersion"] =
+            json!(self.snapshot.nodes.get(name)?.resource_version);
+        node["spec"]["taints"] = self.machines[name].taints.clone();
+        serde_json::from_value(node).unwrap()
+    }
+
+    fn store_node(&mut self, node: core::Node) -> Lesson {
+        let (name, status) = (node.name_any(), node.status.unwrap());
+        let machine = self.machine(&name);
+        machine.taints = json!(node.spec.unwrap().taints);
+        machine.room = if status.allocatable.unwrap()["pods"].0 == "0" { "0" } else { "110" };
+        machine.volumes_in_use = status.volumes_in_use.unwrap();
+        let conditions = status.conditions.into_iter().flatten().filter(|it| it.type_ != "Ready");
+        machine.conditions = conditions.map(|it| (it.type_.clone(), json!(it))).collect();
+        self.publish_node(&name);
+        answer::nothing()
+    }
+
+    fn pods(&mut self, node: &str) -> Vec<Pod> {
+        let pods = self.machines.get(node).into_iter().flat_map(|machine| machine.pods.clone());
+        pods.filter_map(|pod| Pod::distil(serde_json::from_value(pod).unwrap())).collect()
+    }
+
+    fn mark_failed(&mut self, node: &str, pod: &Pod) -> Result<(), Error> {
+        self.allow(&format!("pod/{}/status", pod.name))?;
+        let mut pods = self.machine(node).pods.iter_mut();
+        let stored = pods.find(|it| it["metadata"]["uid"] == pod.uid).ok_or(Error::Conflict)?;
+        let why = json!({"type": "DisruptionTarget", "status": "True", "reason": FENCED_REASON});
+        stored["status"] = json!({"phase": "Failed", "conditions": [why]});
+        Ok(())
+    }
+
+    fn delete_pod(&mut self, node: &str, pod: &Pod, by_force: bool) -> Result<Deleted, Error> {
+        self.allow(&format!("pod/{}", pod.name))?;
+        self.deleted.push((pod.name.clone(), by_force));
+        self.machine(node).pods.retain(|it| it["metadata"]["uid"] != pod.uid);
+        Ok(Deleted::Gone)
+    }
+
+    fn attachments(&mut self, node: &str) -> Vec<Attachment> {
+        self.machines[node].attachments.clone()
+    }
+
+    fn delete_attachment(&mut self, node: &str, attachment: &Attachment) -> Result<(), Error> {
+        self.machine(node).attachments.retain(|it| it != attachment);
+        Ok(())
+    }
+
+    fn fence_path(&mut self) -> FencePath {
+        self.path.clone()
+    }
+
+    fn clear_fence_path(&mut self, leases: &[PathLease], pods: &[PathPod]) -> Result<(), Error> {
+        for lease in leases {
+            *self.path.leases.iter_mut().find(|it| it.name == lease.name).unwrap() = lease.clone();
+        }
+        self.path.pods.retain(|pod| !pods.contains(pod));
+        self.path.controllers.retain(|pod| !pods.contains(pod));
+        Ok(())
+    }
+
+    fn fencing_flag(&mut self) -> Option<String> {
+        self.fencing_flag.clone()
+    }
+}
+
+#[test]
+fn what_is_denied_is_reported_and_is_done_once_it_is_allowed() {
+    for (denied, refusal) in
+        [("SetTaints", None), ("CreateFence", Some(false)), ("pod/db", Some(true))]
+    {
+        let mut world = World::new(3);
+        world.denied.insert(denied.into());
+        world.lose_n2();
+        assert_eq!(world.deleted, [], "{denied}");
+        assert!(world.snapshot.failures.values().any(|it| it.contains("guard")), "{denied}");
+        let refusals = world.snapshot.refusals.values().map(|it| it.is_marked_failed);
+        assert_eq!(Vec::from_iter(refusals), Vec::from_iter(refusal), "{denied}");
+        world.denied.clear();
+        world.run(90);
+        assert_eq!(world.deleted, [("db".to_owned(), true)], "{denied}");
+        assert!(world.snapshot.failures.is_empty() && world.snapshot.refusals.is_empty());
     }
 }

@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use crate::cache::StoreIn;
 use crate::network_fence::{NetworkFence, NetworkFenceStatus, Progress, Wanted};
 use crate::plan::{Action, Memory, Plan, plan};
+use crate::retry::Retries;
 use crate::snapshot::{Attachment, Cached, FencePath, Snapshot, Store};
 use crate::time::{Moment, Now};
 
@@ -73,6 +74,9 @@ pub struct World {
     pub blocklist: BTreeSet<String>,
     /// Each pod that was deleted, and whether by force.
     pub deleted: Vec<(String, bool)>,
+    /// What the API server refuses: an action by its name, a pod's deletion as `pod/NAME`, or its
+    /// marking as Failed as `pod/NAME/status`.
+    pub denied: BTreeSet<String>,
     pub events: Vec<String>,
     pub writes: usize,
     /// Whether the fencer loses its memory after every write.
@@ -83,6 +87,7 @@ pub struct World {
     published: BTreeMap<String, (Machine, bool)>,
     now: Moment,
     memory: Memory,
+    retries: Retries,
     version: u64,
 }
 
@@ -129,6 +134,7 @@ impl World {
             fencing_flag: None,
             blocklist: BTreeSet::new(),
             deleted: Vec::new(),
+            denied: BTreeSet::new(),
             events: Vec::new(),
             writes: 0,
             crashes: false,
@@ -136,6 +142,7 @@ impl World {
             published: BTreeMap::new(),
             now: Moment::default(),
             memory: Memory::default(),
+            retries: Retries::default(),
             version: 0,
         };
         world.snapshot.agents.replace(Store::default());
@@ -370,14 +377,19 @@ impl World {
 
     pub fn publish_node(&mut self, name: &str) {
         let machine = &self.machines[name];
-        if !machine.has_node {
-            return;
+        if machine.has_node {
+            self.published.insert(name.to_owned(), (machine.clone(), self.misses_taints));
+            self.put(|s| &mut s.nodes, self.node_object(name));
         }
+    }
+
+    fn node_object(&self, name: &str) -> Value {
+        let machine = &self.machines[name];
         let ready = json!({"type": "Ready", "status": machine.ready});
         let conditions: Vec<_> = machine.conditions.values().chain([&ready]).collect();
         let addresses =
             machine.node_addresses.iter().map(|it| json!({"type": "InternalIP", "address": it}));
-        let node = json!({
+        json!({
             "metadata": {"name": name, "uid": machine.system_uuid, "labels": machine.labels, "annotations": machine.annotations},
             "spec": {"taints": (!self.misses_taints).then_some(&machine.taints)},
             "status": {
@@ -388,9 +400,7 @@ impl World {
                 "nodeInfo": {"bootID": machine.boot_id, "systemUUID": machine.system_uuid},
                 "volumesInUse": machine.volumes_in_use,
             },
-        });
-        self.published.insert(name.to_owned(), (machine.clone(), self.misses_taints));
-        self.put(|s| &mut s.nodes, node);
+        })
     }
 
     fn report(&self, machine: &Machine, orders: &NodeHealthSpec) -> Value {
@@ -444,12 +454,17 @@ impl World {
     /// Returns whether there was anything to do.
     fn run_fencer(&mut self) -> bool {
         let now = Now { moment: self.now, wall: self.wall() };
-        let Plan { actions, news, .. } = plan(&self.snapshot, &mut self.memory, now);
+        self.snapshot.forget_old_reads(self.now);
+        self.snapshot.failures = self.retries.failures(self.now);
+        let Plan { mut actions, news, .. } = plan(&self.snapshot, &mut self.memory, now);
+        actions.retain(|action| !self.backs_off(action));
         self.events.extend(news.into_iter().map(|news| news.finding.reason));
         for action in &actions {
-            self.events.extend(action.news().iter().map(|news| news.finding.reason.clone()));
             self.writes += usize::from(!action.is_read());
-            self.execute(action.clone());
+            if !self.execute(action) {
+                continue;
+            }
+            self.events.extend(action.news().iter().map(|news| news.finding.reason.clone()));
             if self.crashes && !action.is_read() && !matches!(action, Action::GiveOrders(_)) {
                 self.memory = Memory::default();
                 break;

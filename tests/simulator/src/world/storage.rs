@@ -1,0 +1,146 @@
+//! The world as the cluster that the fencer's model of its actions works on.
+
+use std::any::Any;
+use std::rc::Rc;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::{Resource, ResourceExt};
+use picket_fencer::answer::{self, Deleted, Error, Kind, Lesson};
+use picket_fencer::model::Cluster;
+use picket_fencer::snapshot::{Attachment, FencePath, PathLease, PathPod, Pod};
+
+use super::layout::{NODES, node_named};
+use super::machine::Mover;
+use super::table::Table;
+use super::time::Ms;
+use super::{Basis, Deed, World, api, manifests};
+
+/// The world, for the length of one call.
+pub struct Storage<'a> {
+    pub world: &'a mut World,
+    pub basis: Basis,
+}
+
+fn store<K: Resource + Clone + PartialEq>(table: &mut Table<K>, now: Ms, object: K) -> Rc<K> {
+    let name = object.name_any();
+    let stored = match table.get(&name) {
+        Some(_) => table.update(now, &name, None, |it| *it = object),
+        None => table.create(now, object),
+    };
+    stored.ok().expect("a write with no precondition")
+}
+
+/// The object, if it is of that kind.
+fn of_kind<K: 'static>(object: &dyn Any) -> Option<Rc<K>> {
+    object.downcast_ref().cloned()
+}
+
+impl Storage<'_> {
+    fn table<K: Kind>(&mut self) -> &mut Table<K> {
+        let api::Api { backends, policies, healths, failovers, fences, .. } = &mut self.world.api;
+        let tables: [&mut dyn Any; _] = [backends, policies, healths, failovers, fences];
+        tables.into_iter().find_map(|it| it.downcast_mut()).expect("a table for each kind")
+    }
+
+    /// Each with the number of its volume.
+    fn attachments_of(&self, node: &str) -> impl Iterator<Item = (usize, Attachment)> {
+        let attachments = self.world.kubernetes.attachments.iter().enumerate();
+        attachments.filter_map(move |(number, attachment)| {
+            let uid = attachment.filter(|it| NODES[it.node] == node)?.uid.to_string();
+            let volume = self.world.layout.volumes[number].name.clone();
+            Some((number, Attachment { name: format!("{volume}-{node}"), uid, volume }))
+        })
+    }
+
+    fn note_release(&mut self, node: &str, volume: usize) {
+        let deed = |node| Deed::VolumeReleased { node, volume, basis: self.basis };
+        self.world.deeds.extend(node_named(node).map(deed));
+    }
+}
+
+impl Cluster for Storage<'_> {
+    fn get<K: Kind>(&mut self, name: &str) -> Option<K> {
+        self.table().get(name).map(|it| K::clone(it))
+    }
+
+    fn store<K: Kind>(&mut self, object: K) -> K {
+        let (now, basis) = (self.world.now, self.basis);
+        let before = self.table::<K>().get(&object.name_any()).cloned();
+        let stored = store(self.table(), now, object);
+        if let Some(after) = of_kind(&stored) {
+            let before = before.and_then(|it| of_kind(&it));
+            self.world.deeds.push(Deed::FailoverWritten { before, after, basis });
+        } else if before.is_none() {
+            self.world.deeds.extend(of_kind(&stored).map(Deed::FenceCreated));
+        }
+        K::clone(&stored)
+    }
+
+    fn delete<K: Kind>(&mut self, name: &str) -> Option<K> {
+        let now = self.world.now;
+        self.table().delete(now, name, None).ok()?.map(Rc::unwrap_or_clone)
+    }
+
+    fn read_node(&mut self, name: &str) -> Option<Lesson> {
+        self.node(name).map(answer::node)
+    }
+
+    fn read_lease(&mut self, node: &str) -> Option<Lesson> {
+        self.world.api.leases.get(node).map(|it| answer::lease((**it).clone()))
+    }
+
+    fn node(&mut self, name: &str) -> Option<Node> {
+        self.world.api.nodes.get(name).map(|it| Node::clone(it))
+    }
+
+    fn store_node(&mut self, node: Node) -> Lesson {
+        let name = node.name_any();
+        let before = self.world.api.nodes.get(&name).cloned().unwrap_or_default();
+        for volume in 0..self.world.layout.volumes.len() {
+            let entry = self.world.layout.volumes[volume].in_use_entry();
+            let is_in_use = |node| api::volumes_in_use(node).contains(&entry);
+            if is_in_use(&before) && !is_in_use(&node) {
+                self.note_release(&name, volume);
+            }
+        }
+        answer::node(Node::clone(&store(&mut self.world.api.nodes, self.world.now, node)))
+    }
+
+    fn pods(&mut self, node: &str) -> Vec<Pod> {
+        let found = node_named(node).into_iter().flat_map(|node| self.world.pods_on(node));
+        let objects = found.map(|(number, pod)| manifests::pod(&self.world.layout, number, pod));
+        objects.filter_map(Pod::distil).collect()
+    }
+
+    fn delete_pod(&mut self, _: &str, pod: &Pod, by_force: bool) -> Result<Deleted, Error> {
+        let pod = manifests::pod_with_uid(&pod.uid).filter(|pod| !self.world.pods[*pod].is_gone);
+        let pod = pod.ok_or(Error::Conflict)?;
+        if by_force {
+            self.world.deeds.push(Deed::PodRemoved { pod, basis: self.basis });
+            self.world.remove_pod(pod, Mover::PicketByForce);
+        } else {
+            self.world.terminate_pod(pod, Mover::PicketGracefully);
+        }
+        Ok(Deleted::Gone)
+    }
+
+    fn attachments(&mut self, node: &str) -> Vec<Attachment> {
+        self.attachments_of(node).map(|(_, attachment)| attachment).collect()
+    }
+
+    fn delete_attachment(&mut self, node: &str, doomed: &Attachment) -> Result<(), Error> {
+        let found = self.attachments_of(node).find(|(_, it)| it == doomed);
+        let (volume, _) = found.ok_or(Error::Conflict)?;
+        self.note_release(node, volume);
+        self.world.detach(volume);
+        Ok(())
+    }
+
+    fn fence_path(&mut self) -> FencePath {
+        self.world.read_fence_path()
+    }
+
+    fn clear_fence_path(&mut self, leases: &[PathLease], pods: &[PathPod]) -> Result<(), Error> {
+        self.world.clear_fence_path(leases, pods).map_err(|_| Error::Conflict)
+    }
+}
