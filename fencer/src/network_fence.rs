@@ -132,6 +132,15 @@ impl NetworkFenceSpec {
     }
 }
 
+/// The guard `exact-message`. There is no `observedGeneration`, so the message alone ties the
+/// status to the spec. One message contains the other.
+fn is_about(status: &NetworkFenceStatus, wanted: Wanted) -> bool {
+    match wanted {
+        Wanted::Fenced => status.message == "fencing operation successful",
+        Wanted::Unfenced => status.message == "unfencing operation successful",
+    }
+}
+
 impl NetworkFence {
     /// It has no owner, so that nothing can garbage-collect it.
     pub fn from_record(record: &Record, wanted: Wanted) -> Self {
@@ -163,15 +172,11 @@ impl NetworkFence {
             .any(|cidr| cidrs.contains(&cidr))
     }
 
-    /// There is no `observedGeneration`, so the message alone ties the status to the spec. One
-    /// message contains the other.
     pub fn progress(&self) -> Progress<'_> {
-        let success = match self.spec.fence_state {
-            Wanted::Fenced => "fencing operation successful",
-            Wanted::Unfenced => "unfencing operation successful",
-        };
         match &self.status {
-            Some(status) if status.result == "Succeeded" && status.message == success => {
+            Some(status)
+                if status.result == "Succeeded" && is_about(status, self.spec.fence_state) =>
+            {
                 Progress::Done
             }
             Some(status) if status.result == "Failed" => Progress::Failed(&status.message),

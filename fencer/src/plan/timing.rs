@@ -11,13 +11,44 @@ const fn secs(seconds: u64) -> Duration {
 
 // The kubelet's Lease.
 
-pub const RENEWAL_PERIOD: Duration = secs(10);
-/// A kubelet that is alive has renewed within this time.
-pub const LEASE_WINDOW: Duration = secs(20);
-/// Kubelets add up to 4% of jitter, and the write takes a moment.
-pub const RENEWAL_OVERDUE: Duration = secs(11);
-/// Until every live kubelet has had its turn to renew, a missing quorum is only unproven.
-pub const QUORUM_DUE: Duration = secs(12);
+/// The time between a kubelet's renewals, from which every wait for one follows.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Renewal(u64);
+
+impl Renewal {
+    pub const DEFAULT: Self = Self(10_000);
+
+    /// A kubelet renews four times in its Lease's duration. More than an hour is taken for a mistake.
+    pub fn of(duration_seconds: Option<i32>) -> Self {
+        let seconds = duration_seconds.and_then(|it| u64::try_from(it).ok()).filter(|it| *it > 0);
+        seconds.map_or(Self::DEFAULT, |seconds| Self(seconds.min(3600) * 250))
+    }
+
+    pub const fn period(self) -> Duration {
+        Duration::from_millis(self.0)
+    }
+
+    /// The period and that many tenths more, but no less than that many seconds more.
+    const fn with_margin(self, tenths: u64) -> Duration {
+        let base = if self.0 > Self::DEFAULT.0 { self.0 } else { Self::DEFAULT.0 };
+        Duration::from_millis(self.0 + base * tenths / 10)
+    }
+
+    /// Kubelets add up to 4% of jitter, and the write takes a moment.
+    pub const fn overdue(self) -> Duration {
+        self.with_margin(1)
+    }
+
+    /// Until every live kubelet has had its turn to renew, a missing quorum is only unproven.
+    pub const fn quorum_due(self) -> Duration {
+        self.with_margin(2)
+    }
+
+    /// A kubelet that is alive has renewed within this time.
+    pub const fn window(self) -> Duration {
+        self.with_margin(10)
+    }
+}
 
 // Reads past the caches.
 
@@ -62,6 +93,9 @@ pub const FIRST_REASSERTION: Duration = secs(240);
 pub const REASSERT_EVERY: Duration = secs(3600);
 /// Time to start a new sidecar. If that does not work, a request can do no more harm than waiting.
 pub const LONGEST_CLEARING: Duration = secs(30);
+/// A restart of csi-addons carries out an `Unfenced` object again, and leaves no sign of that. So
+/// while one names a fenced address, the fence is sent this often.
+pub const REASSERT_DOUBTED: Duration = secs(10);
 /// The controller reads the sidecar's Lease from a cache.
 pub const CONTROLLER_LAG: Duration = Duration::from_millis(500);
 /// How often the fence path is read while a fence waits for it, and how often after that.
@@ -83,6 +117,15 @@ pub const FLAPPING: Duration = secs(3600);
 pub const KUBELETS_TURN: Duration = secs(10);
 /// Twice the default grace period. A pod that takes longer must not keep the node tainted.
 pub const LONGEST_RESTART: Duration = secs(60);
+
+// Ways out.
+
+/// What should take moments is trouble after this long.
+pub const WAIT_OVERDUE: Duration = secs(30);
+/// An override that comes before the pods have moved gives them this long to do so.
+pub const OVERRIDE_GRACE: Duration = secs(10);
+/// How often the removal of a pod is tried again after the API server has refused it.
+pub const RETRY_REFUSED: Duration = secs(10);
 
 // Records.
 
@@ -125,10 +168,11 @@ macro_rules! assert_shorter {
 }
 
 assert_shorter! {
-    RENEWAL_PERIOD => RENEWAL_OVERDUE,
-    RENEWAL_OVERDUE => QUORUM_DUE,
-    QUORUM_DUE => LEASE_WINDOW,
-    QUORUM_DUE => HELD_AFTER,
+    Renewal::DEFAULT.period() => Renewal::DEFAULT.overdue(),
+    Renewal::DEFAULT.overdue() => Renewal::DEFAULT.quorum_due(),
+    Renewal::DEFAULT.quorum_due() => Renewal::DEFAULT.window(),
+    Renewal::DEFAULT.quorum_due() => HELD_AFTER,
+    ANSWER_LIFETIME => WAIT_OVERDUE,
     PODS_TO_ACT => PODS_TO_WAIT,
     TIME_TO_OBJECT => ANSWER_LIFETIME,
     TIME_FOR_HANDSHAKES => CUT_OFF_FOR,

@@ -166,9 +166,15 @@ pub struct Lease {
     pub unchanged_since: Moment,
     /// Whether it saw the renewal happen, as opposed to finding the value in a list.
     seen_renewed: bool,
+    duration_seconds: Option<i32>,
 }
 
 impl Lease {
+    /// The kubelet's `nodeLeaseDurationSeconds`.
+    pub fn duration_seconds(&self) -> Option<i32> {
+        self.duration_seconds
+    }
+
     pub fn renewed_after(&self, moment: Moment) -> bool {
         self.seen_renewed && self.unchanged_since > moment
     }
@@ -178,8 +184,13 @@ impl Cached for Lease {
     type Object = coordination::Lease;
 
     fn distil(lease: coordination::Lease, seen: Moment) -> Self {
-        let renew_time = lease.spec.and_then(|spec| spec.renew_time).map(|time| time.0);
-        Self { renew_time, unchanged_since: seen, seen_renewed: false }
+        let spec = lease.spec.unwrap_or_default();
+        Self {
+            renew_time: spec.renew_time.map(|time| time.0),
+            unchanged_since: seen,
+            seen_renewed: false,
+            duration_seconds: spec.lease_duration_seconds,
+        }
     }
 
     fn is_routine(_: &coordination::Lease) -> bool {

@@ -133,7 +133,7 @@ impl<T: Cached> Store<T> {
         self.entries.iter().map(|(key, entry)| (&**key, &*entry.value))
     }
 
-    pub fn values(&self) -> impl ExactSizeIterator<Item = &T> {
+    pub fn values(&self) -> impl ExactSizeIterator<Item = &T> + Clone {
         self.entries.values().map(|entry| &*entry.value)
     }
 

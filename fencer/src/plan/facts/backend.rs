@@ -10,8 +10,15 @@ use picket_api::ceph_csi::{DriverKind, Monitor};
 use picket_api::failover::VolumeSource;
 
 use super::policy::Selection;
+use super::size_of_covers;
 use crate::plan::reason::names;
 use crate::snapshot::{CSI_CONFIG_MAPS, CsiCluster, Snapshot};
+
+/// A fence lists each driver with each clusterID in an annotation, and an object's annotations hold
+/// 256 KiB in all.
+const MAX_COVERS_KIB: usize = 240;
+/// How many clusterIDs the status shows of a backend that has too many.
+const SHOWN_CLUSTER_IDS: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
 pub enum Unready {
@@ -45,6 +52,10 @@ pub enum Unready {
     UnusableFenceClass(String),
     #[error("the NetworkFence CRD is not installed; install csi-addons")]
     CsiAddonsMissing,
+    #[error(
+        "this Ceph cluster has {0} clusterIDs, and a fence can list only {MAX_COVERS_KIB} KiB of them; set spec.siblingClusterIDs to those whose volumes are to fail over"
+    )]
+    TooManyClusterIDs(usize),
 }
 
 pub struct Backend<'a> {
@@ -63,6 +74,9 @@ pub struct Backend<'a> {
     pub(super) unreported_nodes: OnceCell<Vec<String>>,
     /// Whether none of those has a pod that uses it.
     pub has_no_unreported_user: OnceCell<bool>,
+    /// A node that has reported, but not on this backend.
+    pub late_node: OnceCell<Option<String>>,
+    /// In order.
     pub cluster_ids: Vec<String>,
 }
 
@@ -79,10 +93,14 @@ impl<'a> Backend<'a> {
             is_reached_by_most: OnceCell::new(),
             unreported_nodes: OnceCell::new(),
             has_no_unreported_user: OnceCell::new(),
+            late_node: OnceCell::new(),
             cluster_ids: Vec::new(),
             drivers: Vec::new(),
         };
         backend.route = backend.fill_in(snapshot);
+        if backend.covers.is_empty() {
+            backend.cluster_ids.truncate(SHOWN_CLUSTER_IDS);
+        }
         backend
     }
 
@@ -110,20 +128,21 @@ impl<'a> Backend<'a> {
             .collect();
         self.monitors = self.all_monitors(own, &clusters)?;
         self.drivers = drivers(snapshot, spec, &self.cluster_ids)?;
-        for (driver, cluster_id) in self
-            .drivers
-            .iter()
-            .flat_map(|driver| self.cluster_ids.iter().map(move |id| (driver, id)))
-        {
-            let elsewhere = clusters
-                .iter()
-                .filter(|cluster| cluster.cluster_id == *cluster_id)
-                .any(|cluster| {
-                    DriverKind::of(driver)
-                        .is_some_and(|kind| cluster.uses_other_network_namespace(kind))
-                });
-            let sources = if elsewhere { &mut self.out_of_reach } else { &mut self.covers };
-            sources.push(VolumeSource { driver: driver.clone(), cluster_id: cluster_id.clone() });
+        for driver in &self.drivers {
+            let kind = DriverKind::of(driver);
+            let is_elsewhere =
+                |it: &&&CsiCluster| kind.is_some_and(|kind| it.uses_other_network_namespace(kind));
+            let elsewhere: BTreeSet<_> =
+                clusters.iter().filter(is_elsewhere).map(|it| &it.cluster_id).collect();
+            for id in &self.cluster_ids {
+                let sources =
+                    if elsewhere.contains(id) { &mut self.out_of_reach } else { &mut self.covers };
+                sources.push(VolumeSource { driver: driver.clone(), cluster_id: id.clone() });
+            }
+        }
+        if size_of_covers(&self.covers) > MAX_COVERS_KIB * 1024 {
+            self.covers.clear();
+            return Err(Unready::TooManyClusterIDs(self.cluster_ids.len()));
         }
         let route = match &spec.network_fence_class_name {
             None => self.route(snapshot).ok_or(Unready::NoFenceSecret)?,
@@ -144,8 +163,9 @@ impl<'a> Backend<'a> {
         clusters: &[&CsiCluster],
     ) -> Result<Vec<String>, Unready> {
         if self.object.spec.monitors.is_none() {
-            for cluster in
-                clusters.iter().filter(|cluster| self.cluster_ids.contains(&cluster.cluster_id))
+            for cluster in clusters
+                .iter()
+                .filter(|cluster| self.cluster_ids.binary_search(&cluster.cluster_id).is_ok())
             {
                 monitors.extend(parse_monitors(cluster.monitors.as_ref())?);
             }
@@ -246,7 +266,7 @@ fn drivers(
     let of_classes = snapshot.storage_classes.values().flat_map(|class| &class.source);
     let sources = of_classes.chain(snapshot.volumes.sources());
     let mut drivers: BTreeSet<&String> = sources
-        .filter(|source| cluster_ids.contains(&source.cluster_id))
+        .filter(|source| cluster_ids.binary_search(&source.cluster_id).is_ok())
         .map(|source| &source.driver)
         .collect();
     // A clusterID is unique only within one ceph-csi. Rook prefixes each one's drivers with its namespace.

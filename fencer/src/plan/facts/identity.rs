@@ -8,10 +8,12 @@ use std::net::IpAddr;
 
 use picket_api::Failover;
 use picket_api::failover::{Fence, Machine};
-use picket_api::node_health::MAX_ADDRESSES;
 
 use super::Facts;
 use crate::snapshot::Node;
+
+/// More than a kubelet lists. They are stored with each fence.
+const MAX_NODE_ADDRESSES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Identity {
@@ -39,14 +41,8 @@ impl<'m> Sighting<'m> {
 
     pub fn compare(&self, later: &Sighting) -> Identity {
         let (then, now) = (self.machine, later.machine);
-        let same_object = then.node_uid == now.node_uid;
-        // Without any identity from the hardware or the OS, only the same Node object will do.
-        let same_uuid = match then.system_uuid.as_str() {
-            "" => same_object,
-            uuid => uuid == now.system_uuid,
-        };
         let same_cards = same_cards(&then.hardware_addresses, &now.hardware_addresses);
-        if !same_uuid || same_cards == Some(false) {
+        if !same_uuid(then, now) || same_cards == Some(false) {
             return Identity::Other;
         }
         if overlap(&then.boot_ids, &now.boot_ids) {
@@ -56,6 +52,17 @@ impl<'m> Sighting<'m> {
         if awaits_cards || later.ceph_addresses.is_empty() {
             return Identity::Unproven;
         }
+        if self.is_borne_out(later, same_cards.is_some()) {
+            Identity::Same
+        } else {
+            Identity::Other
+        }
+    }
+
+    /// The guard `clone`: whether more than the UUID says that a later boot is of this machine.
+    fn is_borne_out(&self, later: &Sighting, same_cards: bool) -> bool {
+        let (then, now) = (self.machine, later.machine);
+        let same_object = then.node_uid == now.node_uid;
         // A deleted Node lists none, and the first release recorded none.
         let same_node_address = then.node_addresses.is_empty()
             || now.node_addresses.is_empty()
@@ -63,19 +70,28 @@ impl<'m> Sighting<'m> {
         // This one can change at an ordinary reboot, where it is on the pod network.
         let same_ceph_address = overlap(&self.ceph_addresses, &later.ceph_addresses);
         let has_twin = then.shares_system_uuid || now.shares_system_uuid;
-        let is_borne_out = match (same_cards.is_some(), has_twin) {
+        match (same_cards, has_twin) {
             (true, false) => true,
             // A clone may have been given its original's cards too.
             (true, true) => same_node_address,
             (false, false) => same_node_address && (same_object || same_ceph_address),
             (false, true) => same_node_address && same_ceph_address,
-        };
-        if is_borne_out { Identity::Same } else { Identity::Other }
+        }
     }
 }
 
-/// `None` unless both are known. A card may have been added or taken out, but one in common is not
-/// enough: the link to the BMC has the same address in every server of a model.
+/// The guard `same-machine`. With no identity from the hardware or the OS, only the same Node
+/// object will do.
+fn same_uuid(then: &Machine, now: &Machine) -> bool {
+    match then.system_uuid.as_str() {
+        "" => then.node_uid == now.node_uid,
+        uuid => uuid == now.system_uuid,
+    }
+}
+
+/// The guard `hardware-addresses`. `None` unless both are known. A card may have been added or
+/// taken out, but one in common is not enough: the link to the BMC has the same address in every
+/// server of a model.
 fn same_cards(then: &[String], now: &[String]) -> Option<bool> {
     let within = |some: &[String], all: &[String]| some.iter().all(|card| all.contains(card));
     (!then.is_empty() && !now.is_empty()).then(|| within(then, now) || within(now, then))
@@ -101,7 +117,7 @@ impl Facts<'_> {
             node_uid: node.uid.clone(),
             system_uuid: node.system_uuid.clone(),
             boot_ids: vec![node.boot_id.clone()],
-            node_addresses: node.addresses.iter().copied().take(MAX_ADDRESSES).collect(),
+            node_addresses: node.addresses.iter().copied().take(MAX_NODE_ADDRESSES).collect(),
             hardware_addresses: of_this_boot.map_or(Vec::new(), |it| it.hardware_addresses.clone()),
             shares_system_uuid: self.shares_system_uuid(node),
         }

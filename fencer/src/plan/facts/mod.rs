@@ -8,6 +8,7 @@ mod addresses;
 mod backend;
 mod fences;
 mod identity;
+mod leases;
 mod policy;
 mod reads;
 mod reports;
@@ -15,28 +16,29 @@ mod timers;
 mod volumes;
 mod witnesses;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use foldhash::HashSet;
 use kube::{Resource, ResourceExt};
 use picket_api::Failover;
-use picket_api::failover::Phase;
+use picket_api::failover::{Phase, Trigger};
 use picket_api::node_health::NodeHealthSpec;
 
-use crate::snapshot::{Node, Snapshot};
+use crate::snapshot::{Node, Snapshot, unsupported};
 use crate::time::Now;
 pub use addresses::NewHolder;
 pub use backend::Backend;
-pub use fences::{Standing, objects_of};
+use fences::FenceIndex;
+pub use fences::{Standing, objects_of, share_blocklist};
 pub use identity::{Identity, Sighting};
 pub use policy::Policy;
 pub use reads::Read;
 pub use reports::OutOfDate;
 use timers::Notes;
 pub use timers::{Timers, Topic};
-pub use volumes::Coverage;
+pub use volumes::{Coverage, size_of_covers};
 pub use witnesses::{CORROBORATED, WITNESSES, majority};
 
 /// One version of a cluster-scoped object.
@@ -64,7 +66,11 @@ pub struct Facts<'a> {
     pub backends: Vec<Backend<'a>>,
     pub policies: Vec<Policy<'a>>,
     pub new_holders: Vec<NewHolder<'a>>,
+    /// The unfinished failovers of each node name.
+    by_node: BTreeMap<&'a str, Vec<&'a Failover>>,
     leading: BTreeMap<&'a str, &'a Failover>,
+    fences: FenceIndex<'a>,
+    renewing_nodes: OnceCell<usize>,
     /// The nodes that any witness calls silent. The others' witness reports need no reading.
     silent: HashSet<&'a str>,
     opted_out: HashSet<&'a str>,
@@ -82,6 +88,13 @@ pub fn deleted_nodes(snapshot: &Snapshot) -> Vec<Node> {
     outlived.filter_map(|(name, health)| Node::deleted(name, health)).collect()
 }
 
+/// The guard `restored-status`: whether its status was written for another object, and so tells of
+/// another time.
+pub fn is_restored(failover: &Failover) -> bool {
+    let written_for = failover.status.as_ref().and_then(|status| status.object_uid.as_ref());
+    written_for.is_some_and(|uid| Some(uid) != failover.metadata.uid.as_ref())
+}
+
 impl<'a> Facts<'a> {
     pub fn new(snapshot: &'a Snapshot, deleted: &'a [Node], timers: Timers, now: Now) -> Self {
         let silences = snapshot.healths.silences();
@@ -94,12 +107,18 @@ impl<'a> Facts<'a> {
             backends: snapshot.backends.values().map(discover).collect(),
             policies: snapshot.policies.values().map(Policy::new).collect(),
             new_holders: Vec::new(),
+            by_node: BTreeMap::new(),
             leading: BTreeMap::new(),
+            fences: FenceIndex::new(snapshot),
+            renewing_nodes: OnceCell::new(),
             silent: silences.map(|(_, peer)| peer).collect(),
             opted_out: snapshot.nodes.opted_out().map(|node| node.name.as_str()).collect(),
             handed_over: Vec::new(),
             notes: RefCell::new(Notes::after(timers)),
         };
+        for failover in facts.unfinished() {
+            facts.by_node.entry(&failover.spec.node_name).or_default().push(failover);
+        }
         facts.leading = facts.find_leading();
         facts.handed_over = facts.find_handed_over();
         facts.new_holders = facts.find_new_holders();
@@ -107,27 +126,46 @@ impl<'a> Facts<'a> {
     }
 
     pub fn unfinished(&self) -> impl Iterator<Item = &'a Failover> + use<'a> {
-        self.snapshot.failovers.values().filter(|failover| !failover.phase().is_finished())
+        self.snapshot.failovers.values().filter(|it| !it.phase().is_finished() && !is_restored(it))
+    }
+
+    /// The unfinished ones, whichever machine each is for.
+    pub fn failovers_of(&self, node: &str) -> impl Iterator<Item = &'a Failover> + Clone {
+        self.by_node.get(node).into_iter().flatten().copied()
     }
 
     fn find_leading(&self) -> BTreeMap<&'a str, &'a Failover> {
+        // One that only reports something must not keep a lost node from being fenced.
+        let only_reports = |it: &Failover| {
+            let has_none_to_adopt = it.spec.trigger == Trigger::Adopted
+                && self.orphans_of(&it.spec.node_name).next().is_none();
+            it.fences().is_empty() && (has_none_to_adopt || unsupported(it).is_some())
+        };
         let mut unfinished: Vec<_> =
-            self.unfinished().filter(|failover| !self.is_superseded(failover)).collect();
-        // One that has begun leads. Among the rest, one that skips the limits does.
-        unfinished.sort_by_key(|failover| {
-            (
-                failover.phase() == Phase::Pending,
-                !failover.spec.trigger.skips_limits(),
-                failover.creation_timestamp(),
-            )
+            self.unfinished().filter(|it| !self.is_superseded(it) && !only_reports(it)).collect();
+        // One that has begun leads, unless it is on its way out. Then one that skips the limits does.
+        unfinished.sort_by_key(|it| {
+            let (is_ending, is_pending) =
+                (it.phase() == Phase::Unfencing, it.phase() == Phase::Pending);
+            (is_ending, is_pending, !it.spec.trigger.skips_limits(), it.creation_timestamp())
         });
         let by_node = |failover: &'a Failover| (failover.spec.node_name.as_str(), failover);
         unfinished.into_iter().rev().map(by_node).collect()
     }
 
+    /// Whether the node's loss would need a new failover. One that is being unfenced can be lost
+    /// again, unless that is on an administrator's word that it is off.
+    pub fn is_open_to_failover(&self, node: &str) -> bool {
+        self.failover_of(node).is_none_or(|it| {
+            let is_called_off = it.status.as_ref().is_some_and(|status| status.called_off);
+            it.phase() == Phase::Unfencing && (is_called_off || it.spec.override_.is_none())
+        })
+    }
+
     /// The Node of that name, or what is remembered of it.
     pub fn node(&self, name: &str) -> Option<&'a Node> {
-        self.snapshot.nodes.get(name).or_else(|| self.deleted.iter().find(|node| node.name == name))
+        let deleted = || self.deleted.binary_search_by(|node| node.name.as_str().cmp(name)).ok();
+        self.snapshot.nodes.get(name).or_else(|| self.deleted.get(deleted()?))
     }
 
     /// Whether another machine has taken the name of the one that this failover fenced.
@@ -176,7 +214,7 @@ impl<'a> Facts<'a> {
         self.opted_out.contains(node.name.as_str())
     }
 
-    fn governs(&self, policy: &Policy, node: &Node) -> bool {
+    pub fn governs(&self, policy: &Policy, node: &Node) -> bool {
         self.policy_of(node).is_some_and(|first| std::ptr::eq(first.object, policy.object))
     }
 

@@ -1,5 +1,6 @@
 //! A `FailoverPolicy`, with its selectors parsed.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -7,6 +8,7 @@ use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use picket_api::FailoverPolicy;
 
+use super::leases::Headcount;
 use crate::snapshot::{Node, Pod};
 
 pub struct Policy<'a> {
@@ -14,6 +16,7 @@ pub struct Policy<'a> {
     pub nodes: Selection,
     pub object: &'a FailoverPolicy,
     pub excluded_pods: Option<Selection>,
+    pub(super) headcount: OnceCell<Headcount>,
 }
 
 impl<'a> Policy<'a> {
@@ -22,6 +25,7 @@ impl<'a> Policy<'a> {
             name: object.name_any(),
             nodes: Selection::new(object.spec.node_selector.as_ref()),
             object,
+            headcount: OnceCell::new(),
             excluded_pods: (object.spec.workloads.iter().flat_map(|it| &it.exclude_pods).next())
                 .map(|selector| Selection::new(Some(selector))),
         }

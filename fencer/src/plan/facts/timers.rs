@@ -1,6 +1,6 @@
 //! Stopwatches and roll calls. They are all that the planner remembers of earlier passes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
@@ -53,6 +53,23 @@ pub enum Topic {
     /// A backend has this many nodes whose addresses are not known.
     Unreported(usize),
     Announced(String),
+    /// A failover has waited for this reason.
+    Waiting(String),
+    Unfencing,
+    Overridden,
+    /// This fencer has known the fence since before it was sent, and has never seen its object.
+    Unsent,
+    /// A fence may have been lifted, or an object in this version may have lifted one.
+    Doubted,
+    TaintOnly,
+}
+
+impl Topic {
+    /// These count from an event in a failover's life, and are kept under its UID until it ends. A
+    /// pass that cannot get as far as asking, as for want of a pod list, must not start them again.
+    fn outlasts_breaks(&self) -> bool {
+        matches!(self, Self::Storm | Self::Held | Self::Lingering | Self::Restarting)
+    }
 }
 
 /// The name of a node or of another object, and the topic.
@@ -88,7 +105,13 @@ impl Notes {
 impl Facts<'_> {
     /// The timers for the next pass, and when the passing of time alone could change an answer.
     pub fn finish(self) -> (Timers, Option<Moment>) {
-        let notes = self.notes.into_inner();
+        let unfinished: BTreeSet<_> = self.unfinished().flat_map(|it| &it.metadata.uid).collect();
+        let mut notes = self.notes.into_inner();
+        for (key, moment) in notes.before.moments {
+            if key.1.outlasts_breaks() && unfinished.contains(&key.0) {
+                notes.after.moments.entry(key).or_insert(moment);
+            }
+        }
         (notes.after, notes.wake)
     }
 
@@ -176,9 +199,13 @@ impl Facts<'_> {
     /// Above every number in the cache, and above those that a stale cache has missed unless the
     /// clock has stepped back as well.
     fn next_number(&self) -> i64 {
-        let last = &mut self.notes.borrow_mut().after.last_roll_call;
-        let ordered = self.snapshot.healths.values().map(|health| health.spec.roll_call);
-        *last = ordered.fold(*last, i64::max).saturating_add(1).max(self.now.wall.as_millisecond());
+        let Notes { before, after: Timers { last_roll_call: last, .. }, .. } =
+            &mut *self.notes.borrow_mut();
+        if *last == before.last_roll_call {
+            *last =
+                self.snapshot.healths.values().map(|it| it.spec.roll_call).fold(*last, i64::max);
+        }
+        *last = last.saturating_add(1).max(self.now.wall.as_millisecond());
         *last
     }
 

@@ -12,6 +12,12 @@ use crate::snapshot::{Pod, PodVolume, Volume};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Coverage(BTreeSet<VolumeSource>);
 
+/// How many bytes they take when they are stored.
+pub fn size_of_covers(covers: &[VolumeSource]) -> usize {
+    const JSON: usize = r#"{"driver":"","clusterID":""},"#.len();
+    covers.iter().map(|source| source.driver.len() + source.cluster_id.len() + JSON).sum()
+}
+
 impl Coverage {
     pub fn of<'s>(sources: impl IntoIterator<Item = &'s VolumeSource>) -> Self {
         Self(sources.into_iter().cloned().collect())
@@ -19,6 +25,11 @@ impl Coverage {
 
     pub fn of_fences<'f>(fences: impl IntoIterator<Item = &'f Fence>) -> Self {
         Self::of(fences.into_iter().flat_map(|fence| &fence.covers))
+    }
+
+    pub fn without(mut self, other: &Self) -> Self {
+        self.0.retain(|source| !other.0.contains(source));
+        self
     }
 
     pub fn covers(&self, volume: &Volume) -> bool {

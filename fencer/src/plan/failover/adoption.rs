@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
-use picket_api::failover::{FailoverSpec, Fence, FenceState, Machine, Phase, Trigger};
+use picket_api::failover::{
+    FENCED_TAINT, FailoverSpec, Fence, FenceState, Machine, Phase, Trigger,
+};
 
 use super::draft::{Draft, Entry};
 use super::opening;
@@ -11,6 +13,8 @@ use crate::network_fence::Record;
 use crate::plan::action::{Action, Plan};
 use crate::plan::facts::{Facts, Identity, Seen, Sighting, Topic};
 use crate::plan::reason::{finding, names};
+use crate::plan::rules::right_addresses::size_of_fence;
+use crate::plan::rules::unfence_on_proof::overridden;
 use crate::plan::timing::ORPHANED_FOR;
 
 fn is_same_machine(own: &Machine, fences: &[Fence], other: &Machine, fence: &Fence) -> bool {
@@ -20,39 +24,70 @@ fn is_same_machine(own: &Machine, fences: &[Fence], other: &Machine, fence: &Fen
 /// The guard `adoption`.
 pub fn open(facts: &Facts, plan: &mut Plan) {
     let mut by_node = BTreeMap::<_, Vec<_>>::new();
-    for (object, record) in facts.orphans() {
+    for (object, Record { node_name, fence, .. }) in facts.orphans() {
         // It only repeated an unfence, and must not stay to lift a later fence.
-        if record.fence.state == FenceState::Repeating {
-            if facts.has_lasted(&record.fence.name, Topic::Orphaned, ORPHANED_FOR) {
-                plan.act(Action::DiscardFence(Seen::of(object)));
+        if fence.state == FenceState::Repeating {
+            if facts.has_lasted(&fence.name, Topic::Orphaned, ORPHANED_FOR) {
+                plan.act(Action::DiscardFence(Seen::of(*object)));
             }
-        } else if facts.failover_of(&record.node_name).is_none() {
-            by_node.entry(record.node_name).or_default().push(Seen::of(object));
+        } else if facts.failover_of(node_name).is_none()
+            && facts.has_lasted(node_name, Topic::Orphaned, ORPHANED_FOR)
+        {
+            by_node.entry(node_name).or_default().push(Seen::of(*object));
         }
     }
-    for (node_name, fences) in by_node {
-        if facts.has_lasted(&node_name, Topic::Orphaned, ORPHANED_FOR) {
-            opening::create(
-                facts,
-                plan,
-                FailoverSpec { node_name, trigger: Trigger::Adopted, ..Default::default() },
-                fences,
+    for node in facts.snapshot.nodes.values().filter(|node| node.has_taint(FENCED_TAINT)) {
+        let name = &node.name;
+        if facts.failovers_of(name).next().is_none() && facts.orphans_of(name).next().is_none() {
+            let due = facts.since(name, Topic::TaintOnly) + ORPHANED_FOR;
+            if facts.reached(due) && facts.has_read_node(name, due) {
+                by_node.entry(name).or_default();
+            }
+        }
+    }
+    for (node, fences) in by_node {
+        let spec = FailoverSpec {
+            node_name: node.clone(),
+            trigger: Trigger::Adopted,
+            ..Default::default()
+        };
+        opening::create(facts, plan, spec, fences);
+    }
+}
+
+/// The taint is all that is left of a failover, so nothing says what Ceph still blocklists, or
+/// whether pods have moved. Only an administrator can find out. Returns whether that is so.
+pub fn report_lost_records(draft: &mut Draft) -> bool {
+    let (facts, node) = (draft.facts, draft.node_name());
+    let is_first = facts
+        .failovers_of(node)
+        .min_by_key(|it| it.spec.trigger == Trigger::Adopted)
+        .is_some_and(|it| it.uid() == draft.failover.uid());
+    let is_lost = is_first && draft.any_node().is_some_and(|node| node.has_taint(FENCED_TAINT));
+    match overridden(facts, draft.failover) {
+        _ if !is_lost => {}
+        Some(Ok(permit)) => draft.enter(Entry::Unfencing(permit)),
+        Some(Err(_)) | None => {
+            let message = format!(
+                "the node has the taint {FENCED_TAINT}, but its Failover and NetworkFences were deleted. If `ceph osd blocklist ls` has its address, reboot the node and then lift that with `ceph osd blocklist range rm`. Then remove the taint, or set spec.override to NodeIsOff"
             );
+            draft.wait(finding("RecordsLost", message), true);
+            draft.is_stuck = true;
         }
     }
+    is_lost
 }
 
 /// A stale cache can make a failover forget an object that it has replaced. That one would hold up
 /// the unfence for ever, so an orphan that says nothing beyond what is being lifted is deleted.
 pub fn retire_forgotten(draft: &mut Draft) {
     let Some(own) = &draft.status.machine else { return };
-    for (object, Record { node_name, machine, fence }) in draft.facts.orphans() {
+    for (object, Record { machine, fence, .. }) in draft.facts.orphans_of(draft.node_name()) {
         let is_lifted = |cidr| {
             let mut lifted = draft.status.fences.iter().chain(&draft.status.ceded);
             lifted.any(|it| it.backend == fence.backend && it.cidrs.contains(cidr))
         };
-        if node_name == draft.failover.spec.node_name
-            && is_same_machine(own, &draft.status.fences, &machine, &fence)
+        if is_same_machine(own, &draft.status.fences, machine, fence)
             && machine.boot_ids.iter().all(|boot| own.boot_ids.contains(boot))
             && fence.state != FenceState::Repeating
             && fence.cidrs.iter().all(is_lifted)
@@ -65,26 +100,21 @@ pub fn retire_forgotten(draft: &mut Draft) {
 
 /// Adds the node's orphaned fences to its leading failover. Returns whether there were any.
 pub fn take_over(draft: &mut Draft) -> bool {
-    let leads = draft
-        .facts
-        .failover_of(draft.node_name())
-        .is_some_and(|leader| leader.name_any() == draft.failover.name_any());
+    let (facts, node) = (draft.facts, draft.node_name());
+    let leads = facts.failover_of(node).is_some_and(|leader| leader.uid() == draft.failover.uid());
     // The grounds for an unfence that is under way were not about these.
     if !leads || draft.status.phase == Phase::Unfencing {
         return false;
     }
     let mut adopted = Vec::new();
-    for (_, Record { node_name, machine, fence }) in draft.facts.orphans() {
-        if node_name != draft.node_name() || fence.state == FenceState::Repeating {
-            continue;
-        }
+    let orphans = facts.orphans_of(node).filter(|it| it.1.fence.state != FenceState::Repeating);
+    for (_, Record { machine, fence, .. }) in orphans {
+        let has_room = draft.has_room(size_of_fence(&fence.covers, &fence.cidrs));
         let own = draft.status.machine.get_or_insert_with(|| machine.clone());
-        if is_same_machine(own, &draft.status.fences, &machine, &fence) {
-            let earlier: Vec<_> =
-                machine.boot_ids.into_iter().filter(|boot| !own.boot_ids.contains(boot)).collect();
-            own.boot_ids.extend(earlier);
-            adopted.push(fence.name.clone());
-            draft.status.fences.push(fence);
+        if has_room && is_same_machine(own, &draft.status.fences, machine, fence) {
+            draft.add_boots(machine.boot_ids.clone());
+            draft.status.fences.push(fence.clone());
+            adopted.push(&fence.name);
         }
     }
     if !adopted.is_empty() {
@@ -92,6 +122,8 @@ pub fn take_over(draft: &mut Draft) -> bool {
             "NetworkFence {} had no Failover; it stands until there is proof",
             names(&adopted)
         );
+        // An override from before was not given for these.
+        draft.status.override_after = None;
         draft.enter(Entry::Quarantined(finding("Adopted", message)));
     }
     !adopted.is_empty()

@@ -8,8 +8,9 @@ use picket_api::node_health::{CleanupAction, CleanupOrder};
 
 use super::draft::Draft;
 use crate::plan::action::Action;
-use crate::plan::facts::{Seen, Topic};
+use crate::plan::facts::{Coverage, Seen, Topic};
 use crate::plan::reason::finding;
+use crate::plan::rules::only_fenced;
 use crate::plan::rules::unfence_on_proof::{Leftovers, Returned};
 use crate::plan::timing::KUBELETS_TURN;
 use crate::snapshot::Pod;
@@ -50,16 +51,21 @@ pub fn order(draft: &mut Draft, returned: &Returned, leftovers: Leftovers) -> Op
     })
 }
 
-/// Gracefully deletes recorded pods whose mounts the fence has broken. Returns whether there are any.
-pub fn stop_cut_off_pods(draft: &mut Draft, pods: &[Pod], may_stop: fn(&Pod) -> bool) -> bool {
-    let cut_off = draft.classify(pods).into_iter().filter(|it| it.is_cut_off).map(|it| it.pod);
-    let is_recorded = |pod: &Pod| draft.status.pods.iter().any(|record| record.uid == pod.uid);
+/// The graceful deletion of recorded pods whose mounts a fence has broken, if there are any.
+pub fn stop_cut_off_pods(
+    draft: &Draft,
+    pods: &[Pod],
+    may_stop: fn(&Pod) -> bool,
+) -> Option<Action> {
+    let (facts, status) = (draft.facts, &draft.status);
+    let sent = Coverage::of_fences(status.fences.iter().filter(|it| draft.was_sent(it)));
+    let classified = only_fenced::classify(facts, draft.node_name(), &[], pods, &sent);
+    let cut_off = classified.into_iter().filter(|it| it.is_cut_off).map(|it| it.pod);
+    let is_recorded = |pod: &Pod| status.pods.iter().any(|record| record.uid == pod.uid);
     let pods: Vec<_> = cut_off
         .filter(|pod| !pod.terminating && is_recorded(pod) && may_stop(pod))
         .cloned()
         .collect();
-    let any = !pods.is_empty();
     let (failover, node) = (Seen::of(draft.failover), draft.node_name().to_owned());
-    draft.actions.extend(any.then_some(Action::StopPods { failover, node, pods }));
-    any
+    (!pods.is_empty()).then_some(Action::StopPods { failover, node, pods })
 }

@@ -4,24 +4,22 @@
 //! a status that is already stored, and a fencer that dies at any point leaves its successor all
 //! that it knew.
 
-use std::time::Duration;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use picket_api::Failover;
 use picket_api::failover::{
-    FENCED_TAINT, FailoverStatus, Fence, FenceState, Finding, OVERRIDE_IGNORED, Phase,
-    TimelineEntry, WAITING,
+    FENCED_TAINT, FailoverStatus, Fence, FenceState, Finding, Phase, TimelineEntry, WAITING,
 };
 
-use crate::plan::action::{Action, News};
-use crate::plan::facts::{Coverage, Facts, Seen, objects_of};
+use crate::plan::action::{Action, News, Plan};
+use crate::plan::facts::{Coverage, Facts, Seen, Topic, objects_of};
 use crate::plan::fence::scheduling;
 use crate::plan::reason::{finding, set_condition, stem};
 use crate::plan::rules::no_stampede::Admitted;
 use crate::plan::rules::only_fenced::{self, Classified};
-use crate::plan::rules::right_addresses::Target;
+use crate::plan::rules::right_addresses::{MAX_FENCES_KIB, Target, size_of_fence};
 use crate::plan::rules::unfence_on_proof::MayUnfence;
+use crate::plan::timing::WAIT_OVERDUE;
 use crate::snapshot::{Node, Pod};
 
 /// Several times what one failover writes. Beyond it, entries go from the middle.
@@ -46,16 +44,27 @@ pub enum Entry {
     Aborted(Finding),
 }
 
-/// Fills in what the first release did not store, or stored only in the timeline.
-fn upgrade(status: &mut FailoverStatus, failover: &Failover) {
-    let has = |reason| status.timeline.iter().any(|entry| entry.reason == reason);
-    status.machine_replaced = has("MachineReplaced");
-    status.storm = has("Storm");
-    status.held_by_limit = has("TooManyFenced") || has("Minority");
-    // The spec has changed since a status was written behind the fence.
-    let is_behind = |it: &i64| Some(*it) < failover.metadata.generation;
-    status.override_after =
-        status.observed_generation.filter(is_behind).filter(|_| status.phase.needs_fence());
+/// The last ones are kept: an earlier boot cannot come back.
+const MAX_BOOTS: usize = 32;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Concern {
+    /// Someone may have to act.
+    Trouble,
+    /// It should be over in moments, and is trouble if it is not.
+    Brief,
+    /// It ends at a set time.
+    Timed,
+}
+
+pub fn api_error(facts: &Facts, key: &str) -> Option<Finding> {
+    let error = facts.snapshot.failures.get(key)?;
+    Some(finding("ApiError", format!("{key} failed, and is being retried: {error}")))
+}
+
+/// A refused removal is named with its pod.
+fn is_explained(facts: &Facts, action: &Action) -> bool {
+    matches!(action, Action::RemovePods { pods, .. } if pods.iter().all(|pod| facts.snapshot.refusals.contains_key(&pod.uid)))
 }
 
 pub struct Draft<'a> {
@@ -67,19 +76,14 @@ pub struct Draft<'a> {
     /// Actions that only save time, and so need not wait for the status.
     pub preparations: Vec<Action>,
     news: Vec<News>,
-    /// What it is waiting for, and whether that is trouble.
-    waiting: Option<(Finding, bool)>,
+    waiting: Option<(Finding, Concern)>,
+    /// It needs no fence, and cannot end without an override.
+    pub is_stuck: bool,
 }
 
 impl<'a> Draft<'a> {
     pub fn of(facts: &'a Facts<'a>, failover: &'a Failover) -> Self {
         let mut status = failover.status.clone().unwrap_or_default();
-        if status.object_uid.is_none() {
-            upgrade(&mut status, failover);
-        } else if status.object_uid != failover.metadata.uid {
-            status.override_after = None;
-        }
-        status.object_uid.clone_from(&failover.metadata.uid);
         status.observed_generation = failover.metadata.generation;
         Self {
             facts,
@@ -89,7 +93,13 @@ impl<'a> Draft<'a> {
             actions: Vec::new(),
             news: Vec::new(),
             waiting: None,
+            is_stuck: false,
         }
+    }
+
+    /// What its stopwatches are kept under.
+    pub fn key(&self) -> String {
+        self.failover.uid().unwrap_or_default()
     }
 
     pub fn node_name(&self) -> &'a str {
@@ -120,13 +130,9 @@ impl<'a> Draft<'a> {
         )
     }
 
-    /// `None` until a list is there, in which case the turn should change nothing.
-    pub fn pods(&mut self, max_age: Duration) -> Option<&'a [Pod]> {
-        let pods = self.facts.pods(self.node_name(), max_age);
-        if pods.is_none() {
-            self.blame(&Action::ListPods { node: self.node_name().to_owned() });
-        }
-        pods
+    /// The guard `unsent`: whether a request to raise this fence may have been made.
+    pub fn was_sent(&self, fence: &Fence) -> bool {
+        !self.status.unsent.contains(&fence.name)
     }
 
     /// Adds a line to the timeline, and an event.
@@ -169,7 +175,9 @@ impl<'a> Draft<'a> {
         };
         self.status.phase = phase;
         self.status.blockers.clear();
-        self.waiting = None;
+        (self.waiting, self.is_stuck) = (None, false);
+        // In `Unfencing` an override means something else, and has to be given anew.
+        self.status.override_after.take_if(|_| !phase.needs_fence());
         self.record(finding.clone());
         // Whoever looks at the Node should learn why its pods have gone.
         if let (Phase::Fencing | Phase::Completed, Some(node)) = (phase, self.any_node()) {
@@ -180,34 +188,42 @@ impl<'a> Draft<'a> {
                 Finding { message, ..finding.clone() },
             ));
         }
-        self.set_waiting(false, finding);
+        self.set_condition(WAITING, false, finding);
     }
 
+    /// Trouble that has been named stays in front.
     pub fn wait(&mut self, why: Finding, is_trouble: bool) {
-        self.waiting = Some((why, is_trouble));
-    }
-
-    fn set_waiting(&mut self, waiting: bool, why: Finding) -> bool {
-        let generation = self.status.observed_generation;
-        set_condition(
-            &mut self.status.conditions,
-            WAITING,
-            waiting,
-            why,
-            generation,
-            self.facts.now.wall,
-        )
-    }
-
-    /// Says so in the status if the API server has refused this action.
-    fn blame(&mut self, action: &Action) {
-        let key = action.key();
-        if let Some(error) = self.facts.snapshot.failures.get(&key) {
-            self.wait(
-                finding("ApiError", format!("{key} failed, and is being retried: {error}")),
-                true,
-            );
+        if !self.is_in_trouble() {
+            self.waiting = Some((why, if is_trouble { Concern::Trouble } else { Concern::Brief }));
         }
+    }
+
+    /// The same for a wait that ends at a set time.
+    pub fn wait_out(&mut self, why: Finding) {
+        if !self.is_in_trouble() {
+            self.waiting = Some((why, Concern::Timed));
+        }
+    }
+
+    fn is_in_trouble(&self) -> bool {
+        matches!(self.waiting, Some((_, Concern::Trouble)))
+    }
+
+    /// Returns whether its status or reason has changed.
+    pub fn set_condition(&mut self, type_: &str, holds: bool, why: Finding) -> bool {
+        let (generation, now) = (self.status.observed_generation, self.facts.now.wall);
+        set_condition(&mut self.status.conditions, type_, holds, why, generation, now)
+    }
+
+    /// An event, once the status is stored.
+    pub fn warn(&mut self, why: Finding) {
+        self.news.push(News::about(self.failover, true, why));
+    }
+
+    /// If the action with this key is failing, that is the true cause of the wait.
+    pub fn blame(&mut self, key: &str) {
+        self.waiting =
+            api_error(self.facts, key).map(|why| (why, Concern::Trouble)).or(self.waiting.take());
     }
 
     /// Asks for the taint to be there, or not. Returns whether it is as asked already.
@@ -237,9 +253,33 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Whether the status can take a fence of this size more.
+    pub fn has_room(&self, size: usize) -> bool {
+        let fences = self.status.fences.iter().chain(&self.status.ceded);
+        size + fences.map(|it| size_of_fence(&it.covers, &it.cidrs)).sum::<usize>()
+            <= MAX_FENCES_KIB * 1024
+    }
+
+    /// Puts a successor in the place of this fence. csi-addons acts only on a new object.
+    pub fn send_again(&mut self, index: usize) -> String {
+        let successor = self.successor_of(&self.status.fences[index]);
+        let name = successor.name.clone();
+        self.status.retired.push(std::mem::replace(&mut self.status.fences[index], successor).name);
+        name
+    }
+
+    pub fn add_boots(&mut self, boots: impl IntoIterator<Item = String>) {
+        let Some(known) = self.status.machine.as_mut().map(|it| &mut it.boot_ids) else { return };
+        let new: Vec<_> = boots.into_iter().filter(|boot| !known.contains(boot)).collect();
+        known.extend(new);
+        known.drain(..known.len().saturating_sub(MAX_BOOTS));
+    }
+
     pub fn plan_fence(&mut self, target: Target) {
+        let name = self.next_fence_name();
+        self.status.unsent.push(name.clone());
         self.status.fences.push(Fence {
-            name: self.next_fence_name(),
+            name,
             backend: target.backend.to_owned(),
             via: target.via.clone(),
             cidrs: target.cidrs,
@@ -269,37 +309,47 @@ impl<'a> Draft<'a> {
         records.drain(..records.len().saturating_sub(MAX_PODS));
     }
 
-    /// Notes from when on an override counts, and says so if one does not.
-    fn await_override(&mut self) {
-        let (is_set, generation) =
-            (self.failover.spec.override_.is_some(), self.failover.metadata.generation);
-        if !is_set && self.status.phase.needs_fence() {
-            self.status.override_after = generation;
+    /// Sets `Waiting`, so that no failover is stuck without naming the cause. Hands over the reads
+    /// and the preparations too.
+    pub fn explain_wait(&mut self, plan: &mut Plan) {
+        let (facts, node) = (self.facts, self.node_name());
+        let first_read = plan.actions.len();
+        plan.read(facts);
+        let mut needed: Vec<_> =
+            self.actions.iter().filter(|it| !is_explained(facts, it)).map(Action::key).collect();
+        if self.waiting.is_none() {
+            needed.extend(plan.actions[first_read..].iter().map(Action::key));
         }
-        if !is_set || self.status.override_after.is_some() {
-            return self.status.conditions.retain(|it| it.type_ != OVERRIDE_IGNORED);
+        if facts.summoned(node) > facts.snapshot.healths.get(node).map(|it| it.spec.roll_call) {
+            needed.push(format!("GiveOrders {node}"));
         }
-        let why = finding(
-            OVERRIDE_IGNORED,
-            "spec.override was not added to this Failover after its fence was requested, so it does not count; if the machine is off, remove it and then set it again",
-        );
-        let (conditions, now) = (&mut self.status.conditions, self.facts.now.wall);
-        if set_condition(conditions, OVERRIDE_IGNORED, true, why.clone(), generation, now) {
-            self.news.push(News::about(self.failover, true, why));
+        plan.actions.append(&mut self.preparations);
+        if self.status.phase == self.failover.phase() {
+            needed.iter().for_each(|key| self.blame(key));
         }
+        // These two cannot be said by a change of the status.
+        let mut unsaid =
+            api_error(facts, &format!("SetFailoverStatus {}", self.failover.name_any()));
+        if let Some((why, concern)) = self.waiting.take() {
+            let topic = Topic::Waiting(why.reason.clone());
+            if concern == Concern::Brief && facts.has_lasted(&self.key(), topic, WAIT_OVERDUE) {
+                unsaid = unsaid.or(Some(why.clone()));
+            }
+            if self.set_condition(WAITING, true, why.clone()) && concern == Concern::Trouble {
+                self.warn(why);
+            }
+        }
+        let is_due = |why: &Finding| {
+            facts.is_due(&self.key(), Topic::Announced(why.reason.clone()), News::LIFETIME)
+        };
+        plan.news.extend(unsaid.filter(is_due).map(|why| News::about(self.failover, true, why)));
     }
 
     pub fn finish(mut self) -> Next {
-        for action in self.actions.clone() {
-            self.blame(&action);
+        let FailoverStatus { fences, unsent, doubted, .. } = &mut self.status;
+        for names in [unsent, doubted] {
+            names.retain(|name| fences.iter().any(|fence| fence.name == *name));
         }
-        if let Some((why, is_trouble)) = self.waiting.take()
-            && self.set_waiting(true, why.clone())
-            && is_trouble
-        {
-            self.news.push(News::about(self.failover, true, why));
-        }
-        self.await_override();
         if self.failover.status.as_ref() != Some(&self.status) {
             let failover =
                 Box::new(Failover { status: Some(self.status), ..self.failover.clone() });

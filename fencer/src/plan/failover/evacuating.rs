@@ -1,21 +1,24 @@
 //! `Evacuating`: behind a confirmed fence, movable pods are removed and their volumes released.
 
-use picket_api::failover::PodOutcome;
+use picket_api::failover::{Finding, PodOutcome};
 
 use super::draft::{Draft, Entry};
-use super::{fencing, requests};
+use super::{fencing, overriding, requests};
 use crate::plan::action::Action;
 use crate::plan::facts::{Read, Topic};
 use crate::plan::fence::scheduling;
 use crate::plan::reason::{Reason, count, finding, names};
 use crate::plan::rules::fence_first::{self, Fenced, NotFenced};
 use crate::plan::rules::only_fenced::{self, Classified, NotMovable, Releasable, movable_among};
-use crate::plan::rules::right_addresses;
-use crate::plan::timing::{PODS_TO_ACT, PODS_TO_WAIT};
+use crate::plan::rules::right_addresses::{self, Target, Unfenceable};
+use crate::plan::timing::PODS_TO_WAIT;
 use crate::snapshot::{Attachment, Pod};
 
 pub fn advance(draft: &mut Draft) {
-    if fencing::hold(draft) && evacuate(draft).is_some_and(|remaining| remaining.are_released) {
+    if overriding::cuts_short(draft) || fencing::hold(draft).is_empty() {
+        return;
+    }
+    if evacuate(draft).is_some_and(|remaining| remaining.are_released) {
         let with = |outcome| draft.status.pods.iter().filter(|pod| pod.outcome == outcome).count();
         let (moved, left) = (count(with(PodOutcome::Moved), "pod"), with(PodOutcome::Left));
         let message = format!("removed {moved} and released the volumes; {left} left on the node");
@@ -42,7 +45,7 @@ pub fn evacuate<'a>(draft: &mut Draft<'a>) -> Option<Remaining<'a>> {
         return Some(Remaining { pods: &[], are_released: true });
     }
     requests::clear_attachers(draft);
-    let pods = draft.pods(PODS_TO_WAIT)?;
+    let pods = facts.pods(draft.node_name(), PODS_TO_WAIT)?;
     let (name, coverage) = (draft.node_name(), draft.coverage());
     let classified =
         only_fenced::classify_for_removal(facts, name, &draft.status.pods, pods, &coverage);
@@ -50,11 +53,25 @@ pub fn evacuate<'a>(draft: &mut Draft<'a>) -> Option<Remaining<'a>> {
         return None;
     }
     draft.record_pods(&classified);
-    for record in draft.status.pods.iter_mut().filter(|it| it.outcome == PodOutcome::Movable) {
-        if pods.iter().all(|pod| pod.uid != record.uid) {
-            record.outcome = PodOutcome::Moved;
+    let is_away = !draft.status.node_returned;
+    for record in draft.status.pods.iter_mut().filter(|it| pods.iter().all(|pod| pod.uid != it.uid))
+    {
+        if record.outcome == PodOutcome::Movable
+            || (is_away && only_fenced::refusal_in(record).is_some())
+        {
+            (record.outcome, record.why) = (PodOutcome::Moved, None);
         }
     }
+    if let Some(Classified { pod, stays: Some(why), .. }) =
+        classified.iter().find(|it| is_away && it.is_refused())
+    {
+        let message = format!(
+            "pod {}/{} cannot be removed, and is being tried again: {why}",
+            pod.namespace, pod.name
+        );
+        draft.wait(finding(why.into(), message), true);
+    }
+    let to_remove: Vec<_> = only_fenced::to_remove(facts, draft.failover, &classified).collect();
     let are_moved = movable_among(&classified).next().is_none();
     let releasable = Releasable::new(facts, pods, &coverage);
     let attachments = match node {
@@ -63,24 +80,27 @@ pub fn evacuate<'a>(draft: &mut Draft<'a>) -> Option<Remaining<'a>> {
     };
     let are_released =
         attachments.is_empty() && node.is_none_or(|it| releasable.to_keep(it).is_none());
-    if !are_moved || !are_released {
-        draft.pods(PODS_TO_ACT);
-        let fenced = fence_first::fenced(facts, draft.failover);
-        let tolerates_taint = movable_among(&classified).any(|pod| pod.tolerates_fence);
-        let blocks = matches!(fenced, Ok(_) | Err(NotFenced::Changed { .. })) && tolerates_taint;
-        let block = node.filter(|_| blocks).and_then(|node| scheduling::block(facts, node));
-        match fenced {
-            Ok(behind) if block.is_none() => act(draft, behind, pods, &attachments),
-            Ok(_) => {}
+    if !to_remove.is_empty() || !are_released {
+        match fence_first::fenced(facts, draft.failover) {
+            Ok(behind) => act(draft, behind, pods, &attachments),
             Err(why) => catch_up(draft, why),
         }
-        draft.preparations.extend(block);
     }
     are_moved.then_some(Remaining { pods, are_released })
 }
 
 fn act(draft: &mut Draft, behind: Fenced, pods: &[Pod], attachments: &[Attachment]) {
-    let node = || draft.failover.spec.node_name.clone();
+    let (facts, failover) = (draft.facts, draft.failover);
+    if let Some(why) = behind.withheld() {
+        draft.wait(why.finding(), true);
+    }
+    let movable = only_fenced::movable(facts, failover, &behind, pods);
+    let tolerates_taint = movable.iter().flat_map(|it| it.pods()).any(|pod| pod.tolerates_fence);
+    let node = draft.node().filter(|_| tolerates_taint);
+    if let Some(block) = node.and_then(|node| scheduling::block(facts, node)) {
+        return draft.preparations.push(block);
+    }
+    let node = || failover.spec.node_name.clone();
     let releasable = Releasable::new(draft.facts, pods, behind.coverage());
     let attachments = releasable.among(attachments);
     if !attachments.is_empty() {
@@ -91,7 +111,7 @@ fn act(draft: &mut Draft, behind: Fenced, pods: &[Pod], attachments: &[Attachmen
         let (behind, resource_version) = (behind.clone(), object.resource_version.clone());
         draft.actions.push(Action::ReleaseVolumes { behind, node: node(), resource_version, keep });
     }
-    if let Some(behind) = only_fenced::movable(draft.facts, draft.failover, &behind, pods) {
+    if let Some(behind) = movable {
         let pods = behind.pods().to_vec();
         draft.actions.push(Action::RemovePods { behind, node: node(), pods });
     }
@@ -106,12 +126,25 @@ fn catch_up(draft: &mut Draft, why: NotFenced) {
             for target in targets {
                 let addresses = names(target.cidrs.iter().map(|cidr| cidr.addr()));
                 let message = format!("Ceph now sees the node as {addresses}; fencing that too");
-                draft.record(finding("NewAddress", message));
-                draft.plan_fence(target);
+                if !add_fence(draft, target, finding("NewAddress", message)) {
+                    return;
+                }
             }
-            draft.status.machine.iter_mut().for_each(|it| it.boot_ids.extend(boot.clone()));
+            draft.add_boots(boot);
         }
     }
+}
+
+/// Returns whether there was room for it.
+fn add_fence(draft: &mut Draft, target: Target, why: Finding) -> bool {
+    let has_room = draft.has_room(target.size());
+    if has_room {
+        draft.record(why);
+        draft.plan_fence(target);
+    } else {
+        draft.wait(Unfenceable::TooManyFences(target.backend.to_owned()).finding(), true);
+    }
+    has_room
 }
 
 /// Kubernetes keeps a deleted Node's volumes attached for seven minutes. `None` until they are listed.
@@ -141,15 +174,17 @@ fn fence_new_backends(draft: &mut Draft, pods: &[Classified]) -> bool {
     let is_wanted = pods.iter().any(|it| matches!(it.stays, Some(NotMovable::UnfencedCluster(_))));
     let facts = draft.facts;
     let node = facts.node(draft.node_name()).filter(|_| is_wanted && !draft.status.node_returned);
-    let mut new =
-        node.and_then(|node| right_addresses::targets(facts, node).ok()).unwrap_or_default();
+    let targets = node.and_then(|node| right_addresses::targets(facts, node).ok());
+    let mut new = targets.map(|targets| targets.each).unwrap_or_default();
     let known = draft.status.fences.iter().chain(&draft.status.ceded);
-    new.retain(|target| known.clone().all(|fence| fence.backend != target.backend));
-    let is_any = !new.is_empty();
-    for target in new {
-        let message = format!("fencing {} on {} too", names(&target.cidrs), target.backend);
-        draft.record(finding("NewBackend", message));
-        draft.plan_fence(target);
+    let known: Vec<_> = known.filter_map(|fence| facts.backend_for(fence)).collect();
+    new.retain(|target| known.iter().all(|backend| backend.name != target.backend));
+    let mut is_any = false;
+    if right_addresses::once_all_have_reported(facts, &new).is_ok() {
+        for target in new {
+            let message = format!("fencing {} on {} too", names(&target.cidrs), target.backend);
+            is_any |= add_fence(draft, target, finding("NewBackend", message));
+        }
     }
     is_any
 }

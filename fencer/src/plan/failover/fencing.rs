@@ -1,52 +1,102 @@
 //! `Fencing`: the node is tainted and the fences are raised. No pod is touched.
 
-use picket_api::failover::FenceState;
+use picket_api::failover::{Fence, FenceState, Phase};
 
 use super::draft::{Draft, Entry};
-use super::requests;
-use crate::plan::facts::Topic;
-use crate::plan::fence::network_fence;
+use super::{overriding, requests, rollback};
+use crate::network_fence::Progress;
+use crate::plan::facts::{Standing, Topic};
 use crate::plan::reason::{Reason, finding, names};
 use crate::plan::rules::fence_first::{self, Unconfirmed};
-use crate::plan::rules::{fresh_evidence, unfence_on_proof};
-use crate::plan::timing::PODS_TO_ACT;
+use crate::plan::rules::only_fenced::{self, Releasable, movable_among};
+use crate::plan::timing::{PODS_TO_WAIT, REASSERT_DOUBTED};
 
 pub fn advance(draft: &mut Draft) {
-    let (facts, failover) = (draft.facts, draft.failover);
-    if let Some((life, node)) = fresh_evidence::sure_sign_of_life(facts, failover).zip(draft.node())
-    {
-        // A list from before the sign of life may lack a deletion, and so a new owner elsewhere.
-        let is_fresh = facts.has_listed_since(&node.name, Topic::CalledOff);
-        let Some(pods) = draft.pods(PODS_TO_ACT).filter(|_| is_fresh) else { return };
-        if let Some(permit) = unfence_on_proof::nothing_moved(facts, failover, &life, node, pods) {
-            // A pod that was bound just before the taint may have lost its mounts too.
-            draft.record_pods(&draft.classify(pods));
-            draft.status.called_off = true;
-            return draft.enter(Entry::Unfencing(permit));
+    let refused = rollback::refused_from_the_start(draft);
+    if overriding::cuts_short(draft) || rollback::call_off(draft) {
+        if draft.status.phase == Phase::Unfencing {
+            draft.status.unsent.extend(refused);
         }
+        return;
     }
-    if hold(draft) {
-        let addresses = names(draft.status.fences.iter().flat_map(|fence| &fence.cidrs));
+    let standing = hold(draft);
+    if !standing.is_empty()
+        && (standing.len() == draft.status.fences.len() || frees_any(draft, &standing))
+    {
+        let addresses = names(standing.iter().flat_map(|fence| &fence.cidrs));
         let why = finding("FenceConfirmed", format!("Ceph has blocklisted {addresses}"));
         draft.enter(Entry::Evacuating(why));
     }
 }
 
-/// Keeps the taint and the fences standing, in this phase and the two after it. Returns whether
-/// they all are.
-pub fn hold(draft: &mut Draft) -> bool {
+/// Whether these fences alone let anything move. If not, a rollback had better stay possible.
+fn frees_any(draft: &Draft, standing: &[&Fence]) -> bool {
+    let (facts, name) = (draft.facts, draft.node_name());
+    let Some(pods) = facts.pods(name, PODS_TO_WAIT) else { return false };
+    let coverage = fence_first::cut_off_by(draft.failover, |fence| standing.contains(&fence));
+    let releasable = Releasable::new(facts, pods, &coverage);
+    movable_among(&only_fenced::classify(facts, name, &[], pods, &coverage)).next().is_some()
+        || draft.node().is_some_and(|node| releasable.to_keep(node).is_some())
+}
+
+/// Keeps the taint and the fences standing, in this phase and the two after it. Returns the fences
+/// that are confirmed, or none while the node lacks the taint: a removed pod's replacement could
+/// be scheduled straight back.
+pub fn hold<'a>(draft: &mut Draft<'a>) -> Vec<&'a Fence> {
     let (facts, failover) = (draft.facts, draft.failover);
     requests::correct_secrets(draft);
-    // Without the taint, a removed pod's replacement could be scheduled straight back.
     let is_tainted = draft.node().is_none_or(|node| draft.set_tainted(node, true));
     requests::delete_retired(draft);
-    let fences = failover.fences().iter();
-    draft.actions.extend(fences.clone().filter_map(|it| network_fence::raise(facts, failover, it)));
-    if let Some(why) = fences.clone().find_map(|it| fence_first::confirmed(facts, it).err()) {
-        draft.wait(why.finding(), !matches!(why, Unconfirmed::FenceUnanswered(_)));
-        requests::send_when_clear(draft);
-        return false;
+    let mut standing = Vec::new();
+    for (index, fence) in failover.fences().iter().enumerate() {
+        match fence_first::confirmed(facts, failover, fence) {
+            Ok(_) => {
+                draft.status.fences[index].state = FenceState::Confirmed;
+                standing.push(fence);
+            }
+            Err(why) => {
+                let is_usual =
+                    matches!(why, Unconfirmed::FenceUnanswered(_) | Unconfirmed::OtherFailover(_));
+                draft.wait(why.finding(), !is_usual);
+                send_again_if_doubted(draft, index, fence);
+            }
+        }
     }
-    draft.status.fences.iter_mut().for_each(|fence| fence.state = FenceState::Confirmed);
-    is_tainted && fences.len() > 0
+    if standing.len() < failover.fences().len() {
+        requests::raise_all(draft);
+    }
+    if is_tainted { standing } else { Vec::new() }
+}
+
+/// The guard `fence-again`. An `Unfenced` object lifts the fence whenever csi-addons carries it out,
+/// and our object's status does not show that. So the fence is sent again: at once, after each
+/// change to that object, at intervals, and a last time when it has gone.
+fn send_again_if_doubted(draft: &mut Draft, index: usize, fence: &Fence) {
+    let facts = draft.facts;
+    let threat = fence_first::threat(facts, draft.failover, fence);
+    let is_doubted = draft.status.doubted.contains(&fence.name);
+    let object = match facts.standing(fence) {
+        Standing::Intact(object) => Some(object),
+        Standing::Missing | Standing::Disturbed(_) => None,
+    };
+    match threat {
+        None if is_doubted && object.is_some() => drop(draft.send_again(index)),
+        // The object that is yet to be made comes after it.
+        None => draft.status.doubted.retain(|name| *name != fence.name),
+        Some((_, seen)) => {
+            let version = format!("{}@{}", seen.name, seen.resource_version);
+            let (changed, sent) =
+                (facts.since(&version, Topic::Doubted), facts.since(&fence.name, Topic::Doubted));
+            let is_due = fence.state == FenceState::Confirmed
+                || changed > sent
+                || facts.reached(sent + REASSERT_DOUBTED);
+            let is_done = object.is_some_and(|it| it.progress() == Progress::Done);
+            if is_due && is_done && draft.status.retired.len() < draft.status.fences.len() {
+                let successor = draft.send_again(index);
+                draft.status.doubted.push(successor);
+            } else if !is_doubted {
+                draft.status.doubted.push(fence.name.clone());
+            }
+        }
+    }
 }

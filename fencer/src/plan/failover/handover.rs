@@ -9,6 +9,7 @@ use super::draft::Draft;
 use super::requests;
 use crate::plan::facts::NewHolder;
 use crate::plan::reason::{Reason, finding};
+use crate::plan::rules::right_addresses::size_of_fence;
 use crate::plan::rules::unfence_on_proof::{Blocker, is_handed_over};
 
 fn new_holders<'a>(draft: &Draft<'a>) -> impl Iterator<Item = &'a NewHolder<'a>> {
@@ -33,9 +34,12 @@ pub fn consider(draft: &mut Draft) {
     let is_whole = |address: IpAddr| {
         let mut fences =
             draft.failover.fences().iter().filter(|it| it.cidrs.contains(&address.into()));
-        fences.all(|fence| {
-            !fence.unanswered && proven.iter().any(|it| it.address == address && it.fence == fence)
-        })
+        let size = fences.clone().map(|it| size_of_fence(&it.covers, &[])).sum();
+        draft.has_room(size)
+            && fences.all(|fence| {
+                !fence.unanswered
+                    && proven.iter().any(|it| it.address == address && it.fence == fence)
+            })
     };
     if let Some(NewHolder { node, address, .. }) = proven.iter().find(|it| is_whole(it.address)) {
         let message = format!(

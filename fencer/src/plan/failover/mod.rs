@@ -6,10 +6,13 @@ mod draft;
 mod evacuating;
 mod fencing;
 mod handover;
+mod inherited_status;
 mod opening;
+mod overriding;
 mod pending;
 mod quarantined;
 mod requests;
+mod rollback;
 mod suspects;
 mod unfencing;
 
@@ -19,8 +22,9 @@ use picket_api::failover::Phase;
 use picket_api::node_health::CleanupOrder;
 
 use super::action::Plan;
-use super::facts::Facts;
+use super::facts::{Facts, is_restored};
 use super::rules::no_stampede::Claim;
+use crate::snapshot::unsupported;
 use draft::{Draft, Next};
 use suspects::Counted;
 
@@ -35,9 +39,16 @@ pub struct Needs {
 /// Takes each failover a step further, and opens one for each lost node and each fence with none.
 pub fn advance_all(facts: &Facts, plan: &mut Plan) -> Needs {
     let (mut needs, mut suspects) = (Needs::default(), Counted::default());
-    for failover in facts.unfinished() {
+    for failover in facts.snapshot.failovers.values().filter(|it| !it.phase().is_finished()) {
+        if let Some(why) = unsupported(failover) {
+            inherited_status::keep_unsupported(facts, failover, why, plan);
+            continue;
+        }
         let mut draft = Draft::of(facts, failover);
-        if !adoption::take_over(&mut draft) {
+        inherited_status::upgrade(&mut draft);
+        if is_restored(failover) {
+            inherited_status::end_restored(&mut draft);
+        } else if !adoption::take_over(&mut draft) {
             match failover.phase() {
                 Phase::Pending => pending::advance(&mut draft, &mut needs.claims, &mut suspects),
                 Phase::Fencing => fencing::advance(&mut draft),
@@ -47,8 +58,8 @@ pub fn advance_all(facts: &Facts, plan: &mut Plan) -> Needs {
                 Phase::Completed | Phase::Aborted | Phase::Observed => {}
             }
         }
-        plan.read(facts);
-        plan.actions.append(&mut draft.preparations);
+        draft.explain_wait(plan);
+        overriding::note(&mut draft);
         match draft.finish() {
             Next::Commit(status) => plan.act(*status),
             Next::Act(actions) => plan.actions.extend(actions),

@@ -5,6 +5,7 @@ use picket_api::Failover;
 use picket_api::failover::{FailoverSpec, Phase, Trigger};
 use picket_api::failover_policy::Mode;
 
+use super::draft::api_error;
 use crate::network_fence::MANAGED_BY;
 use crate::plan::action::{Action, News, Plan};
 use crate::plan::facts::{Facts, Seen, Topic};
@@ -17,7 +18,7 @@ use crate::snapshot::Node;
 
 pub fn open_for_lost_nodes(facts: &Facts, plan: &mut Plan) {
     let nodes = facts.snapshot.nodes.values().chain(facts.deleted);
-    for node in nodes.filter(|node| facts.failover_of(&node.name).is_none()) {
+    for node in nodes.filter(|node| facts.is_open_to_failover(&node.name)) {
         let Some(policy) = facts.policy_of(node).map(|policy| &policy.object.spec) else {
             continue;
         };
@@ -81,5 +82,13 @@ pub fn create(facts: &Facts, plan: &mut Plan, spec: FailoverSpec, adopting: Vec<
     let name = format!("{}-{}", stem(&spec.node_name), facts.now.wall.strftime("%Y%m%d-%H%M%S"));
     let mut failover = Box::new(Failover::new(&name, spec));
     failover.labels_mut().insert(MANAGED_BY.0.into(), MANAGED_BY.1.into());
-    plan.act(Action::CreateFailover { failover, adopting });
+    let node = facts.node(&failover.spec.node_name);
+    let create = Action::CreateFailover { failover, adopting };
+    // There is no Failover to say so on.
+    if let Some((why, node)) = api_error(facts, &create.key()).zip(node)
+        && facts.is_due(&node.name, Topic::Announced(why.reason.clone()), News::LIFETIME)
+    {
+        plan.news.push(News::about_node(node, true, why));
+    }
+    plan.act(create);
 }

@@ -4,15 +4,16 @@ use kube::ResourceExt;
 use picket_api::failover::{BEST_EFFORT, Finding, Phase, Trigger};
 use picket_api::failover_policy::Mode;
 
+use super::adoption;
 use super::draft::{Draft, Entry};
 use super::suspects::Counted;
 use crate::plan::facts::{Policy, Topic};
-use crate::plan::reason::{Reason, count, finding, names, set_condition};
+use crate::plan::reason::{Reason, count, finding, names};
 use crate::plan::rules::fresh_evidence::{self, SignOfLife, Suspicion};
-use crate::plan::rules::no_stampede::{self, Admitted, Claim, Hold, Limit, Request};
-use crate::plan::rules::only_fenced::{Classified, classify_unfenced, movable_among};
+use crate::plan::rules::no_stampede::{self, Admitted, Claim, Hold, Limit};
+use crate::plan::rules::only_fenced::{Classified, classify, classify_unfenced, movable_among};
 use crate::plan::rules::right_addresses::{self, Target};
-use crate::plan::timing::PODS_TO_WAIT;
+use crate::plan::timing::{PODS_TO_WAIT, READ_PATH_OFTEN};
 use crate::plan::triggers::{self, is_worth_it};
 use crate::snapshot::Node;
 
@@ -81,23 +82,16 @@ fn consider(
 ) -> Result<(), Ending> {
     let (facts, failover) = (draft.facts, draft.failover);
     if failover.spec.trigger == Trigger::Adopted {
-        return Err(Ending::NothingToAdopt);
+        return adoption::report_lost_records(draft).then_some(()).ok_or(Ending::NothingToAdopt);
     }
     if let Some(leader) = facts
         .failover_of(draft.node_name())
         .filter(|leader| leader.name_any() != failover.name_any())
     {
         // That one may yet end with the node unfenced, and then the request still stands.
-        if failover.spec.trigger == Trigger::Manual
-            && matches!(leader.phase(), Phase::Fencing | Phase::Unfencing)
-        {
-            draft.wait(
-                finding(
-                    "OtherFailover",
-                    format!("Failover {} is {} this node", leader.name_any(), leader.phase()),
-                ),
-                false,
-            );
+        if failover.spec.trigger == Trigger::Manual && leader.phase() == Phase::Fencing {
+            let message = format!("Failover {} is Fencing this node", leader.name_any());
+            draft.wait(finding("OtherFailover", message), false);
             return Ok(());
         }
         return Err(Ending::Joined(leader.name_any()));
@@ -106,7 +100,7 @@ fn consider(
         .node(draft.node_name())
         .ok_or_else(|| Ending::NodeNotFound(draft.node_name().to_owned()))?;
     let mut automatic = suspicions(draft, node)?;
-    let Some(pods) = draft.pods(PODS_TO_WAIT) else { return Ok(()) };
+    let Some(pods) = facts.pods(&node.name, PODS_TO_WAIT) else { return Ok(()) };
     let classified = classify_unfenced(facts, node, pods);
     if let Some((_, suspicions)) = &mut automatic {
         suspicions.retain(|suspicion| is_worth_it(facts, node, &classified, suspicion.trigger));
@@ -114,8 +108,16 @@ fn consider(
             return Err(Ending::NothingMovable);
         }
     }
-    let targets = right_addresses::targets(facts, node);
-    let targets = match targets.and_then(|it| right_addresses::once_all_have_reported(facts, it)) {
+    let targets = right_addresses::targets(facts, node).and_then(|targets| {
+        right_addresses::once_all_have_reported(facts, &targets.each)?;
+        // Fencing the other clusters alone is worth it only if that helps a pod.
+        let helps = || {
+            let classified = classify(facts, &node.name, &[], pods, &targets.coverage());
+            is_worth_it(facts, node, &classified, failover.spec.trigger)
+        };
+        targets.gap.clone().filter(|_| !helps()).map_or(Ok(targets.each), Err)
+    });
+    let targets = match targets {
         Ok(targets) => targets,
         Err(unfenceable) => {
             draft.wait(unfenceable.finding(), true);
@@ -146,25 +148,18 @@ fn admit(
 ) -> Option<Admitted> {
     let (facts, failover) = (draft.facts, draft.failover);
     if let Some(&declared) = suspicions.iter().find(|it| it.trigger.skips_limits()) {
-        if draft.status.storm {
-            facts.has_lasted(&failover.name_any(), Topic::Storm, policy.object.spec.storm_wait());
-        }
-        if draft.status.held_by_limit {
-            facts.since(&failover.name_any(), Topic::Held);
-        }
         return Admitted::on_request(
             failover,
             triggers::verdict(facts, node, &[declared]).as_ref(),
         );
     }
-    let request = Request { failover, status: &draft.status, node, policy, claims };
-    let suspects = || suspects.beside(facts, policy, failover.spec.trigger);
+    let suspects = suspects.beside(facts, policy, failover.spec.trigger);
     let verdict = || triggers::verdict(facts, node, suspicions);
     let start_storm = |draft: &mut Draft| {
         draft.status.storm = true;
         draft.record(Limit::Storm(policy.object.spec.storm_wait()).finding());
     };
-    match no_stampede::admit(facts, request, suspects, verdict) {
+    match no_stampede::admit(facts, (failover, &draft.status), (node, policy), suspects, verdict) {
         Ok(admitted) => return Some(admitted),
         Err(Hold::Limit(limit)) => draft.wait(limit.finding(), true),
         Err(Hold::StormStarts(wait)) => {
@@ -182,9 +177,15 @@ fn admit(
             Some(last) if ["Minority", "Stragglers"].contains(&last.reason.as_str()) => {}
             _ => draft.wait(finding("RollCall", ROLL_CALL), false),
         },
-        Err(Hold::Slot(claim)) => claims.push(claim),
+        Err(Hold::Slot(claim)) => {
+            claims.push(claim);
+            // The first thing that the next phase needs.
+            facts.fence_path(READ_PATH_OFTEN);
+        }
         Err(Hold::Read) => {}
     }
+    // With no slot it cannot start, whatever else it waits for.
+    draft.blame(&format!("SetPolicyStatus {}", policy.name));
     None
 }
 
@@ -245,8 +246,7 @@ fn begin(
         None => {
             let message = format!("fencing {addresses}, to move {movable}");
             draft.enter(Entry::Fencing(admitted, finding("FenceRequested", message)));
-            // The first thing that the next phase needs.
-            draft.facts.ask_for(draft.facts.fence_path_read());
+            draft.facts.fence_path(READ_PATH_OFTEN);
         }
     }
     if node.is_out_of_service() {
@@ -254,7 +254,6 @@ fn begin(
             "OutOfService",
             "the out-of-service taint came first, so Kubernetes may have moved volumes ahead of the fence",
         );
-        let (generation, now) = (draft.status.observed_generation, draft.facts.now.wall);
-        set_condition(&mut draft.status.conditions, BEST_EFFORT, true, why, generation, now);
+        draft.set_condition(BEST_EFFORT, true, why);
     }
 }

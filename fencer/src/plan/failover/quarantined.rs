@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use kube::ResourceExt;
 use picket_api::node_health::CleanupOrder;
 
 use super::draft::{Draft, Entry};
@@ -11,7 +10,7 @@ use crate::plan::facts::Topic;
 use crate::plan::reason::{Reason, finding};
 use crate::plan::rules::right_addresses;
 use crate::plan::rules::unfence_on_proof::{self as proof, Blocker, MayUnfence, Returned};
-use crate::plan::timing::SLOT_KEPT_FOR;
+use crate::plan::timing::{PODS_TO_WAIT, SLOT_KEPT_FOR};
 use crate::snapshot::Pod;
 
 /// How many blockers the status lists.
@@ -26,8 +25,14 @@ pub fn advance(draft: &mut Draft, cleanups: &mut BTreeMap<String, CleanupOrder>)
     untaint_replacement(draft);
     let returned = proof::returned(facts, failover);
     // Pods can be bound late, and a live kubelet writes `volumesInUse` back.
-    let stands = fencing::hold(draft);
-    let remaining = stands.then(|| evacuating::evacuate(draft)).flatten().map(|it| it.pods);
+    let standing = fencing::hold(draft);
+    let remaining = (!standing.is_empty()).then(|| evacuating::evacuate(draft)).flatten();
+    let remaining = remaining.map(|it| it.pods);
+    // A list that is late says nothing against the node. The closing roll call still has to pass.
+    if matches!(returned, Some(Ok(_))) && facts.pods(draft.node_name(), PODS_TO_WAIT).is_none() {
+        facts.recall(draft.node_name(), Topic::Clean);
+        facts.recall(draft.node_name(), Topic::Dirty);
+    }
     let permit = match (proof::overridden(facts, failover), returned.zip(remaining)) {
         (Some(overridden), _) => overridden.map_err(|blocker| vec![blocker]),
         (None, Some((Ok(returned), pods))) => rejoin(draft, &returned, pods, cleanups),
@@ -40,12 +45,14 @@ pub fn advance(draft: &mut Draft, cleanups: &mut BTreeMap<String, CleanupOrder>)
     };
     if let Some(first) = blockers.first() {
         draft.status.blockers = blockers.iter().take(MAX_BLOCKERS).map(Reason::finding).collect();
-        draft.wait(first.finding(), first.is_trouble());
+        match first {
+            Blocker::Settling(_) => draft.wait_out(first.finding()),
+            _ => draft.wait(first.finding(), first.is_trouble()),
+        }
     }
     let is_quiet = handover::lift(draft) && !blockers.is_empty();
-    if stands {
-        requests::reassert(draft, is_quiet && !matches!(blockers[..], [Blocker::Settling(_)]));
-    }
+    let is_settling = matches!(blockers[..], [Blocker::Settling(_)]);
+    requests::reassert(draft, &standing, is_quiet && !is_settling);
     if is_quiet && draft.status.retired.is_empty() {
         handover::consider(draft);
     }
@@ -64,7 +71,7 @@ fn free_slot(draft: &mut Draft) {
     if draft.status.slot_freed {
         return;
     }
-    let key = draft.failover.name_any();
+    let key = draft.key();
     let is_gone = draft.node().is_none() && {
         let since = draft.facts.since(&key, Topic::MachineGone);
         draft.facts.has_read_node(draft.node_name(), since)
@@ -103,7 +110,7 @@ fn rejoin(
             "the node is in touch again; waiting for proof that no old Ceph client is left",
         ));
     }
-    cleanup::stop_cut_off_pods(draft, pods, |_| true);
+    draft.actions.extend(cleanup::stop_cut_off_pods(draft, pods, |_| true));
     let leftovers = returned.leftovers(draft.facts, &draft.status, pods);
     let order = cleanup::order(draft, returned, leftovers);
     let complaint =

@@ -1,6 +1,7 @@
 //! Sees a failover's requests through csi-addons, where one may hang, and land long afterwards.
 
-use kube::ResourceExt;
+use std::collections::{BTreeMap, BTreeSet};
+
 use picket_api::failover::{FailoverStatus, Fence, FenceState};
 
 use super::draft::Draft;
@@ -18,9 +19,17 @@ use crate::plan::timing::{
 
 const CLEARING: &str = "ClearingFencePath";
 
-/// Clears the path for every fence that is waiting on csi-addons. Returns whether to send more.
-fn clear_path(draft: &mut Draft) -> bool {
-    let (facts, key) = (draft.facts, draft.failover.name_any());
+#[derive(Clone, Copy, PartialEq)]
+enum Path {
+    Clear,
+    Unread,
+    Obstructed,
+}
+
+/// Clears the path for every fence that is waiting on csi-addons. Returns how it is for each of
+/// their drivers.
+fn clear_path(draft: &mut Draft) -> BTreeMap<String, Path> {
+    let (facts, key) = (draft.facts, draft.key());
     let objects = &facts.snapshot.fences;
     let is_waiting = |fence: &&mut Fence| match objects.get(&fence.name) {
         Some(object) => object.progress() != Progress::Done || object.is_being_deleted(),
@@ -29,30 +38,40 @@ fn clear_path(draft: &mut Draft) -> bool {
     let status = &mut draft.status;
     let waiting: Vec<_> =
         status.fences.iter_mut().chain(&mut status.ceded).filter(is_waiting).collect();
+    let mut paths = BTreeMap::new();
     if waiting.is_empty() {
-        return true;
+        return paths;
     }
-    let is_overdue = draft.facts.has_lasted(&key, Topic::Clearing, LONGEST_CLEARING);
-    let obstructed = draft.facts.recall(&key, Topic::PathObstructed);
-    let period = if is_overdue { READ_PATH_SELDOM } else { READ_PATH_OFTEN };
-    let Some(mut clearing) = Clearing::begin(facts, period) else {
-        return is_overdue
-            || facts.snapshot.failures.contains_key(&Action::from(facts.fence_path_read()).key());
-    };
-    let mut is_usable = true;
+    let is_overdue = facts.has_lasted(&key, Topic::Clearing, LONGEST_CLEARING);
+    let mut clearing =
+        Clearing::begin(facts, if is_overdue { READ_PATH_SELDOM } else { READ_PATH_OFTEN });
+    let is_unreadable =
+        facts.snapshot.failures.contains_key(&Action::from(facts.fence_path_read()).key());
     for fence in waiting {
-        let sidecar = clearing.sidecar(&fence.via.driver);
-        is_usable &= sidecar == Sidecar::Usable;
+        let key = format!("{key} {}", fence.via.driver);
+        let sidecar = clearing.as_mut().map(|clearing| clearing.sidecar(&fence.via.driver));
         let object = objects.get(&fence.name).filter(|it| it.spec.fence_state == Wanted::Fenced);
-        fence.unanswered |= object.is_some_and(|object| may_linger(object, &sidecar));
+        fence.unanswered |= object.zip(sidecar.as_ref()).is_some_and(|(it, by)| may_linger(it, by));
+        if matches!(sidecar, Some(Sidecar::Awaited | Sidecar::Lost)) {
+            facts.restart(&key, Topic::PathObstructed);
+        }
+        let path = match (sidecar, facts.recall(&key, Topic::PathObstructed)) {
+            (None, _) if is_unreadable => Path::Clear,
+            (Some(Sidecar::Usable), Some(last)) if !facts.reached(last + CONTROLLER_LAG) => {
+                Path::Obstructed
+            }
+            (Some(Sidecar::Usable), _) => Path::Clear,
+            _ if is_overdue => Path::Clear,
+            (_, Some(_)) => Path::Obstructed,
+            (_, None) => Path::Unread,
+        };
+        paths.insert(fence.via.driver.clone(), path);
     }
-    clearing.controller();
-    draft.preparations.extend(clearing.finish(draft.failover));
-    if !is_usable {
-        facts.restart(&key, Topic::PathObstructed);
-        return is_overdue;
+    if let Some(mut clearing) = clearing {
+        clearing.controller();
+        draft.preparations.extend(clearing.finish(draft.failover));
     }
-    obstructed.is_none_or(|moment| draft.facts.reached(moment + CONTROLLER_LAG))
+    paths
 }
 
 fn may_linger(object: &NetworkFence, sidecar: &Sidecar) -> bool {
@@ -67,52 +86,57 @@ fn may_linger(object: &NetworkFence, sidecar: &Sidecar) -> bool {
     }
 }
 
-/// Holds back the creation of fences until the path is clear.
-pub fn send_when_clear(draft: &mut Draft) {
-    let is_clear = clear_path(draft);
-    let is_creation = |action: &Action| matches!(action, Action::CreateFence { .. });
-    if !draft.actions.iter().any(is_creation) {
-        return;
+/// Makes the requests that the fences need, but creates none until its path is clear. That a fence
+/// is no longer unsent is stored before it is, so a rollback knows what it has to undo.
+pub fn raise_all(draft: &mut Draft) {
+    let (paths, failover) = (clear_path(draft), draft.failover);
+    let (mut is_obstructed, mut sends) = (false, false);
+    for fence in failover.fences() {
+        let Some(request) = network_fence::raise(draft.facts, failover, fence) else { continue };
+        let is_creation = matches!(request, Action::CreateFence { .. });
+        let path = paths.get(&fence.via.driver).filter(|_| is_creation).unwrap_or(&Path::Clear);
+        is_obstructed |= *path == Path::Obstructed;
+        if *path == Path::Clear {
+            sends |= is_creation;
+            draft.status.unsent.retain(|name| *name != fence.name);
+            draft.actions.push(request);
+        }
     }
-    let was_obstructed =
-        draft.facts.recall(&draft.failover.name_any(), Topic::PathObstructed).is_some();
-    if !is_clear {
-        draft.actions.retain(|action| !is_creation(action));
-    }
-    if !is_clear && was_obstructed {
+    if is_obstructed {
         let message = "the csi-addons sidecar that takes fences is on a lost node, or is gone; waiting for another to take over";
         draft.wait(finding(CLEARING, message), false);
-    } else if is_clear && draft.failover.waiting().is_some_and(|waiting| waiting.reason == CLEARING)
-    {
+    } else if sends && failover.waiting().is_some_and(|waiting| waiting.reason == CLEARING) {
         draft.record(finding("FencePathCleared", "no longer waiting for a csi-addons sidecar"));
     }
 }
 
 /// The new owners cannot start until the attacher has detached their volumes.
 pub fn clear_attachers(draft: &mut Draft) {
-    if draft.facts.has_lasted(&draft.failover.name_any(), Topic::Detaching, LONGEST_CLEARING) {
+    if draft.facts.has_lasted(&draft.key(), Topic::Detaching, LONGEST_CLEARING) {
         return;
     }
     let Some(mut clearing) = Clearing::begin(draft.facts, READ_PATH_SELDOM) else { return };
-    for source in draft.failover.fences().iter().flat_map(|fence| &fence.covers) {
-        clearing.attacher(&source.driver);
-    }
+    let sources = draft.failover.fences().iter().flat_map(|fence| &fence.covers);
+    BTreeSet::from_iter(sources.map(|it| &it.driver))
+        .into_iter()
+        .for_each(|it| clearing.attacher(it));
     draft.preparations.extend(clearing.finish(draft.failover));
 }
 
-/// Sends the standing fences again from time to time. csi-addons acts only on a new object.
-pub fn reassert(draft: &mut Draft, is_convenient: bool) {
+/// Sends the standing fences again from time to time.
+pub fn reassert(draft: &mut Draft, standing: &[&Fence], is_convenient: bool) {
     let done = draft.status.reassertions.unwrap_or(0);
     let period = if done == 0 { FIRST_REASSERTION } else { REASSERT_EVERY };
-    let is_due = draft.facts.has_lasted(&draft.failover.name_any(), Topic::Standing(done), period);
+    let is_due =
+        !standing.is_empty() && draft.facts.has_lasted(&draft.key(), Topic::Standing(done), period);
     if !is_due || !is_convenient || !draft.status.retired.is_empty() {
         return;
     }
     draft.status.reassertions = Some(done.saturating_add(1));
     for index in 0..draft.status.fences.len() {
-        let successor = draft.successor_of(&draft.status.fences[index]);
-        let old = std::mem::replace(&mut draft.status.fences[index], successor);
-        draft.status.retired.push(old.name);
+        if standing.iter().any(|fence| fence.name == draft.status.fences[index].name) {
+            draft.send_again(index);
+        }
     }
 }
 
@@ -135,8 +159,7 @@ pub fn correct_secrets(draft: &mut Draft) {
     for fence in draft.status.fences.iter_mut().chain(&mut draft.status.ceded) {
         let object = draft.facts.snapshot.fences.get(&fence.name);
         let has_failed = object.is_some_and(|it| matches!(it.progress(), Progress::Failed(_)));
-        let backend = draft.facts.backends.iter().find(|backend| backend.name == fence.backend);
-        let route = backend.and_then(|backend| backend.route.as_ref().ok());
+        let route = draft.facts.backend_for(fence).and_then(|backend| backend.route.as_ref().ok());
         if let Some(route) = route.filter(|it| has_failed && it.cluster_id == fence.via.cluster_id)
         {
             fence.via.secret = route.secret.clone();
@@ -150,9 +173,16 @@ pub fn lift_all(
     draft: &mut Draft,
     fences: fn(&mut FailoverStatus) -> &mut Vec<Fence>,
 ) -> Option<Unlifted> {
+    let (facts, failover) = (draft.facts, draft.failover);
+    // What was never sent needs no request to undo it, unless its creation has landed after all.
+    draft.status.unsent.retain(|name| facts.snapshot.fences.get(name).is_none());
+    let unsent = draft.status.fences.iter().filter(|it| !draft.was_sent(it));
+    let unsent: Vec<_> = unsent.map(|fence| fence.name.clone()).collect();
+    for fence in fences(&mut draft.status).iter_mut().filter(|it| unsent.contains(&it.name)) {
+        fence.state = FenceState::Lifted;
+    }
     correct_secrets(draft);
     clear_path(draft);
-    let (facts, failover) = (draft.facts, draft.failover);
     let mut in_the_way = Vec::new();
     for fence in fences(&mut draft.status) {
         let object = facts.snapshot.fences.get(&fence.name);
@@ -162,7 +192,10 @@ pub fn lift_all(
             fence.state = FenceState::Planned;
         }
         if fence.state != FenceState::Lifted {
-            let Some(permit) = MayUnfence::stored(failover, fence) else { continue };
+            let Some(permit) = MayUnfence::stored(failover, fence) else {
+                in_the_way.push(Unlifted::UnfenceUnanswered(fence.name.clone()));
+                continue;
+            };
             if let Some((why, request)) = network_fence::lift(facts, failover, permit, fence) {
                 draft.actions.extend(request);
                 in_the_way.push(why);

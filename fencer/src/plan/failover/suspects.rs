@@ -2,7 +2,6 @@
 //! to count a node before it has one.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 
 use picket_api::failover::{Phase, Trigger};
 
@@ -19,15 +18,14 @@ use crate::snapshot::Node;
 pub struct Counted(BTreeMap<(String, Trigger), Suspects>);
 
 impl Counted {
-    pub fn beside(&mut self, facts: &Facts, policy: &Policy, trigger: Trigger) -> Suspects {
+    pub fn beside(&mut self, facts: &Facts, policy: &Policy, trigger: Trigger) -> &Suspects {
         let counted = self.0.entry((policy.name.clone(), trigger));
-        counted.or_insert_with(|| count(facts, policy, trigger)).clone()
+        counted.or_insert_with(|| count(facts, policy, trigger))
     }
 }
 
 fn count(facts: &Facts, policy: &Policy, trigger: Trigger) -> Suspects {
-    let mut suspects = BTreeSet::new();
-    let mut is_complete = true;
+    let (mut listed, mut unlisted) = (BTreeSet::new(), BTreeSet::new());
     for node in facts.nodes_of(policy).chain(facts.deleted_of(policy)) {
         if !is_suspected(facts, policy, node, trigger)
             || pause(facts, policy, node).is_err()
@@ -35,19 +33,20 @@ fn count(facts: &Facts, policy: &Policy, trigger: Trigger) -> Suspects {
         {
             continue;
         }
-        let pods = facts.pods(&node.name, PODS_TO_WAIT);
-        is_complete &= pods.is_some();
-        if movable_among(&classify_unfenced(facts, node, pods.unwrap_or_default())).next().is_some()
-        {
-            suspects.insert(node.name.clone());
+        let has_movable =
+            |pods| movable_among(&classify_unfenced(facts, node, pods)).next().is_some();
+        match facts.pods(&node.name, PODS_TO_WAIT).map(has_movable) {
+            Some(true) => listed.extend([node.name.clone()]),
+            Some(false) => {}
+            None => unlisted.extend([node.name.clone()]),
         }
     }
-    is_complete.then(|| Rc::new(suspects))
+    Suspects::new(facts, policy, listed, unlisted)
 }
 
 fn is_suspected(facts: &Facts, policy: &Policy, node: &Node, trigger: Trigger) -> bool {
-    if let Some(failover) = facts.failover_of(&node.name) {
-        return failover.phase() == Phase::Pending;
+    if !facts.is_open_to_failover(&node.name) {
+        return facts.failover_of(&node.name).is_some_and(|it| it.phase() == Phase::Pending);
     }
     let suspicions = triggers::suspicions(facts, node, &policy.object.spec);
     // A node behind a firewall is silent for ever, and must not hold up the others.

@@ -1,83 +1,117 @@
 //! `Unfencing`: each fence is lifted and its object deleted, and then the taint goes.
 
+use ipnet::IpNet;
 use kube::ResourceExt;
-use picket_api::failover::{Fence, FenceState, Phase};
+use picket_api::Failover;
+use picket_api::failover::{Fence, FenceState};
 
 use super::draft::{Draft, Entry};
 use super::requests::{self, lift_all};
-use super::{adoption, cleanup};
-use crate::plan::facts::Topic;
+use super::{adoption, overriding, rollback};
+use crate::plan::facts::{Topic, share_blocklist};
+use crate::plan::fence::network_fence::Unlifted;
 use crate::plan::reason::{Reason, finding};
-use crate::plan::timing::{LONGEST_RESTART, PODS_TO_ACT, REQUEST_LINGERS};
-use crate::plan::triggers;
-use crate::snapshot::Pod;
+use crate::plan::rules::unfence_on_proof::is_overridden;
+use crate::plan::timing::{REQUEST_LINGERS, WAIT_OVERDUE};
 
 pub fn advance(draft: &mut Draft) {
+    let (facts, key) = (draft.facts, draft.key());
+    draft.is_stuck = facts.has_lasted(&key, Topic::Unfencing, WAIT_OVERDUE);
+    if is_overridden(draft.failover) {
+        let is_refused =
+            facts.snapshot.failures.contains_key(&format!("SetTaints {}", draft.node_name()));
+        if untaint(draft) || is_refused {
+            overriding::abandon(draft);
+        }
+        return;
+    }
+    let successor = hand_over_if_lost_again(draft);
     requests::delete_retired(draft);
     adoption::retire_forgotten(draft);
     let ceded = lift_all(draft, |status| &mut status.ceded);
     if let Some(unlifted) = lift_all(draft, |status| &mut status.fences).or(ceded) {
         return draft.wait(unlifted.finding(), unlifted.is_trouble());
     }
-    // Even a fence that was never confirmed may have landed, and broken these pods' mounts.
-    if draft.status.called_off {
-        let Some(pods) = draft.pods(PODS_TO_ACT) else { return };
-        if cleanup::stop_cut_off_pods(draft, pods, |pod| pod.controller.is_some()) {
-            return;
-        }
-        // A replacement that came to this node now would inherit a staged mount that is dead.
-        let is_stopping = |pod: &Pod| {
-            pod.terminating && draft.status.pods.iter().any(|record| record.uid == pod.uid)
-        };
-        if pods.iter().any(is_stopping)
-            && !draft.facts.has_lasted(draft.node_name(), Topic::Restarting, LONGEST_RESTART)
-        {
-            return draft.wait(
-                finding("PodsStopping", "waiting for the pods with Ceph volumes to stop"),
-                false,
-            );
-        }
-    }
-    let facts = draft.facts;
-    let still_fenced = facts.snapshot.failovers.values().any(|other| {
-        other.spec.node_name == draft.node_name()
-            && other.phase().needs_fence()
-            && !facts.is_superseded(other)
-    });
-    if !still_fenced && draft.any_node().is_some_and(|node| !draft.set_tainted(node, false)) {
+    if draft.status.called_off && successor.is_none() && !rollback::restart_pods(draft) {
         return;
     }
-    if !draft.status.retired.is_empty() || repeat_if_need_be(draft) {
+    if !untaint(draft) {
         return;
+    }
+    if let Some(name) = draft.status.retired.first() {
+        return draft.wait(Unlifted::FenceNotDeleted(name.clone()).finding(), false);
     }
     // A cached Node may be from before the taint, which nothing would remove after this.
-    let since = draft.facts.since(&draft.failover.name_any(), Topic::Ending);
-    if !draft.facts.has_read_node(draft.node_name(), since) {
+    if repeat_if_need_be(draft)
+        || !facts.has_read_node(draft.node_name(), facts.since(&key, Topic::Ending))
+    {
         return;
     }
-    draft.enter(if draft.status.called_off {
-        let message = "the fence and the taint are gone, and pods with Ceph volumes were restarted";
-        Entry::Aborted(finding("RolledBack", message))
-    } else {
-        Entry::Completed(finding("Rejoined", "the fence and the taint are gone"))
-    });
+    let why = match (successor, draft.status.called_off) {
+        (Some(next), _) => {
+            finding("LostAgain", format!("Failover {} has taken the fence over", next.name_any()))
+        }
+        (None, false) => finding("Rejoined", "the fence and the taint are gone"),
+        (None, true) if rollback::has_sent_any(draft) => finding(
+            "RolledBack",
+            "the fence and the taint are gone, and pods with Ceph volumes were restarted",
+        ),
+        (None, true) => finding("RolledBack", "no fence had been sent, so no pod was touched"),
+    };
+    draft.enter(if draft.status.called_off { Entry::Aborted(why) } else { Entry::Completed(why) });
+}
+
+/// Returns whether the taint is gone, or is another failover's.
+fn untaint(draft: &mut Draft) -> bool {
+    let facts = draft.facts;
+    let needs_it = |other: &Failover| other.phase().needs_fence() && !facts.is_superseded(other);
+    facts.failovers_of(draft.node_name()).any(needs_it)
+        || draft.any_node().is_none_or(|node| draft.set_tainted(node, false))
+}
+
+/// A node that is lost again gets a new failover at once. What that one has asked Ceph to fence is
+/// no longer this one's to lift. Returns it, once it has asked for all its fences.
+fn hand_over_if_lost_again<'a>(draft: &mut Draft<'a>) -> Option<&'a Failover> {
+    let next = draft.facts.failover_of(draft.node_name()).filter(|it| it.phase().needs_fence())?;
+    let status = next.status.as_ref()?;
+    let mut index = 0;
+    while let Some(own) = draft.status.fences.get(index).cloned() {
+        let is_taken = |cidr: &IpNet| {
+            let mut sent = status.fences.iter().filter(|it| !status.unsent.contains(&it.name));
+            sent.any(|theirs| theirs.cidrs.contains(cidr) && share_blocklist(theirs, &own))
+        };
+        let is_open = own.state != FenceState::Lifted || own.unanswered;
+        if is_open && own.cidrs.iter().any(is_taken) {
+            let mut rest = draft.successor_of(&own);
+            rest.cidrs.retain(|cidr| !is_taken(cidr));
+            let rest = (!rest.cidrs.is_empty() && draft.was_sent(&own)).then_some(rest);
+            draft.status.fences.splice(index..=index, rest);
+            draft.status.retired.push(own.name);
+        } else {
+            index += 1;
+        }
+    }
+    status.unsent.is_empty().then_some(next)
 }
 
 /// A request to fence that got no answer may land after the unfence, so that is sent again once it
 /// cannot. Returns whether that is still to come.
 fn repeat_if_need_be(draft: &mut Draft) -> bool {
-    let Some(index) = draft.status.fences.iter().position(|fence| fence.unanswered) else {
-        return false;
-    };
-    // The node's next failover must not wait for this one, and no late fence can harm it.
-    if is_in_trouble(draft) {
+    let facts = draft.facts;
+    let is_another =
+        |other: &Failover| other.uid() != draft.failover.uid() && !facts.is_superseded(other);
+    // No late fence can harm a node that is gone or lost again, but a late unfence could.
+    if draft.status.fences.iter().all(|fence| !fence.unanswered)
+        || draft.node().is_none()
+        || facts.failovers_of(draft.node_name()).any(is_another)
+    {
         return false;
     }
-    draft.status.slot_freed = true;
+    (draft.status.slot_freed, draft.is_stuck) = (true, false);
     let message = "the node is back in service, but an earlier request to fence it may still land; the unfence will be sent again";
-    draft.wait(finding("Repeating", message), false);
-    if draft.facts.has_lasted(&draft.failover.name_any(), Topic::Lingering, REQUEST_LINGERS) {
-        for index in index..draft.status.fences.len() {
+    draft.wait_out(finding("Repeating", message));
+    if facts.has_lasted(&draft.key(), Topic::Lingering, REQUEST_LINGERS) {
+        for index in 0..draft.status.fences.len() {
             let fence = &draft.status.fences[index];
             if fence.unanswered {
                 draft.status.fences[index] =
@@ -86,17 +120,4 @@ fn repeat_if_need_be(draft: &mut Draft) -> bool {
         }
     }
     true
-}
-
-fn is_in_trouble(draft: &mut Draft) -> bool {
-    let facts = draft.facts;
-    let Some(node) = draft.node() else { return true };
-    let is_requested = (facts.snapshot.failovers.values())
-        .any(|other| other.spec.node_name == node.name && other.phase() == Phase::Pending);
-    let policy = facts.policy_of(node).map(|policy| &policy.object.spec);
-    is_requested
-        || policy.is_some_and(|policy| {
-            let suspicions = triggers::suspicions(facts, node, policy);
-            triggers::verdict(facts, node, &suspicions).is_some()
-        })
 }

@@ -131,9 +131,9 @@ impl<'a> Clearing<'a> {
 
     fn has_request_out(&self, driver: &str) -> bool {
         self.facts.snapshot.fences.values().any(|object| {
-            object.record().is_some()
+            object.progress() == Progress::Unanswered
                 && object.spec.driver == driver
-                && object.progress() == Progress::Unanswered
+                && object.record().is_some()
         })
     }
 

@@ -2,15 +2,14 @@
 //! object when it restarts, so two objects for one address can undo each other.
 
 use ipnet::IpNet;
+use kube::ResourceExt;
 use picket_api::Failover;
 use picket_api::failover::{Fence, FenceState, Phase};
 
 use crate::network_fence::{NetworkFence, NetworkFenceSpec, Progress, Record, Wanted};
 use crate::plan::action::Action;
 use crate::plan::facts::{Facts, Seen, Standing};
-use crate::plan::rules::fence_first;
 use crate::plan::rules::unfence_on_proof::MayUnfence;
-use crate::snapshot::Snapshot;
 
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
 pub enum Unlifted {
@@ -61,13 +60,11 @@ pub fn delete(failover: &Failover, object: &NetworkFence) -> Option<Action> {
 
 /// The next request that makes the fence stand, if one is needed.
 pub fn raise(facts: &Facts, failover: &Failover, fence: &Fence) -> Option<Action> {
-    match (facts.standing(fence), fence_first::leftover(facts, fence)) {
+    match facts.standing(fence) {
+        Standing::Missing => Some(create(failover, fence)),
         // Flipping it back would leave the old success in its status, so it is replaced.
-        (Standing::Disturbed(object), _) | (Standing::Intact(object), Some(_)) => {
-            delete(failover, object)
-        }
-        (Standing::Missing, None) => Some(create(failover, fence)),
-        (Standing::Missing, Some(_)) | (Standing::Intact(_), None) => None,
+        Standing::Disturbed(object) => delete(failover, object),
+        Standing::Intact(_) => None,
     }
 }
 
@@ -95,7 +92,7 @@ pub fn lift(
             (Wanted::Fenced, _) => {}
         }
     }
-    let request = match (object, still_needed_by(facts.snapshot, &fence.cidrs)) {
+    let request = match (object, still_needed_by(facts, &fence.cidrs)) {
         (None, Some(_)) if fence.state == FenceState::Repeating => return None,
         (None, None) if fence.state == FenceState::Repeating => {
             Action::CreateUnfence { leave, fence: object_for(failover, fence, Wanted::Unfenced) }
@@ -108,24 +105,19 @@ pub fn lift(
 }
 
 /// Another failover counts from the moment that it has recorded the address.
-fn still_needed_by(snapshot: &Snapshot, cidrs: &[IpNet]) -> Option<String> {
+fn still_needed_by(facts: &Facts, cidrs: &[IpNet]) -> Option<String> {
     let overlaps = |fence: &Fence| fence.cidrs.iter().any(|cidr| cidrs.contains(cidr));
-    let mut failovers = snapshot.failovers.iter();
-    if let Some((name, _)) = failovers
-        .find(|(_, other)| other.phase().needs_fence() && other.fences().iter().any(overlaps))
-    {
-        return Some(format!("Failover {name}"));
+    let needs_it = |it: &&Failover| it.phase().needs_fence() && it.fences().iter().any(overlaps);
+    if let Some(other) = facts.unfinished().find(needs_it) {
+        return Some(format!("Failover {}", other.name_any()));
     }
-    let being_lifted = |name: &str| {
-        let statuses = snapshot.failovers.values().filter_map(|failover| failover.status.as_ref());
-        let mut lifted = statuses.flat_map(|status| {
-            let own = status.fences.iter().filter(|_| status.phase == Phase::Unfencing);
-            own.chain(&status.ceded)
+    let is_being_lifted = |name: &str| {
+        let mut lifted = facts.unfinished().flat_map(|it| &it.status).flat_map(|status| {
+            status.fences.iter().filter(|_| status.phase == Phase::Unfencing).chain(&status.ceded)
         });
         lifted.any(|fence| fence.name == name)
     };
-    let mut objects = snapshot.fences.iter().filter(|(name, _)| !being_lifted(name));
-    let (name, _) = objects
-        .find(|(_, object)| object.spec.fence_state == Wanted::Fenced && object.names_any(cidrs))?;
+    let (name, _) =
+        facts.objects_naming(cidrs, Wanted::Fenced).find(|it| !is_being_lifted(it.0))?;
     Some(format!("NetworkFence {name}"))
 }

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Taint;
 
 use crate::plan::action::Action;
 use crate::plan::facts::{Facts, Seen, Topic};
-use crate::plan::timing::{RENEWAL_OVERDUE, SCHEDULING_BLOCKED_FOR};
+use crate::plan::timing::SCHEDULING_BLOCKED_FOR;
 use crate::snapshot::Node;
 
 /// The write that makes a `NoSchedule` taint be there or not, unless it is so already. It names the
@@ -54,7 +54,9 @@ pub fn unblock(facts: &Facts, node: &Node) -> Option<Action> {
     // A running kubelet sees to that itself, and then it may not be us who blocked it.
     let lease = facts.snapshot.leases.get(&node.name);
     let is_running = facts.failover_of(&node.name).is_none()
-        && lease.is_some_and(|lease| !facts.reached(lease.unchanged_since + RENEWAL_OVERDUE));
+        && lease.is_some_and(|lease| {
+            !facts.reached(lease.unchanged_since + facts.renewal(&node.name).overdue())
+        });
     let pods = node.pod_capacity.clone().filter(|pods| is_due && !is_running && pods != "0")?;
     let resource_version = node.resource_version.clone();
     Some(Action::ReopenNode { node: node.name.clone(), resource_version, pods })

@@ -1,5 +1,5 @@
-//! P1: no pod is removed by force, and no volume released, until Ceph has blocklisted every address
-//! that its node may write from.
+//! P1: a pod is removed by force, and a volume released, only once every Ceph cluster that it could
+//! write to has blocklisted every address that its node may write from.
 //!
 //! [`fenced`] alone makes the permit, and only from what is stored: a fence that this pass has just
 //! thought of permits nothing. The permit names the versions that it rests on, and the executor
@@ -8,12 +8,14 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
+use kube::ResourceExt;
 use picket_api::Failover;
-use picket_api::failover::{Fence, Machine};
+use picket_api::failover::{Fence, FenceState, Machine, Phase};
 
 use super::right_addresses::{self, Target, Unfenceable};
-use crate::network_fence::{NetworkFence, Progress};
-use crate::plan::facts::{Coverage, Facts, Identity, Seen, Standing};
+use crate::network_fence::{NetworkFence, Progress, Wanted};
+use crate::plan::facts::{Coverage, Facts, Identity, Seen, Standing, share_blocklist};
 use crate::plan::timing::PODS_TO_ACT;
 use crate::snapshot::Node;
 
@@ -26,7 +28,10 @@ pub struct Fenced {
     /// `None` if nothing is left of its Node.
     boot: Option<String>,
     addresses: BTreeSet<IpAddr>,
+    /// The volumes of the clusters that it is cut off from.
     coverage: Coverage,
+    /// Why another cluster is not among them, where its fence alone does not say.
+    withheld: Option<Unfenceable>,
 }
 
 impl Fenced {
@@ -41,6 +46,10 @@ impl Fenced {
     pub(in crate::plan) fn coverage(&self) -> &Coverage {
         &self.coverage
     }
+
+    pub(in crate::plan) fn withheld(&self) -> Option<&Unfenceable> {
+        self.withheld.as_ref()
+    }
 }
 
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
@@ -52,11 +61,13 @@ pub enum Unconfirmed {
     #[error("csi-addons could not carry out NetworkFence {0}, and keeps trying: {1}")]
     FenceFailed(String, String),
     #[error(
-        "NetworkFence {0} is Unfenced and names the same address, so it could lift this fence; it has to be deleted"
+        "NetworkFence {0} is Unfenced and names the same address, so it can lift this fence at any time. The fence is being sent again and again, and nothing moves until you delete that object"
     )]
     UnfenceLeftover(String),
     #[error("NetworkFence {0} was changed or deleted, and is being put back")]
     FenceDisturbed(String),
+    #[error("Failover {0} was lifting its fence of the same address, and is handing it over")]
+    OtherFailover(String),
 }
 
 pub enum NotFenced<'a> {
@@ -75,31 +86,50 @@ fn is_carried_out(object: &NetworkFence) -> bool {
     object.progress() == Progress::Done
 }
 
-/// The guard `leftover-unfence`: an object that can lift the fence at any moment.
-pub fn leftover<'a>(facts: &Facts<'a>, fence: &Fence) -> Option<(&'a str, &'a NetworkFence)> {
-    facts.unfences_of(&fence.cidrs).next()
+/// The guard `leftover-unfence`: what could lift the fence at any moment, and in which version.
+/// csi-addons carries out an `Unfenced` object again whenever it restarts, and Ceph's blocklist
+/// counts no references.
+pub fn threat(facts: &Facts, failover: &Failover, fence: &Fence) -> Option<(Unconfirmed, Seen)> {
+    let mut leftovers = facts.objects_naming(&fence.cidrs, Wanted::Unfenced);
+    if let Some((name, object)) = leftovers.find(|(name, _)| *name != fence.name) {
+        return Some((Unconfirmed::UnfenceLeftover(name.to_owned()), Seen::of(object)));
+    }
+    let could_lift_it = |other: &Fence| {
+        (other.state != FenceState::Lifted || other.unanswered)
+            && other.cidrs.iter().any(|cidr| fence.cidrs.contains(cidr))
+            && share_blocklist(fence, other)
+    };
+    let earlier = (facts.failovers_of(&failover.spec.node_name))
+        .find(|it| it.phase() == Phase::Unfencing && it.fences().iter().any(could_lift_it))?;
+    Some((Unconfirmed::OtherFailover(earlier.name_any()), Seen::of(earlier)))
 }
 
-/// The fence's object, if it is as Picket created it and csi-addons has carried it out.
-pub fn confirmed(facts: &Facts, fence: &Fence) -> Result<Seen, Unconfirmed> {
+/// The fence's object, if it is as Picket created it, csi-addons has carried it out, and nothing
+/// can have undone that.
+pub fn confirmed(facts: &Facts, failover: &Failover, fence: &Fence) -> Result<Seen, Unconfirmed> {
     let name = fence.name.clone();
-    match (facts.standing(fence), leftover(facts, fence)) {
+    let is_doubted = failover.status.as_ref().is_some_and(|status| status.doubted.contains(&name));
+    match (facts.standing(fence), threat(facts, failover, fence)) {
         (Standing::Disturbed(_), _) => Err(Unconfirmed::FenceDisturbed(name)),
-        (_, Some((leftover, _))) => Err(Unconfirmed::UnfenceLeftover(leftover.to_owned())),
-        (Standing::Intact(object), None) if is_carried_out(object) => Ok(Seen::of(object)),
-        (Standing::Intact(object), None) if let Progress::Failed(error) = object.progress() => {
+        (_, Some((threat, _))) => Err(threat),
+        (Standing::Intact(it), None) if is_carried_out(it) && !is_doubted => Ok(Seen::of(it)),
+        (Standing::Intact(it), None) if let Progress::Failed(error) = it.progress() => {
             Err(Unconfirmed::FenceFailed(name, error.to_owned()))
         }
         (Standing::Intact(_) | Standing::Missing, None) => Err(Unconfirmed::FenceUnanswered(name)),
     }
 }
 
+/// The guard `every-cluster`: a volume is cut off only if every fence that covers it stands.
+pub fn cut_off_by(failover: &Failover, stands: impl Fn(&Fence) -> bool) -> Coverage {
+    let (standing, open): (Vec<_>, Vec<_>) = failover.fences().iter().partition(|it| stands(it));
+    Coverage::of_fences(standing).without(&Coverage::of_fences(open))
+}
+
 pub fn fenced<'a>(facts: &Facts, failover: &'a Failover) -> Result<Fenced, NotFenced<'a>> {
     let (name, fences) = (failover.spec.node_name.as_str(), failover.fences());
     let machine = failover.status.as_ref().and_then(|status| status.machine.as_ref());
     let machine = machine.filter(|_| failover.phase().needs_fence()).ok_or(NotFenced::NotYet)?;
-    let objects = fences.iter().map(|fence| confirmed(facts, fence).ok());
-    let objects = objects.collect::<Option<Vec<_>>>().ok_or(NotFenced::NotYet)?;
 
     // A cached Node may hide a reboot, or another machine, that is running the listed pods.
     let listed = facts.pods(name, PODS_TO_ACT).and(facts.snapshot.pods.get(name));
@@ -107,33 +137,55 @@ pub fn fenced<'a>(facts: &Facts, failover: &'a Failover) -> Result<Fenced, NotFe
     if !facts.has_read_node(name, since) || listed.is_none() {
         return Err(NotFenced::NotYet);
     }
+
     let node = facts.node(name);
-    if let Some(node) = node {
-        let targets =
-            new_addresses(facts, failover, machine, node).map_err(NotFenced::Unfenceable)?;
-        let boot = Some(node.boot_id.clone()).filter(|boot| !machine.boot_ids.contains(boot));
-        if !targets.is_empty() || boot.is_some() {
-            return Err(NotFenced::Changed { targets, boot });
+    let (mut objects, mut targets, mut withheld) = (Vec::new(), Vec::<Target>::new(), None);
+    for fence @ Fence { backend, via, covers, .. } in fences {
+        match node.map_or(Ok(Vec::new()), |it| new_addresses(facts, failover, machine, it, fence)) {
+            Ok(cidrs) if cidrs.is_empty() => objects.extend(confirmed(facts, failover, fence)),
+            Ok(_) if targets.iter().any(|target| target.backend == backend) => {}
+            Ok(cidrs) => targets.push(Target { backend, via, covers, cidrs }),
+            Err(why) => withheld = withheld.or(Some(why)),
         }
     }
+    let boot = node.map(|node| node.boot_id.clone());
+    let new_boot = boot.clone().filter(|boot| !machine.boot_ids.contains(boot));
+    // Once a boot is stored, it counts as the fenced machine's, with all its addresses known.
+    if new_boot.is_some() {
+        let is_same = node.is_some_and(|node| facts.identify(failover, node) == Identity::Same);
+        let unproven = Unfenceable::ReportOutOfDate("too short to tell which machine it is");
+        if let Some(why) = withheld.clone().or((!is_same).then_some(unproven)) {
+            return Err(NotFenced::Unfenceable(why));
+        }
+    }
+    if !targets.is_empty() || new_boot.is_some() {
+        return Err(NotFenced::Changed { targets, boot: new_boot });
+    }
+    if objects.is_empty() {
+        return Err(withheld.map_or(NotFenced::NotYet, NotFenced::Unfenceable));
+    }
+    let stands = |fence: &Fence| objects.iter().any(|object| object.name == fence.name);
+    let cidrs = fences.iter().filter(|it| stands(it)).flat_map(|fence| &fence.cidrs);
     Ok(Fenced {
         failover: Seen::of(failover),
-        objects,
         machine: machine.clone(),
-        boot: node.map(|node| node.boot_id.clone()),
-        addresses: fences.iter().flat_map(|fence| &fence.cidrs).map(|cidr| cidr.addr()).collect(),
-        coverage: Coverage::of_fences(fences),
+        boot,
+        addresses: cidrs.map(IpNet::addr).collect(),
+        coverage: cut_off_by(failover, stands),
+        objects,
+        withheld,
     })
 }
 
 /// The guard `new-addresses`. A node that has rebooted or changed its address may be writing past
 /// the fence.
-fn new_addresses<'a>(
+fn new_addresses(
     facts: &Facts,
-    failover: &'a Failover,
+    failover: &Failover,
     machine: &Machine,
     node: &Node,
-) -> Result<Vec<Target<'a>>, Unfenceable> {
+    fence: &Fence,
+) -> Result<Vec<IpNet>, Unfenceable> {
     let is_known_boot = machine.boot_ids.contains(&node.boot_id);
     let report = match facts.current_report(node) {
         Ok(report) => report,
@@ -147,21 +199,13 @@ fn new_addresses<'a>(
         }
         Err(out_of_date) => return Err(out_of_date.into()),
     };
-    let (mut backends, mut targets) = (BTreeSet::new(), Vec::new());
-    for Fence { backend, via, covers, .. } in failover.fences() {
-        let mut new = report.addresses(backend).to_vec();
-        if new.is_empty() && !is_known_boot {
-            return Err(Unfenceable::NoAddress(backend.clone()));
-        }
-        let fences = failover.fences().iter().filter(|fence| fence.backend == *backend);
-        new.retain(|address| fences.clone().all(|fence| !fence.cidrs.contains(&(*address).into())));
-        let cidrs = right_addresses::cidrs(facts, node, backend, &new)?;
-        if !cidrs.is_empty() && backends.insert(backend) {
-            targets.push(Target { backend, via, covers, cidrs });
-        }
+    let reported = facts.reports_on(report, fence).into_iter().flat_map(|it| &it.addresses);
+    let mut new = Vec::from_iter(BTreeSet::from_iter(reported.copied()));
+    if new.is_empty() && !is_known_boot {
+        return Err(Unfenceable::NoAddress(fence.backend.clone()));
     }
-    if facts.identify(failover, node) != Identity::Same {
-        return Err(Unfenceable::ReportOutOfDate("too short to tell which machine it is"));
-    }
-    Ok(targets)
+    let fences = failover.fences().iter().filter(|it| it.backend == fence.backend);
+    new.retain(|address| fences.clone().all(|it| !it.cidrs.contains(&(*address).into())));
+    let backend = facts.backend_for(fence).map_or(&fence.backend, |backend| &backend.name);
+    right_addresses::cidrs(facts, node, backend, &new)
 }

@@ -13,10 +13,7 @@ use picket_api::failover::{Evidence, Trigger};
 use picket_api::node_health::{PeerReport, PeerState};
 
 use crate::plan::facts::{Backend, CORROBORATED, Facts, Topic, WITNESSES, majority};
-use crate::plan::timing::{
-    LEASE_WINDOW, NODE_READ_LIFETIME, RENEWAL_OVERDUE, RENEWAL_PERIOD, TIME_FOR_HANDSHAKES,
-    VERDICT_LIFETIME,
-};
+use crate::plan::timing::{NODE_READ_LIFETIME, Renewal, TIME_FOR_HANDSHAKES, VERDICT_LIFETIME};
 use crate::snapshot::Node;
 use crate::time::Moment;
 
@@ -68,9 +65,9 @@ impl<'a> Verdict<'a> {
         self.since
     }
 
-    /// Whether the roll call showed that other node to be alive.
-    pub fn saw_alive(&self, node: &str) -> bool {
-        self.alive.contains(node)
+    /// The other nodes that the roll call showed to be alive.
+    pub fn alive(&self) -> impl Iterator<Item = &'a str> {
+        self.alive.iter().copied()
     }
 }
 
@@ -94,11 +91,13 @@ pub fn no_sign_of_life<'a>(
         return None;
     }
     let mut time_is_up = facts.delivered(name, number)? + time_to_answer;
-    // A delay that is meant to span a renewal must not end just before one. And a lone witness
-    // may be lying, so the kubelet has to bear it out by missing its turn.
-    let awaits_renewal = delay >= RENEWAL_PERIOD || witnesses.len() < CORROBORATED;
-    if let Some(lease) = facts.snapshot.leases.get(name).filter(|_| awaits_renewal) {
-        time_is_up = time_is_up.max(lease.unchanged_since + RENEWAL_OVERDUE);
+    // A delay that is meant to span a renewal must not end just before one, however seldom this
+    // kubelet renews. And a lone witness may be lying, so the kubelet has to miss its turn too.
+    let renewal = facts.renewal(name);
+    let spans_renewal = delay >= renewal.min(Renewal::DEFAULT).period();
+    let lease = facts.snapshot.leases.get(name);
+    if let Some(lease) = lease.filter(|_| spans_renewal || witnesses.len() < CORROBORATED) {
+        time_is_up = time_is_up.max(lease.unchanged_since + renewal.overdue());
     }
     if !facts.reached(time_is_up) || !facts.has_read_lease(name, time_is_up) {
         return None;
@@ -123,7 +122,14 @@ pub fn only_the_host_answers<'a>(
     suspicion: Suspicion,
 ) -> Option<Verdict<'a>> {
     let (name, topic) = (node.name.as_str(), Topic::Suspected(suspicion.trigger));
-    facts.reached(suspicion.since + suspicion.delay).then_some(())?;
+    let missed = facts
+        .snapshot
+        .leases
+        .get(name)
+        .map(|it| it.unchanged_since + facts.renewal(name).overdue());
+    facts
+        .reached(missed.unwrap_or(suspicion.since).max(suspicion.since + suspicion.delay))
+        .then_some(())?;
     let number = facts.roll_call(name, topic, &facts.witnesses_of(name), VERDICT_LIFETIME);
     let asked = facts.delivered(name, number)?;
     let is_read = facts.has_read_lease(name, asked) & facts.has_read_node(name, asked);
@@ -157,15 +163,23 @@ pub fn declared<'a>(facts: &Facts<'a>, node: &Node, suspicion: Suspicion) -> Opt
     let now = facts.now.moment;
     let is_read = facts.has_read_node(&node.name, suspicion.since.max(now - NODE_READ_LIFETIME));
     let verdict = || Verdict::new(facts, node, suspicion, 0, Vec::new());
-    is_read.then(|| Verdict { since: now - LEASE_WINDOW, ..verdict() })
+    // Nothing says when the node was lost, so any recent life of another counts.
+    is_read.then(|| Verdict { since: now - Duration::MAX, ..verdict() })
 }
 
 /// If they are not, the trouble is more likely the control plane's than this node's.
 pub fn most_leases_are_renewed(facts: &Facts, suspect: &Node) -> bool {
-    let others = || facts.snapshot.nodes.values().filter(|node| node.name != suspect.name);
-    let leases = others().filter_map(|node| facts.snapshot.leases.get(&node.name));
-    let since = facts.now.moment - LEASE_WINDOW;
-    2 * leases.filter(|lease| lease.renewed_after(since)).count() > others().count()
+    let others = facts.snapshot.nodes.values().len().saturating_sub(1);
+    let own = usize::from(facts.recent_renewal(suspect).is_some());
+    2 * facts.renewing_nodes().saturating_sub(own) > others
+}
+
+/// The guard `in-touch`: whether the node has reached the API server in the last few seconds, so
+/// that its kubelet will stop a pod that is deleted gracefully.
+pub fn is_in_touch(facts: &Facts, node: &Node) -> bool {
+    let number = facts.roll_call(&node.name, Topic::Restarting, &[], VERDICT_LIFETIME);
+    let has_renewed = facts.recent_renewal(node) > Some(facts.now.moment - VERDICT_LIFETIME);
+    (facts.answer(&node.name, number).is_some() || has_renewed) && !facts.is_doubted(node)
 }
 
 /// The witnesses that have answered, and the nodes that more than one of them has reached.

@@ -5,7 +5,6 @@
 //! stored there, so of two fencers only one can take the last.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
@@ -16,7 +15,7 @@ use picket_api::failover_policy::{Mode, PAUSED_UNTIL, Slot};
 
 use super::fresh_evidence::Verdict;
 use crate::plan::facts::{Facts, Policy, Topic};
-use crate::plan::timing::{LEASE_WINDOW, QUORUM_DUE, RENEWAL_OVERDUE, SLOT_WITHOUT_FAILOVER};
+use crate::plan::timing::SLOT_WITHOUT_FAILOVER;
 use crate::snapshot::Node;
 
 /// Two nodes can fail together. More are likelier to be a switch.
@@ -33,7 +32,7 @@ impl Admitted {
     }
 }
 
-#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
+#[derive(Clone, Debug, thiserror::Error, strum::IntoStaticStr)]
 pub enum Limit {
     #[error(
         "{by} pauses failovers until {until}; to fence this node sooner, create a Failover for it by hand"
@@ -78,27 +77,40 @@ pub enum Hold {
 
 /// A slot that is asked for, with the name of its policy.
 pub type Claim = (String, Slot);
-/// The nodes that could be failed over soon. `None` until their pods are listed.
-pub type Suspects = Option<Rc<BTreeSet<String>>>;
 
-pub struct Request<'r> {
-    pub failover: &'r Failover,
-    pub status: &'r FailoverStatus,
-    pub node: &'r Node,
-    pub policy: &'r Policy<'r>,
-    /// Those of the failovers that came earlier in this pass.
-    pub claims: &'r [Claim],
+/// The nodes that could be failed over soon, held against the budget.
+pub struct Suspects {
+    count: usize,
+    budget: Result<(), Limit>,
+    /// The same, if all the lost nodes whose pods are not listed turn out to have movable ones.
+    most: usize,
+    fit_for_certain: bool,
+}
+
+impl Suspects {
+    pub fn new(
+        facts: &Facts,
+        policy: &Policy,
+        listed: BTreeSet<String>,
+        mut unlisted: BTreeSet<String>,
+    ) -> Self {
+        let (count, of_listed) = (listed.len(), budget(facts, policy, &listed));
+        unlisted.extend(listed);
+        let fit_for_certain = unlisted.len() == count || budget(facts, policy, &unlisted).is_ok();
+        Self { count, budget: of_listed, most: unlisted.len(), fit_for_certain }
+    }
 }
 
 /// The verdict has to hold now: the one that opened the failover may be days old. It is asked for
 /// only when no limit holds, as each takes a roll call.
 pub fn admit<'v>(
     facts: &Facts,
-    Request { failover, status, node, policy, claims }: Request,
-    suspects: impl FnOnce() -> Suspects,
+    (failover, status): (&Failover, &FailoverStatus),
+    (node, policy): (&Node, &Policy),
+    suspects: &Suspects,
     verdict: impl FnOnce() -> Option<Verdict<'v>>,
 ) -> Result<Admitted, Hold> {
-    let (key, storm_wait) = (failover.name_any(), policy.object.spec.storm_wait());
+    let (key, storm_wait) = (failover.uid().unwrap_or_default(), policy.object.spec.storm_wait());
     // The status keeps these two across a restart of the fencer, which starts their waits again.
     let in_storm = status.storm && !facts.has_lasted(&key, Topic::Storm, storm_wait);
     let last_held = status.held_by_limit.then(|| facts.since(&key, Topic::Held));
@@ -108,26 +120,27 @@ pub fn admit<'v>(
     };
 
     pause(facts, policy, node).map_err(Hold::Limit)?;
-    let suspects = suspects();
-    if let Some(suspects) = &suspects {
-        let starts_storm = suspects.len() > MOST_WITHOUT_STORM && !status.storm;
-        budget(facts, policy, claims, suspects).map_err(|limit| widespread(limit, starts_storm))?;
-        if starts_storm {
-            return Err(Hold::StormStarts(storm_wait));
-        } else if in_storm {
-            return Err(Hold::Limit(Limit::Storm(storm_wait)));
-        }
+    let starts_storm = suspects.count > MOST_WITHOUT_STORM && !status.storm;
+    suspects.budget.clone().map_err(|limit| widespread(limit, starts_storm))?;
+    if starts_storm {
+        return Err(Hold::StormStarts(storm_wait));
+    } else if in_storm {
+        return Err(Hold::Limit(Limit::Storm(storm_wait)));
     }
     let verdict = verdict();
-    suspects.ok_or(Hold::Read)?;
+    // Among hundreds of lists one is always late, so it is waited for only if it could matter.
+    if !suspects.fit_for_certain || (suspects.most > MOST_WITHOUT_STORM && !status.storm) {
+        return Err(Hold::Read);
+    }
     let verdict = verdict.ok_or(Hold::RollCall)?;
     quorum(facts, policy, &verdict).map_err(|limit| {
-        let is_proven = facts.reached(verdict.since() + QUORUM_DUE);
-        if is_proven { widespread(limit, false) } else { Hold::Limit(limit) }
+        let due = verdict.since() + facts.headcount(policy).slowest.quorum_due();
+        if facts.reached(due) { widespread(limit, false) } else { Hold::Limit(limit) }
     })?;
     // The nodes behind one switch do not all come back in the same moment.
-    if last_held.is_some_and(|held| !facts.reached(held + RENEWAL_OVERDUE)) {
-        return Err(Hold::Limit(Limit::Stragglers(RENEWAL_OVERDUE)));
+    let its_turn = facts.renewal(&node.name).overdue();
+    if last_held.is_some_and(|held| !facts.reached(held + its_turn)) {
+        return Err(Hold::Limit(Limit::Stragglers(its_turn)));
     }
     if policy.object.spec.mode == Mode::Enforce && !has_slot(policy, failover) {
         return Err(Hold::Slot((policy.name.clone(), slot_of(failover))));
@@ -154,17 +167,13 @@ pub fn pause_of(node: &Node) -> Result<Option<Timestamp>, Limit> {
 }
 
 /// The guard `budget`. With more suspects than room, all are held: nothing says which to believe.
-pub fn budget(
-    facts: &Facts,
-    policy: &Policy,
-    claims: &[Claim],
-    suspects: &BTreeSet<String>,
-) -> Result<(), Limit> {
-    let slots = slots_in_use(facts, policy, claims).slots;
+/// A node that is claiming a slot in this pass is among the suspects.
+pub fn budget(facts: &Facts, policy: &Policy, suspects: &BTreeSet<String>) -> Result<(), Limit> {
+    let slots = slots_in_use(facts, policy, &[]).slots;
     let fenced: BTreeSet<_> =
         slots.iter().map(|slot| &slot.node).filter(|node| !suspects.contains(*node)).collect();
     let deleted = facts.deleted_of(policy).filter(|node| suspects.contains(&node.name));
-    let limit = policy.object.spec.max_fenced(facts.nodes_of(policy).chain(deleted).count());
+    let limit = policy.object.spec.max_fenced(facts.headcount(policy).governed + deleted.count());
     if fenced.len() + suspects.len() > limit {
         Err(Limit::TooManyFenced { limit, fenced: fenced.len(), suspects: suspects.len() })
     } else {
@@ -175,17 +184,13 @@ pub fn budget(
 /// The guard `quorum`. Life from before the loss proves nothing: that node may have gone with the
 /// suspect.
 fn quorum(facts: &Facts, policy: &Policy, verdict: &Verdict) -> Result<(), Limit> {
-    let since = verdict.since().max(facts.now.moment - LEASE_WINDOW);
-    let is_alive = |node: &&&Node| {
-        let lease = facts.snapshot.leases.get(&node.name);
-        verdict.saw_alive(&node.name) || lease.is_some_and(|lease| lease.renewed_after(since))
-    };
-    let mut nodes: Vec<_> = facts.nodes_of(policy).collect();
-    // A policy's only node could never have a quorum of its own.
-    if nodes.len() < 2 {
-        nodes = facts.snapshot.nodes.values().collect();
-    }
-    let (nodes, alive) = (nodes.len(), nodes.iter().filter(is_alive).count());
+    let (count, since) = (facts.headcount(policy), verdict.since());
+    let only_reached =
+        verdict.alive().filter_map(|name| facts.snapshot.nodes.get(name)).filter(|it| {
+            (count.takes_all() || facts.governs(policy, it))
+                && facts.recent_renewal(it) <= Some(since)
+        });
+    let (nodes, alive) = (count.voters, count.renewed_after(since) + only_reached.count());
     if 2 * alive < nodes { Err(Limit::Minority { nodes }) } else { Ok(()) }
 }
 
@@ -224,7 +229,7 @@ pub fn slots_in_use(facts: &Facts, policy: &Policy, claims: &[Claim]) -> InUse {
                 &slot.failover,
                 Topic::SlotOrphaned,
                 SLOT_WITHOUT_FAILOVER,
-            ) && facts.records_of(&slot.node).next().is_none() =>
+            ) && facts.fences_for(&slot.node).next().is_none() =>
             {
                 in_use.deleted.push(slot.failover.clone());
             }
@@ -246,10 +251,9 @@ pub fn slots_in_use(facts: &Facts, policy: &Policy, claims: &[Claim]) -> InUse {
         failover.phase() != Phase::Pending && needs_slot(failover) && governs(failover)
     });
     let claims = claims.iter().filter(|(name, _)| *name == policy.name);
-    for slot in begun.map(slot_of).chain(claims.map(|(_, slot)| slot.clone())) {
-        if !in_use.slots.contains(&slot) {
-            in_use.slots.push(slot);
-        }
-    }
+    let mut taken: BTreeSet<_> =
+        in_use.slots.iter().map(|it| (it.node.clone(), it.failover.clone())).collect();
+    let wanted = begun.map(slot_of).chain(claims.map(|(_, slot)| slot.clone()));
+    in_use.slots.extend(wanted.filter(|it| taken.insert((it.node.clone(), it.failover.clone()))));
     in_use
 }

@@ -5,14 +5,19 @@ use std::collections::BTreeSet;
 use std::ops::Deref;
 
 use picket_api::Failover;
-use picket_api::failover::{PodOutcome, PodRecord};
+use picket_api::daemon::clip;
+use picket_api::failover::{Finding, PodOutcome, PodRecord};
 use picket_api::node_health::VolumeId;
 
 use super::fence_first::Fenced;
-use super::right_addresses;
+use super::right_addresses::{self, Targets};
 use crate::plan::facts::{Coverage, Facts, Policy};
 use crate::plan::reason::Reason;
+use crate::plan::timing::RETRY_REFUSED;
 use crate::snapshot::{Attachment, Node, Pod, PodVolume, Volume};
+
+/// A failover records up to a thousand pods.
+const MAX_WHY: usize = 256;
 
 /// These pods can write nowhere but behind this fence.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,8 +50,26 @@ pub fn movable(
     let records = failover.status.as_ref().map_or(&[][..], |status| &status.pods);
     let node = &failover.spec.node_name;
     let classified = classify_for_removal(facts, node, records, pods, behind.coverage());
-    let pods: Vec<_> = movable_among(&classified).cloned().collect();
+    let pods: Vec<_> = to_remove(facts, failover, &classified).cloned().collect();
     (!pods.is_empty()).then(|| Movable { behind: behind.clone(), pods })
+}
+
+/// The movable pods, and those whose refused removal is to be tried again. That ends when the node
+/// is back: it may then be unfenced, and a removal must not land after that.
+pub fn to_remove<'p>(
+    facts: &Facts,
+    failover: &Failover,
+    classified: &[Classified<'p>],
+) -> impl Iterator<Item = &'p Pod> {
+    let is_away = failover.status.as_ref().is_none_or(|status| !status.node_returned)
+        || facts.node(&failover.spec.node_name).is_none_or(|node| node.ready.is_none());
+    let is_due = move |it: &&Classified| {
+        let last = facts.snapshot.refusals.get(&it.pod.uid);
+        it.is_refused()
+            && is_away
+            && last.is_none_or(|it| facts.reached(it.received + RETRY_REFUSED))
+    };
+    movable_among(classified).chain(classified.iter().filter(is_due).map(|it| it.pod))
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
@@ -66,13 +89,16 @@ pub enum NotMovable {
     #[error("it can write to {0}, which is not a ceph-csi volume")]
     OtherDriver(String),
     #[error(
-        "it can write to {0}, on a Ceph cluster that is not fenced; create a CephBackend for it"
+        "it can write to {0}, on a Ceph cluster that is not fenced; create a CephBackend for it, or see why the NodeHealth is not Fenceable"
     )]
     UnfencedCluster(String),
     #[error("the client of {0} runs in another network namespace, whose address is not fenced")]
     OtherNetworkNamespace(String),
     #[error("it shares the single-node volume {claim} with {other}, which stays")]
     SharedVolume { claim: String, other: String },
+    /// In the words of the API server.
+    #[error("{0}")]
+    DeletionRefused(String),
 }
 
 pub struct Classified<'p> {
@@ -83,7 +109,17 @@ pub struct Classified<'p> {
     pub is_cut_off: bool,
 }
 
+/// Why the record says that its removal was refused, if it does.
+pub fn refusal_in(record: &PodRecord) -> Option<&String> {
+    let refused = <&str>::from(NotMovable::DeletionRefused(String::new()));
+    record.why.as_ref().filter(|why| why.reason == refused).map(|why| &why.message)
+}
+
 impl Classified<'_> {
+    pub fn is_refused(&self) -> bool {
+        matches!(self.stays, Some(NotMovable::DeletionRefused(_)))
+    }
+
     pub fn record(&self) -> PodRecord {
         PodRecord {
             namespace: self.pod.namespace.clone(),
@@ -91,7 +127,8 @@ impl Classified<'_> {
             uid: self.pod.uid.clone(),
             outcome: if self.stays.is_some() { PodOutcome::Left } else { PodOutcome::Movable },
             bound_late_by: None,
-            why: self.stays.as_ref().map(Reason::finding),
+            why: (self.stays.as_ref().map(Reason::finding))
+                .map(|why| Finding { message: clip(&why.message, MAX_WHY).to_owned(), ..why }),
         }
     }
 }
@@ -178,11 +215,16 @@ pub fn classify<'p>(
 
 /// What a fence would do for the node's pods. If it cannot be fenced, what one should do.
 pub fn classify_unfenced<'p>(facts: &Facts, node: &Node, pods: &'p [Pod]) -> Vec<Classified<'p>> {
-    let coverage = match right_addresses::targets(facts, node) {
-        Ok(targets) => Coverage::of(targets.iter().flat_map(|target| target.covers)),
-        Err(_) => Coverage::of(facts.backends_of(node).flat_map(|backend| &backend.covers)),
-    };
-    classify(facts, &node.name, &[], pods, &coverage)
+    let with = |coverage| classify(facts, &node.name, &[], pods, &coverage);
+    let found = right_addresses::targets(facts, node).ok();
+    match found.map(|targets| (with(targets.coverage()), targets)) {
+        Some((classified, Targets { gap, .. }))
+            if gap.is_none() || movable_among(&classified).next().is_some() =>
+        {
+            classified
+        }
+        _ => with(Coverage::of(facts.backends_of(node).flat_map(|backend| &backend.covers))),
+    }
 }
 
 /// As [`classify`], once pods may have been removed.
@@ -194,8 +236,12 @@ pub fn classify_for_removal<'p>(
     coverage: &Coverage,
 ) -> Vec<Classified<'p>> {
     let mut classified = classify(facts, node, records, pods, coverage);
-    for it in classified.iter_mut().filter(|it| comes_back(records, it.pod)) {
-        it.stays.get_or_insert(NotMovable::ComesBack);
+    for it in classified.iter_mut().filter(|it| it.stays.is_none()) {
+        let latest = facts.snapshot.refusals.get(&it.pod.uid).map(|refusal| &refusal.message);
+        let recorded =
+            || records.iter().find(|record| record.uid == it.pod.uid).and_then(refusal_in);
+        let refused = latest.or_else(recorded).cloned().map(NotMovable::DeletionRefused);
+        it.stays = refused.or(comes_back(records, it.pod).then_some(NotMovable::ComesBack));
     }
     classified
 }
@@ -263,7 +309,14 @@ pub struct Releasable<'r> {
 
 impl<'r> Releasable<'r> {
     pub fn new(facts: &'r Facts, pods: &[Pod], coverage: &'r Coverage) -> Self {
-        Self { facts, coverage, needed: facts.volumes_used_by(pods) }
+        // One that could not be deleted, but has Failed, will not run again.
+        let has_failed =
+            |pod: &Pod| facts.snapshot.refusals.get(&pod.uid).is_some_and(|it| it.is_marked_failed);
+        Self {
+            facts,
+            coverage,
+            needed: facts.volumes_used_by(pods.iter().filter(|it| !has_failed(it))),
+        }
     }
 
     /// Static PersistentVolumes may share a handle.

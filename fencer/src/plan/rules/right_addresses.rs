@@ -11,11 +11,15 @@ use kube::ResourceExt;
 use picket_api::ceph_backend::FenceRoute;
 use picket_api::failover::VolumeSource;
 
-use crate::plan::facts::{Backend, Coverage, Facts, OutOfDate, Topic};
+use crate::network_fence::Wanted;
+use crate::plan::facts::{Backend, Coverage, Facts, OutOfDate, Topic, size_of_covers};
 use crate::plan::reason::names;
 use crate::plan::timing::{FIRST_REPORT_DUE, PODS_TO_WAIT, UNREPORTED_SETTLE};
 use crate::snapshot::{Node, Pod};
 
+/// What all the fences of one failover may list. With its pods and its timeline, that keeps a
+/// `Failover` below the 1.5 MiB that etcd stores.
+pub const MAX_FENCES_KIB: usize = 512;
 /// More unreported nodes than these are likely an install under way.
 const FEW_UNREPORTED: usize = 16;
 /// With more, the first pod lists would be stale before the last were made.
@@ -53,6 +57,10 @@ pub enum Unfenceable {
         "NetworkFence {0} is Unfenced and names this node's address, so csi-addons could lift a new fence at any time; delete it"
     )]
     UnfenceLeftover(String),
+    #[error(
+        "a Failover has room for {MAX_FENCES_KIB} KiB of fences, and one more on {0} would not fit; set spec.siblingClusterIDs on the CephBackends to the clusterIDs that are in use"
+    )]
+    TooManyFences(String),
 }
 
 impl From<OutOfDate> for Unfenceable {
@@ -96,8 +104,31 @@ pub fn cidrs(
     Ok(addresses.iter().copied().map(IpNet::from).collect())
 }
 
-/// One target for each backend on which the node has an address.
-pub fn targets<'c>(facts: &'c Facts, node: &Node) -> Result<Vec<Target<'c>>, Unfenceable> {
+impl Target<'_> {
+    pub fn size(&self) -> usize {
+        size_of_fence(self.covers, &self.cidrs)
+    }
+}
+
+/// No less than it takes when it is stored.
+pub fn size_of_fence(covers: &[VolumeSource], cidrs: &[IpNet]) -> usize {
+    1024 + size_of_covers(covers) + 48 * cidrs.len()
+}
+
+/// One target for each backend on which the node can be fenced. There is at least one.
+pub struct Targets<'a> {
+    pub each: Vec<Target<'a>>,
+    /// Why it cannot be fenced on another. That holds back only the pods which use that one.
+    pub gap: Option<Unfenceable>,
+}
+
+impl Targets<'_> {
+    pub fn coverage(&self) -> Coverage {
+        Coverage::of(self.each.iter().flat_map(|target| target.covers))
+    }
+}
+
+pub fn targets<'f>(facts: &'f Facts, node: &Node) -> Result<Targets<'f>, Unfenceable> {
     let backends: Vec<_> = facts.backends_of(node).collect();
     if backends.is_empty() {
         return Err(Unfenceable::NoBackend);
@@ -107,54 +138,68 @@ pub fn targets<'c>(facts: &'c Facts, node: &Node) -> Result<Vec<Target<'c>>, Unf
         let (address, failover) = (held.address, held.failover.name_any());
         return Err(Unfenceable::AddressFenced { address, failover });
     }
-    let mut targets = Vec::new();
-    let mut unready = None;
-    for backend in &backends {
-        let cidrs = cidrs(facts, node, &backend.name, report.addresses(&backend.name))?;
-        let via = backend
-            .route
-            .as_ref()
-            .map_err(|why| Unfenceable::BackendNotReady(backend.name.clone(), why.to_string()));
-        if cidrs.is_empty() {
-            unready = unready.or(via.err());
-            continue;
+    let (mut found, mut gaps, mut room) = (Vec::new(), Vec::new(), MAX_FENCES_KIB * 1024);
+    for backend in backends.iter().filter(|it| !report.addresses(&it.name).is_empty()) {
+        match target(facts, node, backend, report.addresses(&backend.name)) {
+            Ok(target) if target.size() <= room => {
+                room -= target.size();
+                found.push((backend, target));
+            }
+            Ok(_) => gaps.push((backend, Unfenceable::TooManyFences(backend.name.clone()))),
+            // Nothing in such a report can be trusted.
+            Err(invalid @ Unfenceable::AddressInvalid(_)) => return Err(invalid),
+            Err(why) => gaps.push((backend, why)),
         }
-        // One of our own is deleted within moments, so it only delays a fence.
-        if let Some((name, _)) =
-            facts.unfences_of(&cidrs).find(|(_, object)| object.record().is_none())
-        {
-            return Err(Unfenceable::UnfenceLeftover(name.to_owned()));
-        }
-        targets.push(Target { backend: &backend.name, via: via?, covers: &backend.covers, cidrs });
     }
-    if targets.is_empty() {
-        return Err(unready.unwrap_or_else(|| {
-            Unfenceable::NoAddress(names(backends.iter().map(|backend| &backend.name)))
-        }));
+    // Two backends of one cluster may see the node at different addresses, and then it takes both.
+    found.retain(|(backend, _)| gaps.iter().all(|(other, _)| !backend.is_same_cluster(other)));
+    let gap = gaps.into_iter().next().map(|(_, why)| why);
+    if found.is_empty() {
+        let no_address = || Unfenceable::NoAddress(names(backends.iter().map(|it| &it.name)));
+        let unready = || backends.iter().find_map(|backend| route(backend).err());
+        return Err(gap.or_else(unready).unwrap_or_else(no_address));
     }
-    Ok(targets)
+    Ok(Targets { each: found.into_iter().map(|(_, target)| target).collect(), gap })
+}
+
+fn route<'b>(backend: &'b Backend) -> Result<&'b FenceRoute, Unfenceable> {
+    let route = backend.route.as_ref();
+    route.map_err(|why| Unfenceable::BackendNotReady(backend.name.clone(), why.to_string()))
+}
+
+fn target<'b>(
+    facts: &Facts,
+    node: &Node,
+    backend: &'b Backend,
+    addresses: &[IpAddr],
+) -> Result<Target<'b>, Unfenceable> {
+    let cidrs = cidrs(facts, node, &backend.name, addresses)?;
+    // One of our own is deleted within moments, so it only delays a fence.
+    let foreign = facts.objects_naming(&cidrs, Wanted::Unfenced).find(|it| it.1.record().is_none());
+    if let Some((name, _)) = foreign {
+        return Err(Unfenceable::UnfenceLeftover(name.to_owned()));
+    }
+    Ok(Target { backend: &backend.name, via: route(backend)?, covers: &backend.covers, cidrs })
 }
 
 /// When a backend is deleted and applied again, only a lost node still has its address on record.
 /// A node that shares it has to be given the time to say so.
-pub fn once_all_have_reported<'t>(
-    facts: &Facts,
-    targets: Vec<Target<'t>>,
-) -> Result<Vec<Target<'t>>, Unfenceable> {
-    for Target { backend, .. } in &targets {
+pub fn once_all_have_reported(facts: &Facts, targets: &[Target]) -> Result<(), Unfenceable> {
+    let targeted = facts.backends.iter().filter(|it| targets.iter().any(|t| t.backend == it.name));
+    for Backend { name, late_node, .. } in targeted {
         let is_late = |node: &&Node| {
-            facts.backends_of(node).any(|its| its.name == *backend)
-                && facts.report(&node.name).is_some_and(|it| it.backend(backend).is_none())
+            facts.backends_of(node).any(|its| its.name == *name)
+                && facts.report(&node.name).is_some_and(|it| it.backend(name).is_none())
         };
-        if let Some(other) = facts.snapshot.nodes.values().find(is_late)
-            && !facts.has_lasted(backend, Topic::FirstReport, FIRST_REPORT_DUE)
+        let find = || facts.snapshot.nodes.values().find(is_late).map(|node| node.name.clone());
+        if let Some(other) = late_node.get_or_init(find)
+            && !facts.has_lasted(name, Topic::FirstReport, FIRST_REPORT_DUE)
         {
-            let why =
-                format!("{} has yet to report its address, which may be the same", other.name);
-            return Err(Unfenceable::BackendNotReady(backend.to_string(), why));
+            let why = format!("{other} has yet to report its address, which may be the same");
+            return Err(Unfenceable::BackendNotReady(name.clone(), why));
         }
     }
-    Ok(targets)
+    Ok(())
 }
 
 /// An address that is on record, or that the node's kubelet lists, needs no verification.

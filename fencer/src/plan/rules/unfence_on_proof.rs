@@ -18,9 +18,7 @@ use super::fresh_evidence::SignOfLife;
 use super::right_addresses::Unfenceable;
 use crate::plan::facts::{Coverage, Facts, Identity, NewHolder, Seen, Topic};
 use crate::plan::reason::finding;
-use crate::plan::timing::{
-    ANSWER_LIFETIME, FLAPPING, LEASE_WINDOW, TIME_TO_ANSWER, TIME_TO_OBJECT,
-};
+use crate::plan::timing::{ANSWER_LIFETIME, FLAPPING, TIME_TO_ANSWER, TIME_TO_OBJECT};
 use crate::snapshot::{Node, Pod};
 
 /// Eight minutes on the default, which leaves a few failovers an hour at most.
@@ -94,6 +92,10 @@ pub enum Blocker {
     CleanupFailed(String),
     #[error("the node reaches no monitor of {0}")]
     MonitorsUnreachable(String),
+    #[error(
+        "the node has no monitor of {0} to ask, because no CephBackend for that cluster selects it; apply the CephBackend again"
+    )]
+    BackendMissing(String),
     #[error("the node has the out-of-service taint; remove it once the node is repaired")]
     OutOfService,
     #[error("the node is clean, and has to stay so for {0:?}")]
@@ -244,11 +246,10 @@ fn in_touch<'a>(
         .current_report(node)
         .map_err(|why| Blocker::ReportOutOfDate(Unfenceable::from(why).to_string()))?;
     // Ready alone says nothing: it stays True for most of a minute after a node is lost.
-    let renewing = facts
-        .snapshot
-        .leases
-        .get(name)
-        .is_some_and(|lease| !facts.reached(lease.unchanged_since + LEASE_WINDOW));
+    let renewing =
+        facts.snapshot.leases.get(name).is_some_and(|lease| {
+            !facts.reached(lease.unchanged_since + facts.renewal(name).window())
+        });
     if node.ready != Some(true) || !renewing {
         return Err(Blocker::KubeletNotReady);
     }
@@ -326,9 +327,12 @@ fn blockers(
         .chain(clients.incomplete.clone().map(Blocker::ClientsUnknown))
         .collect();
     for fence in &status.fences {
-        let monitors = report.backend(&fence.backend).map_or(&[][..], |backend| &backend.monitors);
-        let mut reachable = monitors.iter().filter(|monitor| monitor.reachable).peekable();
-        if reachable.peek().is_none() && !monitors.is_empty() {
+        let reports = facts.reports_on(report, fence);
+        let mut monitors = reports.iter().flat_map(|backend| &backend.monitors);
+        let mut reachable = monitors.clone().filter(|monitor| monitor.reachable).peekable();
+        if reports.is_empty() {
+            blockers.push(Blocker::BackendMissing(fence.backend.clone()));
+        } else if reachable.peek().is_none() && monitors.next().is_some() {
             blockers.push(Blocker::MonitorsUnreachable(fence.backend.clone()));
         } else if !reachable.any(|monitor| is_fresh(monitor.roll_call)) {
             blockers.push(Blocker::AwaitingAnswer);

@@ -164,3 +164,9 @@ fn pods_that_have_nowhere_to_go_are_left_for_their_nodes_return() {
     world.run(2);
     assert_eq!((world.status().phase, pods(&world).len()), (Phase::Fencing, 2));
 }
+
+/// The sidecar's Lease is free, and no pod is there to take it.
+pub fn without_a_sidecar(world: &mut World) {
+    let name = "rook-ceph-rbd-csi-ceph-com-csi-addons".into();
+    world.path.leases = vec![PathLease { name, ..Default::default() }];
+}

@@ -7,7 +7,7 @@ use super::witnesses;
 use crate::plan::action::{Action, News, Plan};
 use crate::plan::facts::Facts;
 use crate::plan::reason::{Reason, finding, names, set_condition};
-use crate::plan::rules::right_addresses::targets;
+use crate::plan::rules::right_addresses::{Targets, targets};
 use crate::snapshot::says_fenceable;
 
 pub fn publish(facts: &Facts, plan: &mut Plan, to_update: &NodesToUpdate) {
@@ -23,11 +23,16 @@ pub fn publish(facts: &Facts, plan: &mut Plan, to_update: &NodesToUpdate) {
         let mut conditions = stored.clone();
 
         let (fenceable, why) = match targets(facts, node) {
-            Ok(targets) => {
-                let each = targets
-                    .iter()
-                    .map(|target| format!("{} on {}", names(&target.cidrs), target.backend));
-                (true, finding("AddressKnown", format!("a fence would cover {}", names(each))))
+            Ok(Targets { each, gap }) => {
+                let each =
+                    names(each.iter().map(|it| format!("{} on {}", names(&it.cidrs), it.backend)));
+                match gap {
+                    None => (true, finding("AddressKnown", format!("a fence would cover {each}"))),
+                    Some(gap) => (
+                        false,
+                        finding((&gap).into(), format!("{gap}. A fence would cover only {each}")),
+                    ),
+                }
             }
             Err(unfenceable) => (false, unfenceable.finding()),
         };

@@ -17,9 +17,9 @@ use picket_api::Failover;
 use picket_api::failover::{FENCED_ADDRESS_TAINT, Trigger};
 
 use super::action::{Action, News, Plan};
-use super::facts::{Facts, Seen, Topic};
+use super::facts::{Facts, Seen, Topic, is_restored};
 use super::failover::Needs;
-use super::fence::scheduling;
+use super::fence::{network_fence, scheduling};
 use super::reason::Reason;
 use super::rules::no_stampede::pause_of;
 use crate::network_fence::MANAGED_BY;
@@ -61,19 +61,20 @@ pub fn run(facts: &Facts, shortcuts: &mut Shortcuts, needs: Needs, plan: &mut Pl
     prune(facts, plan);
 }
 
-/// Deletes the oldest finished failovers among those that the fencer created.
+/// Deletes the objects of failovers that were given up, and the oldest finished failovers among
+/// those that the fencer created.
 fn prune(facts: &Facts, plan: &mut Plan) {
+    let finished = facts.snapshot.failovers.values().filter(|it| it.phase().is_finished());
+    for failover in finished.clone().filter(|it| !is_restored(it)) {
+        let retired = failover.status.iter().flat_map(|status| &status.retired);
+        let objects = retired.filter_map(|name| facts.snapshot.fences.get(name));
+        plan.actions.extend(objects.filter_map(|object| network_fence::delete(failover, object)));
+    }
     let ours = |failover: &&Failover| {
         failover.spec.trigger != Trigger::Manual
             && failover.labels().get(MANAGED_BY.0).is_some_and(|by| by == MANAGED_BY.1)
     };
-    let mut finished: Vec<_> = facts
-        .snapshot
-        .failovers
-        .values()
-        .filter(|failover| failover.phase().is_finished())
-        .filter(ours)
-        .collect();
+    let mut finished: Vec<_> = finished.filter(ours).collect();
     finished.sort_by_key(|failover| std::cmp::Reverse(failover.creation_timestamp()));
     for failover in finished.into_iter().skip(KEEP_FINISHED) {
         plan.act(Action::DeleteFailover(Seen::of(failover)));

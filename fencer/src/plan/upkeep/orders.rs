@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
+use picket_api::NodeHealth;
 use picket_api::node_health::{
     BackendOrders, CleanupOrder, MAX_BACKENDS, NodeHealthSpec, NodeRecord,
 };
-use picket_api::{Failover, NodeHealth};
 
 use super::nodes_to_update::NodesToUpdate;
 use super::rendezvous::Ranking;
@@ -72,12 +72,9 @@ pub fn give(
 
 fn withdraw(facts: &Facts, plan: &mut Plan) {
     for (name, health) in facts.snapshot.healths.iter() {
-        let is_its = |failover: &Failover| {
-            failover.spec.node_name == name && !failover.phase().is_finished()
-        };
         let unneeded = facts.snapshot.nodes.get(name).is_none()
-            && !facts.snapshot.failovers.values().any(is_its)
-            && facts.records_of(name).next().is_none();
+            && facts.failovers_of(name).next().is_none()
+            && facts.orphans_of(name).next().is_none();
         if unneeded && facts.has_lasted(name, Topic::NodeGone, ORDERS_WITHOUT_NODE) {
             plan.act(Action::DeleteHealth(Seen::of(health)));
         }
@@ -96,12 +93,8 @@ fn backends(facts: &Facts, node: &Node, stored: &[BackendOrders]) -> Vec<Backend
         .collect();
     // A broken ConfigMap must not wipe the node's addresses, and a fenced node's proof needs a
     // monitor even after the CephBackend is deleted.
-    let is_fenced_on = |backend: &String| {
-        let mut planned =
-            facts.failover_of(&node.name).into_iter().flat_map(|failover| failover.fences());
-        planned.any(|fence| fence.backend == *backend)
-            || facts.records_of(&node.name).any(|record| record.fence.backend == *backend)
-    };
+    let is_fenced_on =
+        |backend: &String| facts.fences_for(&node.name).any(|it| it.backend == *backend);
     for old in stored {
         let needed = facts.backends_of(node).any(|backend| backend.name == old.name)
             || is_fenced_on(&old.name);

@@ -40,7 +40,7 @@ fn count_fenceable(facts: &Facts, nodes: &[&Node], to_update: &NodesToUpdate) ->
     let said_not_to_be: HashSet<_> = facts.snapshot.healths.not_fenceable().collect();
     let is_fenceable = |node: &&&Node| {
         if to_update.includes(&node.name) {
-            targets(facts, node).is_ok()
+            targets(facts, node).is_ok_and(|targets| targets.gap.is_none())
         } else {
             !said_not_to_be.contains(node.name.as_str())
         }

@@ -91,6 +91,7 @@ pub(super) fn working_agents<'a>(facts: &Facts<'a>) -> BTreeSet<&'a str> {
 fn outlook(facts: &Facts, agents: &BTreeSet<&str>, node: &Node) -> Outlook {
     let targets = right_addresses::targets(facts, node);
     let unfenceable = targets.as_ref().err().map(Reason::finding);
+    let partly = targets.as_ref().ok().and_then(|it| it.gap.as_ref()).map(Reason::finding);
     let pods = facts.snapshot.pods.get(&node.name).map_or(&[][..], |list| &list.pods);
     let records = classify_unfenced(facts, node, pods).into_iter().map(|it| it.record());
     let finding_it = |state| {
@@ -104,13 +105,17 @@ fn outlook(facts: &Facts, agents: &BTreeSet<&str>, node: &Node) -> Outlook {
         policy: facts.selecting(node).map(|policy| policy.name.clone()),
         is_governed: facts.policy_of(node).is_some(),
         failover: facts.failover_of(&node.name).map(ResourceExt::name_any),
-        gaps: policy_gaps(facts, node).into_iter().chain(unfenceable.clone()).collect(),
+        gaps: policy_gaps(facts, node)
+            .into_iter()
+            .chain(unfenceable.clone())
+            .chain(partly)
+            .collect(),
         unfenceable,
         unwitnessed: unwitnessed(facts, agents, node),
         reached_by: finding_it(PeerState::Alive),
         silent_to: finding_it(PeerState::Silent),
         agent_works: agents.contains(node.name.as_str()),
-        fences: (targets.into_iter().flatten())
+        fences: (targets.into_iter().flat_map(|targets| targets.each))
             .map(|target| Addresses { backend: target.backend.to_owned(), cidrs: target.cidrs })
             .collect(),
         pods: records.collect(),
@@ -139,7 +144,7 @@ fn policy_gaps(facts: &Facts, node: &Node) -> Vec<Finding> {
         gaps.push(finding("TriggersOff", message));
     }
     gaps.extend(no_stampede::pause(facts, policy, node).err().map(|limit| limit.finding()));
-    let budget = no_stampede::budget(facts, policy, &[], &[node.name.clone()].into());
+    let budget = no_stampede::budget(facts, policy, &[node.name.clone()].into());
     if let Err(full @ Limit::TooManyFenced { limit, fenced, .. }) = &budget {
         let message = format!(
             "FailoverPolicy {name} may have {} fenced at once, and has {fenced}; bring one back, delete its Node, or raise spec.limits.maxFenced",

@@ -135,8 +135,11 @@ impl Rehearsal {
                 // Any new value is a renewal. A larger step would make the node's report look old.
                 let step = Duration::from_micros(1);
                 let renew_time = lease.renew_time.and_then(|time| time.checked_add(step).ok());
-                let spec =
-                    LeaseSpec { renew_time: renew_time.map(MicroTime), ..Default::default() };
+                let spec = LeaseSpec {
+                    renew_time: renew_time.map(MicroTime),
+                    lease_duration_seconds: lease.duration_seconds(),
+                    ..Default::default()
+                };
                 let object = Lease { spec: Some(spec), ..Default::default() };
                 let mut renewed = crate::snapshot::Lease::distil(object, self.now.moment);
                 renewed.succeed(lease, true);

@@ -85,7 +85,7 @@ fn a_false_sign_of_life_delays_a_failover_until_kubelet_silence() {
 
 #[test]
 fn it_takes_two_witnesses_to_roll_a_fence_back() {
-    for (sayers, phase) in [(&["n1"][..], Phase::Quarantined), (&["n1", "n3"], Phase::Aborted)] {
+    for (sayers, phase) in [(&["n1"][..], Phase::Quarantined), (&["n1", "n3"], Phase::Unfencing)] {
         let mut world = World::new(3);
         world.csi_addons = CsiAddons::Absent;
         world.lose_n2();
@@ -94,6 +94,7 @@ fn it_takes_two_witnesses_to_roll_a_fence_back() {
         world.csi_addons = CsiAddons::Works;
         world.run(2);
         assert_eq!(world.status().phase, phase);
+        assert!(world.deleted.iter().all(|(_, by_force)| *by_force), "no kubelet would stop it");
     }
 }
 

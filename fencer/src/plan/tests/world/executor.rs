@@ -68,7 +68,7 @@ impl Cluster for World {
         {
             self.assert_fenced(node);
         }
-        self.allow(action.into())
+        self.allow(action.into()).and(self.allow(&action.key()))
     }
 
     fn read_node(&mut self, name: &str) -> Option<Lesson> {

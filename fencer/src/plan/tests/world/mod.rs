@@ -54,6 +54,8 @@ pub struct Machine {
     pub attachments: Vec<Attachment>,
     /// Its allocatable pods.
     pub room: &'static str,
+    /// Its kubelet's `nodeLeaseDurationSeconds`.
+    pub lease_seconds: u128,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,13 +70,17 @@ pub struct World {
     pub snapshot: Snapshot,
     pub machines: BTreeMap<String, Machine>,
     pub csi_addons: CsiAddons,
+    /// The clusterID of a Ceph that takes no request.
+    pub cluster_down: Option<&'static str>,
+    /// How many requests Ceph has carried out.
+    pub requests: usize,
     pub path: FencePath,
     /// The pod that runs with `--enable-fencing`.
     pub fencing_flag: Option<String>,
     pub blocklist: BTreeSet<String>,
     /// Each pod that was deleted, and whether by force.
     pub deleted: Vec<(String, bool)>,
-    /// What the API server refuses: an action by its name, a pod's deletion as `pod/NAME`, or its
+    /// What the API server refuses: an action by its name or key, a pod's deletion as `pod/NAME`, or its
     /// marking as Failed as `pod/NAME/status`.
     pub denied: BTreeSet<String>,
     pub events: Vec<String>,
@@ -125,11 +131,14 @@ impl World {
             pods: Vec::new(),
             attachments: Vec::new(),
             room: "110",
+            lease_seconds: 40,
         };
         let mut world = Self {
             snapshot: Snapshot::default(),
             machines: (1..=nodes).map(|n| (format!("n{n}"), machine(n))).collect(),
             csi_addons: CsiAddons::Works,
+            cluster_down: None,
+            requests: 0,
             path: FencePath::default(),
             fencing_flag: None,
             blocklist: BTreeSet::new(),
@@ -340,21 +349,24 @@ impl World {
     }
 
     fn run_machines(&mut self) {
-        // Every 10 s, plus jitter.
-        let renews = self.now.since(Moment::default()).as_millis() % 10_250 == TICK.as_millis();
         // Turning objects into JSON and back would be most of every test's time.
         for name in Vec::from_iter(self.machines.keys().cloned()) {
             if !self.is_published(&name) {
                 self.publish_node(&name);
             }
-            let Machine { agent_runs, kubelet_runs, lie, .. } = self.machines[&name];
+            let Machine { agent_runs, kubelet_runs, lie, lease_seconds, .. } = self.machines[&name];
             if self.snapshot.agents.get(&name).is_none_or(|pod| pod.is_ready != agent_runs) {
                 let conditions =
                     json!([{"type": "Ready", "status": if agent_runs { "True" } else { "False" }}]);
                 self.put(|s| &mut s.agents, json!({"metadata": {"name": name}, "spec": {"nodeName": name, "containers": []}, "status": {"conditions": conditions}}));
             }
-            if kubelet_runs && renews {
-                self.put(|s| &mut s.leases, json!({"metadata": {"name": name}, "spec": {"renewTime": MicroTime(self.wall())}}));
+            // Four times in the Lease's duration, plus jitter.
+            let period = lease_seconds * 250 + TICK.as_millis();
+            if kubelet_runs
+                && self.now.since(Moment::default()).as_millis() % period == TICK.as_millis()
+            {
+                let spec = json!({"renewTime": MicroTime(self.wall()), "leaseDurationSeconds": lease_seconds});
+                self.put(|s| &mut s.leases, json!({"metadata": {"name": name}, "spec": spec}));
             }
             if let Some(mut health) =
                 self.snapshot.healths.get(&name).filter(|_| agent_runs).cloned()
@@ -431,7 +443,11 @@ impl World {
     fn run_csi_addons(&mut self) {
         let undone = self.snapshot.fences.values().filter(|it| it.progress() != Progress::Done);
         for mut object in undone.cloned().collect::<Vec<NetworkFence>>() {
-            let (result, message) = match (self.csi_addons, object.spec.fence_state) {
+            let is_down = self.cluster_down.is_some_and(|id| {
+                object.spec.parameters.get("clusterID").is_some_and(|it| it == id)
+            });
+            let csi_addons = if is_down { CsiAddons::Fails } else { self.csi_addons };
+            let (result, message) = match (csi_addons, object.spec.fence_state) {
                 (CsiAddons::Absent, _) => continue,
                 (CsiAddons::Fails, _) | (CsiAddons::CannotUnfence, Wanted::Unfenced) => {
                     ("Failed", "permission denied")
@@ -445,6 +461,7 @@ impl World {
                     ("Succeeded", "unfencing operation successful")
                 }
             };
+            self.requests += usize::from(result == "Succeeded");
             object.status =
                 Some(NetworkFenceStatus { result: result.into(), message: message.into() });
             self.put(|s| &mut s.fences, json!(object));

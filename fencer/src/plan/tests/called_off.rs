@@ -1,0 +1,83 @@
+//! Failovers that are called off, and nodes that are lost again meanwhile.
+
+use picket_api::failover::Phase;
+
+use super::fence_path::without_a_sidecar;
+use super::world::{CsiAddons, World};
+
+#[test]
+fn what_was_never_fenced_is_not_touched() {
+    type Obstacle = fn(&mut World);
+    let obstacles: [Obstacle; 2] =
+        [without_a_sidecar, |world| world.denied = ["CreateFence".into()].into()];
+    for obstacle in obstacles {
+        let mut world = World::new(3);
+        obstacle(&mut world);
+        let before = world.requests;
+        world.lose_n2();
+        assert_eq!((world.status().phase, world.is_tainted("n2")), (Phase::Fencing, true));
+        world.heal("n2");
+        world.run(2);
+        assert_eq!(
+            (world.state(), world.is_tainted("n2")),
+            ((Phase::Aborted, "RolledBack"), false)
+        );
+        assert_eq!((world.requests, world.deleted.len()), (before, 0));
+    }
+}
+
+fn rolling_back() -> World {
+    let mut world = World::new(3);
+    world.csi_addons = CsiAddons::Absent;
+    world.lose_n2();
+    world.heal("n2");
+    world.run(3);
+    assert_eq!(world.state(), (Phase::Unfencing, "UnfenceUnanswered"));
+    world
+}
+
+#[test]
+fn a_second_loss_during_a_rollback_is_fenced_first_and_at_once() {
+    for csi_addons in [CsiAddons::Works, CsiAddons::CannotUnfence] {
+        let mut world = rolling_back();
+        world.cut("n2");
+        world.run(1);
+        world.csi_addons = csi_addons;
+        world.run(12);
+        assert_eq!(world.deleted, [("db".to_owned(), true)]);
+        assert_eq!((world.fenced(), world.is_tainted("n2")), (vec!["10.1.0.2/32"], true));
+        let phases: Vec<_> = world.failovers().iter().map(|it| it.phase()).collect();
+        assert_eq!(phases, [Phase::Aborted, Phase::Quarantined]);
+
+        world.csi_addons = CsiAddons::Works;
+        world.heal("n2");
+        world.run(75);
+        assert!(world.fenced().is_empty() && !world.is_tainted("n2"));
+    }
+}
+
+#[test]
+fn a_second_loss_during_the_unfence_of_a_rejoin_is_fenced_too() {
+    let mut world = World::new(3);
+    world.lose_n2();
+    world.csi_addons = CsiAddons::CannotUnfence;
+    world.heal("n2");
+    world.run(45);
+    assert_eq!(world.state(), (Phase::Unfencing, "UnfenceFailed"));
+    world.add_pod("n2", "late", Some("Job"), serde_json::json!([super::world::claim("data")]));
+    world.lose_n2();
+    world.run(1);
+    assert_eq!((world.deleted.len(), world.reason_of("n2")), (2, "NodeAway"));
+}
+
+#[test]
+fn pods_that_may_not_be_restarted_do_not_keep_the_taint() {
+    let mut world = rolling_back();
+    world.denied.insert("pod/db".into());
+    world.csi_addons = CsiAddons::Works;
+    world.run(30);
+    assert_eq!(world.state(), (Phase::Unfencing, "ApiError"));
+    world.run(35);
+    assert_eq!((world.status().phase, world.is_tainted("n2")), (Phase::Aborted, false));
+    assert!(world.events.iter().any(|it| it == "PodsNotRestarted"));
+}

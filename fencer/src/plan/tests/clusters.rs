@@ -1,0 +1,82 @@
+//! Nodes with more than one Ceph cluster, and clusters with many clusterIDs.
+
+use picket_api::failover::Phase;
+use serde_json::json;
+
+use super::world::{RBD, World, claim};
+
+/// n2 has a pod on each cluster, and one on both.
+fn two_clusters() -> World {
+    let mut world = World::new(3);
+    world.add_class("far", RBD, "far", "secret");
+    world.add_volume("far", RBD, "far", "ReadWriteOnce");
+    world.add_volume("near", RBD, "rook-ceph", "ReadWriteOnce");
+    world.add_volume("far-too", RBD, "far", "ReadWriteOnce");
+    world.add_pod("n2", "far", Some("Job"), json!([claim("far")]));
+    world.add_pod("n2", "both", Some("Job"), json!([claim("near"), claim("far-too")]));
+    let spec = json!({"namespace": "rook-ceph", "clusterID": "far", "monitors": ["other"]});
+    world.put(|s| &mut s.backends, json!({"metadata": {"name": "far"}, "spec": spec}));
+    world.run(1);
+    world
+}
+
+fn assert_only_the_first_clusters_pod_has_moved(world: &mut World) {
+    assert_eq!(world.deleted, [("db".to_owned(), true)]);
+    assert_eq!(world.machine("n2").volumes_in_use.len(), 3);
+}
+
+#[test]
+fn a_cluster_that_is_down_holds_back_only_its_own_pods() {
+    let mut world = two_clusters();
+    world.cluster_down = Some("far");
+    world.lose_n2();
+    assert_eq!(world.state(), (Phase::Evacuating, "FenceFailed"));
+    assert_only_the_first_clusters_pod_has_moved(&mut world);
+    world.cluster_down = None;
+    world.run(1);
+    assert_eq!((world.status().phase, world.deleted.len()), (Phase::Quarantined, 3));
+}
+
+#[test]
+fn a_backend_that_is_not_ready_holds_back_only_its_own_pods() {
+    let mut world = two_clusters();
+    world.remove(|s| &mut s.storage_classes, "far");
+    world.run(1);
+    assert_eq!(world.condition("n2", "Fenceable"), "BackendNotReady");
+    world.lose_n2();
+    assert_only_the_first_clusters_pod_has_moved(&mut world);
+    world.add_class("far", RBD, "far", "secret");
+    world.run(1);
+    assert_eq!(world.deleted.len(), 3);
+}
+
+#[test]
+fn a_fence_that_would_free_no_pod_is_not_worth_making() {
+    let mut world = two_clusters();
+    world.machine("n2").pods.remove(0);
+    world.remove(|s| &mut s.storage_classes, "far");
+    world.lose_n2();
+    assert_eq!((world.state(), world.fenced().len()), ((Phase::Pending, "BackendNotReady"), 0));
+}
+
+#[test]
+fn a_backend_says_beforehand_that_its_cluster_ids_would_not_fit() {
+    for (tenants, reason) in [(1200, "AddressKnown"), (1600, "BackendNotReady")] {
+        let mut world = World::new(3);
+        let ids = (0..tenants).map(|n| format!("{n:032}")).chain(["rook-ceph".to_owned()]);
+        world.configure_csi(
+            ids.map(|id| json!({"clusterID": id, "monitors": ["10.1.0.250:6789"]})).collect(),
+        );
+        world.request_failover("by-hand", "n2");
+        world.run(1);
+        assert_eq!(world.condition("n2", "Fenceable"), reason);
+        let backend = world.snapshot.backends.get("ceph").unwrap().status.as_ref().unwrap();
+        assert_eq!(backend.conditions[0].reason == "TooManyClusterIDs", world.deleted.is_empty());
+        for object in world.snapshot.fences.values() {
+            let annotations = object.metadata.annotations.iter().flatten();
+            assert!(
+                annotations.map(|(key, value)| key.len() + value.len()).sum::<usize>() < 256 << 10
+            );
+        }
+    }
+}

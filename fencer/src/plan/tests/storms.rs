@@ -1,0 +1,38 @@
+//! Pod lists that are late while many nodes are lost.
+
+use serde_json::json;
+
+use super::world::{RBD, World, claim};
+
+fn storm() -> World {
+    let mut world = World::bare(7);
+    world.set_policy(json!({"mode": "Enforce", "limits": {"stormWait": "60s"}}));
+    for node in ["n2", "n3", "n4"] {
+        world.add_volume(node, RBD, "rook-ceph", "ReadWriteOnce");
+        world.add_pod(node, node, Some("Job"), json!([claim(node)]));
+    }
+    world.run(11);
+    ["n2", "n3", "n4"].iter().for_each(|node| world.cut(node));
+    world.run(15);
+    assert_eq!(world.reason_of("n2"), "Storm");
+    world
+}
+
+#[test]
+fn a_pod_list_that_fails_does_not_start_the_wait_again() {
+    let mut world = storm();
+    world.denied.insert("ListPods".into());
+    world.run(20);
+    assert_eq!(world.reason_of("n2"), "ApiError");
+    world.denied.clear();
+    world.run(42);
+    assert_eq!(world.fenced().len(), 3);
+}
+
+#[test]
+fn another_nodes_late_list_is_not_waited_for_if_it_cannot_matter() {
+    let mut world = storm();
+    world.denied.insert("ListPods n4".into());
+    world.run(62);
+    assert_eq!(world.fenced(), ["10.1.0.2/32", "10.1.0.3/32"]);
+}
