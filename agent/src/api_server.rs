@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kube::Client;
-use picket_api::daemon::client;
+use picket_daemon::client;
 use tokio::sync::Notify;
 
 use crate::observation::{Observation, Observations, Seen};

@@ -1,7 +1,7 @@
 //! The reasons that the checks can give.
 
 use picket_api::checks::{Area, CheckOff, Problem, VolumeNames};
-use picket_api::daemon::clip;
+use picket_daemon::clip;
 
 const MAX_NAME: usize = 256;
 const MAX_MESSAGE: usize = 900;

@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use picket_agent::{check, cleanup, daemon, mounts};
-use picket_api::daemon::logging;
+use picket_daemon::logging;
 
 /// Checks this node's path to Ceph and its CSI mounts, and witnesses its peers.
 #[derive(Parser)]
@@ -40,7 +40,7 @@ fn main() -> ExitCode {
             logging::start(settings.log_level, settings.log_format);
             // Every task runs on this thread, so every line carries the node, at any level.
             let _about = tracing::error_span!("about", node = settings.node_name).entered();
-            picket_api::daemon::run(settings.log_level, daemon::run(settings))
+            picket_daemon::run(settings.log_level, daemon::run(settings))
         }
         (None, None) => {
             eprintln!(

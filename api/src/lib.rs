@@ -6,8 +6,6 @@ pub mod ceph_backend;
 pub mod ceph_csi;
 pub mod checks;
 pub mod crds;
-#[cfg(feature = "daemon")]
-pub mod daemon;
 pub mod failover;
 pub mod failover_policy;
 pub mod manual;
@@ -18,3 +16,5 @@ pub use ceph_backend::CephBackend;
 pub use failover::Failover;
 pub use failover_policy::FailoverPolicy;
 pub use node_health::NodeHealth;
+#[cfg(feature = "daemon")]
+pub use picket_daemon as daemon;

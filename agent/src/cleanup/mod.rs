@@ -12,8 +12,8 @@ use anyhow::{Context, ensure};
 use kube::{Api, Client};
 use nix::sys::reboot::{RebootMode, reboot};
 use picket_api::NodeHealth;
-use picket_api::daemon::client;
 use picket_api::node_health::{CleanupAction, CleanupOrder};
+use picket_daemon::client;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 

@@ -8,7 +8,7 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::api::ListParams;
 use kube::core::DeserializeGuard;
 use kube::{Api, Client, Resource};
-use picket_api::daemon::client::describe;
+use picket_daemon::client::describe;
 use serde::de::DeserializeOwned;
 
 use crate::kubeconfig::Connection;

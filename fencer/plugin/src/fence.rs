@@ -60,7 +60,7 @@ fn identity(node: &snapshot::Node) -> [String; 3] {
 }
 
 fn prefix(node: &str) -> String {
-    let start = picket_api::daemon::clip(node, LONGEST_PREFIX).trim_end_matches(['.', '-']);
+    let start = picket_daemon::clip(node, LONGEST_PREFIX).trim_end_matches(['.', '-']);
     format!("{start}-manual-")
 }
 
