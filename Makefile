@@ -53,6 +53,7 @@ setup:
 
 check: setup
 	cargo fmt --all --check
+	cargo-deny --locked check licenses bans sources
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy --workspace --test scenarios --test faults --locked -- -D warnings
 	shellcheck .ci/run $$(find . -name '*.sh' -not -path './target/*' -not -path './.lab/*')
