@@ -5,9 +5,12 @@ use std::net::IpAddr;
 use fastrand::Rng;
 use futures::FutureExt;
 use picket_agent::monitors::handshake::seen_as;
+use proptest::prelude::*;
+use proptest::sample::Index;
 use tokio::io::{AsyncReadExt, join};
 
-use crate::random;
+use crate::sample::{Sample, draw};
+use crate::values;
 
 const V2_BANNER: &[u8] = b"ceph v2\n";
 
@@ -24,7 +27,7 @@ pub fn check(input: &[u8]) {
     assert!(sent.is_empty() || input.starts_with(V2_BANNER));
     assert_eq!(converse(input, input.len() / 2), (address, sent));
     if let Some(address) = address {
-        let octets = random::octets(address);
+        let octets = values::octets(address);
         assert!(input.windows(octets.len()).any(|window| window == octets));
         assert!(!address.is_unspecified() && !address.is_multicast());
     }
@@ -34,20 +37,27 @@ pub fn check(input: &[u8]) {
 }
 
 pub fn sample(rng: &mut Rng) -> Vec<u8> {
-    let ip = random::ip(rng);
-    let family: u16 = if ip.is_ipv4() { 2 } else { 10 };
-    let flow_label: &[u8] = if ip.is_ipv4() { &[] } else { &[0; 4] };
-    let rest = [&rng.u16(..).to_be_bytes()[..], flow_label, &random::octets(ip), &[0; 8]].concat();
-    let input = if rng.bool() {
-        let mut v1 = [&b"ceph v027"[..], &[0; 144], &family.to_be_bytes(), &rest].concat();
-        v1.resize(281, 0);
-        v1
-    } else {
-        v2(&[&[1; 4][..], &[0; 16], &family.to_le_bytes(), &rest].concat())
-    };
-    assert_eq!(converse(&input, rng.usize(..input.len())).0, Some(ip));
-    assert_eq!(converse(&input[..rng.usize(..input.len())], 0).0, None);
-    input
+    draw(samples(), rng)
+}
+
+pub(crate) fn samples() -> impl Strategy<Value = Sample> {
+    (values::ip(), any::<(u16, bool, Index)>()).prop_map(|(ip, (port, is_v1, split))| {
+        let family: u16 = if ip.is_ipv4() { 2 } else { 10 };
+        let flow_label: &[u8] = if ip.is_ipv4() { &[] } else { &[0; 4] };
+        let rest = [&port.to_be_bytes()[..], flow_label, &values::octets(ip), &[0; 8]].concat();
+        let input = if is_v1 {
+            let mut v1 = [&b"ceph v027"[..], &[0; 144], &family.to_be_bytes(), &rest].concat();
+            v1.resize(281, 0);
+            v1
+        } else {
+            v2(&[&[1; 4][..], &[0; 16], &family.to_le_bytes(), &rest].concat())
+        };
+        Sample::new(input, move |input| {
+            let split = split.index(input.len());
+            assert_eq!(converse(input, split).0, Some(ip));
+            assert_eq!(converse(&input[..split], 0).0, None);
+        })
+    })
 }
 
 /// A banner, and a frame that holds `hello`.

@@ -7,8 +7,12 @@ use picket_agent::host::kernel::entity_ip;
 use picket_agent::host::processes;
 use picket_agent::mounts::Device;
 use picket_agent::mounts::rbd::has_watch;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
 
-use crate::random;
+use crate::sample::{Sample, draw};
+use crate::values;
 
 const IMAGE_ID: &str = "10226b8b4567";
 
@@ -31,46 +35,60 @@ pub fn check(input: &[u8]) {
 }
 
 pub fn sample(rng: &mut Rng) -> Vec<u8> {
-    [entity, process, requests, counters][rng.usize(..4)](rng).into_bytes()
+    draw(samples(), rng)
 }
 
-fn entity(rng: &mut Rng) -> String {
-    let socket = SocketAddr::new(random::ip(rng), rng.u16(..));
-    let text = format!("{}{socket}/{}", if rng.bool() { "(3)" } else { "" }, rng.u32(..));
-    assert_eq!(entity_ip(&text), Some(socket.ip()));
-    text
+pub(crate) fn samples() -> impl Strategy<Value = Sample> {
+    prop_oneof![entity(), process(), requests(), counters()]
+}
+
+fn entity() -> impl Strategy<Value = Sample> {
+    (select(&["", "(3)"][..]), values::ip(), any::<(u16, u32)>()).prop_map(
+        |(kind, ip, (port, nonce))| {
+            let text = format!("{kind}{}/{nonce}", SocketAddr::new(ip, port));
+            Sample::text(text, move |text| assert_eq!(entity_ip(text), Some(ip)))
+        },
+    )
 }
 
 /// A process chooses its own name, brackets and all.
-fn process(rng: &mut Rng) -> String {
-    let is_client = rng.bool();
-    let name = format!("ceph-fuse{}", if is_client { String::new() } else { random::text(rng) });
-    let text = format!("{} ({name}) S 1 2 2 0 -1 0 9 0 0 0 1 2 0 0 20 0 4 0 555", rng.u16(1..));
-    assert_eq!(processes::client(&text).is_some(), is_client);
-    text
+fn process() -> impl Strategy<Value = Sample> {
+    (1..=u16::MAX, prop_oneof![Just(String::new()), values::text()]).prop_map(|(pid, more)| {
+        let text = format!("{pid} (ceph-fuse{more}) S 1 2 2 0 -1 0 9 0 0 0 1 2 0 0 20 0 4 0 555");
+        Sample::text(text, move |text| {
+            assert_eq!(processes::client(text).is_some(), more.is_empty())
+        })
+    })
 }
 
-fn requests(rng: &mut Rng) -> String {
-    let is_watched = rng.bool();
+fn requests() -> impl Strategy<Value = Sample> {
     let line = |id: &str| format!("7\tosd0\t2.1c\t[0]/0\te21\trbd_header.{id}\t0x20\t0\tWC/0\n");
-    let watch = line(&format!("{IMAGE_ID}{}", if is_watched { "" } else { "0" }));
-    let text =
-        format!("REQUESTS 1 homeless 0\n{}LINGER REQUESTS\n{watch}BACKOFFS\n", line(IMAGE_ID));
-    assert_eq!(has_watch(&text, IMAGE_ID), Some(is_watched));
-    assert_eq!(has_watch(&text[..rng.usize(..text.len() - 1)], IMAGE_ID), None);
-    text
+    any::<(bool, Index)>().prop_map(move |(is_watched, cut)| {
+        let watch = line(&format!("{IMAGE_ID}{}", if is_watched { "" } else { "0" }));
+        let text =
+            format!("REQUESTS 1 homeless 0\n{}LINGER REQUESTS\n{watch}BACKOFFS\n", line(IMAGE_ID));
+        Sample::text(text, move |text| {
+            assert_eq!(has_watch(text, IMAGE_ID), Some(is_watched));
+            assert_eq!(has_watch(&text[..cut.index(text.len() - 1)], IMAGE_ID), None);
+        })
+    })
 }
 
 /// Older kernels count neither discards nor flushes.
-fn counters(rng: &mut Rng) -> String {
-    let fields = [11, 15, 17][rng.usize(..3)];
-    let stat: Vec<u64> = (0..fields).map(|_| rng.u64(..1 << 40)).collect();
-    let text: String = stat.iter().map(|number| format!("{number:8} ")).collect();
-    let (reads, writes, ext4_errors) = (rng.u64(..99), rng.u64(..99), rng.u64(..9));
-    let completed = stat[0] + stat[4] + stat.get(11).unwrap_or(&0) + stat.get(15).unwrap_or(&0);
-    assert_eq!(
-        Device::parse(&text, &format!("{reads:8} {writes:8}\n"), &format!("{ext4_errors}\n")),
-        Some(Device { in_flight: reads + writes, completed, ext4_errors })
-    );
-    text
+fn counters() -> impl Strategy<Value = Sample> {
+    let stat = select(&[11, 15, 17][..]).prop_flat_map(|fields| vec(0..1u64 << 40, fields));
+    (stat, 0..99u64, 0..99u64, 0..9u64).prop_map(|(stat, reads, writes, ext4_errors)| {
+        let text = stat.iter().map(|number| format!("{number:8} ")).collect();
+        let completed = stat[0] + stat[4] + stat.get(11).unwrap_or(&0) + stat.get(15).unwrap_or(&0);
+        Sample::text(text, move |text| {
+            assert_eq!(
+                Device::parse(
+                    text,
+                    &format!("{reads:8} {writes:8}\n"),
+                    &format!("{ext4_errors}\n")
+                ),
+                Some(Device { in_flight: reads + writes, completed, ext4_errors })
+            );
+        })
+    })
 }

@@ -1,14 +1,18 @@
 //! Properties of the parsers that read what a node or a monitor gives them.
 //!
-//! Each module's `sample` makes a well-formed input from random values, and asserts that it parses
-//! to them. Its `check` asserts what must hold for any bytes at all.
+//! Each module's `samples` makes well-formed inputs from random values, which they must parse to.
+//! Its `sample` draws one for the fuzzer to start from. Its `check` asserts what must hold for any
+//! bytes at all.
 
+#[cfg(test)]
+mod damage;
 pub mod handshake;
 pub mod kernel_text;
 pub mod monitor;
 pub mod mountinfo;
 pub mod netlink;
-mod random;
+mod sample;
+mod values;
 pub mod vol_data;
 
 use fastrand::Rng;
@@ -29,26 +33,10 @@ macro_rules! parsers {
         mod seeded {
             $(#[test]
             fn $name() {
-                super::play(super::$name::sample, super::$name::check);
+                super::damage::play(super::$name::samples(), super::$name::check);
             })*
         }
     };
 }
 
 parsers!(handshake, kernel_text, monitor, mountinfo, netlink, vol_data);
-
-/// Checks samples, whole and then ever more damaged.
-#[cfg(test)]
-fn play(sample: fn(&mut Rng) -> Vec<u8>, check: fn(&[u8])) {
-    for seed in 0..2000 {
-        let outcome = std::panic::catch_unwind(|| {
-            let mut rng = Rng::with_seed(seed);
-            let mut input = sample(&mut rng);
-            for _ in 0..8 {
-                check(&input);
-                random::damage(&mut rng, &mut input);
-            }
-        });
-        assert!(outcome.is_ok(), "seed {seed}");
-    }
-}

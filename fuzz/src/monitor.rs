@@ -4,8 +4,11 @@ use std::net::SocketAddr;
 
 use fastrand::Rng;
 use picket_api::ceph_csi::Monitor;
+use proptest::prelude::*;
+use proptest::sample::select;
 
-use crate::random;
+use crate::sample::{Sample, draw};
+use crate::values;
 
 /// The fencer writes what it has parsed, and the agent parses that again.
 pub fn check(input: &[u8]) {
@@ -19,15 +22,24 @@ pub fn check(input: &[u8]) {
 }
 
 pub fn sample(rng: &mut Rng) -> Vec<u8> {
-    let (ip, port) = (random::ip(rng), rng.u16(1..));
-    let (socket, name) = (SocketAddr::new(ip, port), format!("mon-{}.svc", rng.lowercase()));
-    let (entry, host, port) = match rng.u8(..5) {
-        0 => (format!(" {ip} "), ip.to_string(), None),
-        1 => (socket.to_string(), ip.to_string(), Some(port)),
-        2 => (format!("v{}:{socket}/0", rng.u8(1..=2)), ip.to_string(), Some(port)),
-        3 => (name.to_uppercase(), name, None),
-        _ => (format!("{name}:{port}"), name, Some(port)),
-    };
-    assert_eq!(entry.parse(), Ok(Monitor { host, port }));
-    entry.into_bytes()
+    draw(samples(), rng)
+}
+
+pub(crate) fn samples() -> impl Strategy<Value = Sample> {
+    let entries = (values::ip(), 1..=u16::MAX, r"mon-[a-z]\.svc", 1..=2).prop_flat_map(
+        |(ip, port, name, version)| {
+            let socket = SocketAddr::new(ip, port);
+            select(vec![
+                (format!(" {ip} "), ip.to_string(), None),
+                (socket.to_string(), ip.to_string(), Some(port)),
+                (format!("v{version}:{socket}/0"), ip.to_string(), Some(port)),
+                (name.to_uppercase(), name.clone(), None),
+                (format!("{name}:{port}"), name, Some(port)),
+            ])
+        },
+    );
+    entries.prop_map(|(entry, host, port)| {
+        let monitor = Ok(Monitor { host, port });
+        Sample::text(entry, move |entry| assert_eq!(entry.parse(), monitor))
+    })
 }

@@ -6,8 +6,12 @@ use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 use picket_agent::host::mountinfo::{Mount, parse};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
 
-use crate::random;
+use crate::sample::{Sample, draw};
+use crate::values;
 
 /// Every line is a mount or is counted, and has no bearing on the next.
 pub fn check(input: &[u8]) {
@@ -23,32 +27,42 @@ pub fn check(input: &[u8]) {
 }
 
 pub fn sample(rng: &mut Rng) -> Vec<u8> {
-    let mounts: Vec<_> = (0..rng.u8(1..4)).map(|_| mount(rng)).collect();
-    let input: Vec<u8> = mounts.iter().flat_map(|mount| line(rng, mount)).collect();
-    let table = parse(&input);
-    assert_eq!((table.mounts, table.malformed), (mounts, 0));
-    input
+    draw(samples(), rng)
 }
 
-fn mount(rng: &mut Rng) -> Mount {
-    let mut path = || PathBuf::from(OsString::from_vec([&b"/"[..], &random::bytes(rng)].concat()));
-    Mount {
-        root: path(),
-        mount_point: path(),
-        id: rng.u32(..),
-        device: format!("{}:{}", rng.u8(..), rng.u16(..)),
-        read_only: rng.bool(),
-        fs_type: ["ext4", "ceph", "fuse.ceph-fuse"][rng.usize(..3)].to_owned(),
-        fs_read_only: rng.bool(),
-        shut_down: rng.bool(),
+pub(crate) fn samples() -> impl Strategy<Value = Sample> {
+    let tags = select(&["", " shared:1", " shared:1 master:2"][..]);
+    let source = prop_oneof![Just(Vec::new()), Just(b"-".to_vec()), values::bytes()];
+    vec((mount(), tags, source), 1..4).prop_map(|lines| {
+        let input = lines.iter().flat_map(|(mount, tags, source)| line(mount, tags, source));
+        let input: Vec<u8> = input.collect();
+        let mounts: Vec<_> = lines.into_iter().map(|(mount, ..)| mount).collect();
+        Sample::new(input, move |input| {
+            let table = parse(input);
+            assert_eq!((&table.mounts, table.malformed), (&mounts, 0));
+        })
+    })
+}
+
+fn path() -> impl Strategy<Value = PathBuf> {
+    values::bytes().prop_map(|bytes| OsString::from_vec([&b"/"[..], &bytes].concat()).into())
+}
+
+prop_compose! {
+    fn mount()(
+        (root, mount_point) in (path(), path()),
+        (id, major, minor) in any::<(u32, u8, u16)>(),
+        fs_type in select(&["ext4", "ceph", "fuse.ceph-fuse"][..]),
+        (read_only, fs_read_only, shut_down) in any::<(bool, bool, bool)>(),
+    ) -> Mount {
+        let (device, fs_type) = (format!("{major}:{minor}"), fs_type.to_owned());
+        Mount { root, mount_point, id, device, read_only, fs_type, fs_read_only, shut_down }
     }
 }
 
 /// As the kernel writes it.
-fn line(rng: &mut Rng, mount: &Mount) -> Vec<u8> {
+fn line(mount: &Mount, tags: &str, source: &[u8]) -> Vec<u8> {
     let mode = |read_only| if read_only { "ro" } else { "rw" };
-    let tags = ["", " shared:1", " shared:1 master:2"][rng.usize(..3)];
-    let source = [Vec::new(), b"-".to_vec(), random::bytes(rng)];
     let shutdown = if mount.shut_down { ",shutdown" } else { "" };
     let options = format!("context=\"s0:c1,ro,shutdown,c2\",errors=remount-ro{shutdown}\n");
     let fields = [
@@ -56,7 +70,7 @@ fn line(rng: &mut Rng, mount: &Mount) -> Vec<u8> {
         escape(mount.root.as_os_str().as_bytes()),
         escape(mount.mount_point.as_os_str().as_bytes()),
         format!("{},relatime{tags} - {}", mode(mount.read_only), mount.fs_type).into_bytes(),
-        escape(&source[rng.usize(..3)]),
+        escape(source),
         format!("{},{options}", mode(mount.fs_read_only)).into_bytes(),
     ];
     fields.join(&b' ')
