@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use k8s_openapi::jiff::Timestamp;
 use picket_api::failover::Finding;
+use textwrap::{Options, WordSplitter};
 
 /// Fits a terminal that shares a laptop's screen with a browser.
 const WIDTH: usize = 100;
@@ -43,18 +44,14 @@ impl Page {
     /// Wraps `text` in the room to the right of `lead`.
     pub fn paragraph(&mut self, lead: &str, text: impl Display) {
         let margin = lead.chars().count();
-        let (mut line, mut width) = (lead.to_owned(), margin);
-        for word in text.to_string().split_whitespace() {
-            let length = word.chars().count();
-            if width > margin && width + length > WIDTH {
-                self.line(line);
-                (line, width) = (" ".repeat(margin), margin);
-            }
-            line += word;
-            line.push(' ');
-            width += length + 1;
+        let text = printable(&Vec::from_iter(text.to_string().split_whitespace()).join(" "));
+        // Names and flags stay whole, so that they can be copied.
+        let options = Options::new(WIDTH.saturating_sub(margin))
+            .break_words(false)
+            .word_splitter(WordSplitter::NoHyphenation);
+        for (index, line) in textwrap::wrap(&text, options).iter().enumerate() {
+            self.line(format!("{:margin$}{line}", if index == 0 { lead } else { "" }));
         }
-        self.line(line);
     }
 
     pub fn finding(&mut self, lead: &str, finding: &Finding) {
@@ -107,5 +104,13 @@ mod tests {
         let mut page = Page::default();
         page.paragraph("ok  ", format!("{0} {0} {0}", "x".repeat(47)));
         assert_eq!(page.text(), format!("ok  {0} {0}\n    {0}\n", "x".repeat(47)));
+    }
+
+    #[test]
+    fn no_word_is_split_and_no_lead_is_lost() {
+        let (mut page, long) = (Page::default(), "a-b".repeat(40));
+        page.paragraph("1 ", format!("{long} \n c"));
+        page.paragraph("2 ", "");
+        assert_eq!(page.text(), format!("1 {long}\n  c\n2\n"));
     }
 }

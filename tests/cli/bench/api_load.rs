@@ -1,11 +1,11 @@
 //! What Picket asks of the API server, by that server's own count.
 
 use anyhow::Result;
+use picket_lab::prometheus::{Series, sum};
 use picket_lab::{Lab, PICKET_NAMESPACE};
 use serde_json::{Value, json};
 
 use super::figure::{Case, Target};
-use super::metrics::sum;
 
 const WRITES: [&str; 4] = ["create", "update", "patch", "delete"];
 
@@ -48,22 +48,21 @@ fn flow_schema(precedence: u16, name: &str, verbs: &[&str], resource: &str) -> V
     })
 }
 
-pub struct Counts(String);
+pub struct Counts(Vec<Series>);
 
 impl Counts {
     pub fn now(lab: &Lab) -> Result<Self> {
-        lab.kubectl(&["get", "--raw", "/metrics"]).map(Self)
+        Series::parse(&lab.kubectl(&["get", "--raw", "/metrics"])?).map(Self)
     }
 
     fn requests(&self, schema: &str) -> f64 {
-        let label = format!("flow_schema=\"{schema}\"");
-        sum(&self.0, "apiserver_flowcontrol_dispatched_requests_total", &[&label])
+        sum(&self.0, "apiserver_flowcontrol_dispatched_requests_total", &[("flow_schema", schema)])
     }
 
     pub fn since(&self, earlier: &Self, nodes: usize) -> Case {
         let more = |schema| self.requests(schema) - earlier.requests(schema);
         let each = |count: f64| [count / nodes as f64];
-        let of_one_health = ["resource=\"nodehealths\"", "scope=\"resource\"", "verb=\"WATCH\""];
+        let of_one_health = [("resource", "nodehealths"), ("scope", "resource"), ("verb", "WATCH")];
         let watches = sum(&self.0, "apiserver_longrunning_requests", &of_one_health);
         let one = Some(Target::WorstAtMost(1.0));
         let mut case = Case::new("idle API load, in five minutes");

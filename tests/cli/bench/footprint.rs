@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use picket_api::node_health::HEARTBEAT;
+use picket_lab::prometheus::{Series, sum};
 use picket_lab::{Lab, Options, holds_for, scenario, wait_until};
 
 use super::api_load::{self, Counts};
@@ -98,7 +99,7 @@ fn prepare(lab: &Lab) -> Result<Helper> {
             || {
                 let metrics =
                     lab.http_get(node, &format!("http://127.0.0.1:{}/metrics", AGENT.1))?;
-                let sound = super::metrics::sum(&metrics, "picket_agent_volume_healthy", &[]);
+                let sound = sum(&Series::parse(&metrics)?, "picket_agent_volume_healthy", &[]);
                 ensure!(sound == f64::from(volumes), "it has found {sound}");
                 Ok(true)
             },

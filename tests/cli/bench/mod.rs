@@ -6,7 +6,6 @@ mod failover;
 mod figure;
 mod fleet;
 mod footprint;
-mod metrics;
 mod watch;
 
 use std::fs;

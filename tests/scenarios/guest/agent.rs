@@ -6,6 +6,7 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
 use picket_api::checks::{Checks, Problem};
+use picket_lab::prometheus::Series;
 use picket_lab::{Guest, wait_for, wait_until};
 use serde::Deserialize;
 
@@ -36,6 +37,8 @@ pub struct Verdict {
     #[serde(flatten)]
     pub checks: Checks,
     pub addresses: Vec<IpAddr>,
+    #[serde(rename = "hardwareAddresses")]
+    pub hardware_addresses: Vec<String>,
 }
 
 impl Verdict {
@@ -104,11 +107,11 @@ impl<'a> Daemon<'a> {
     pub fn finds(&self, expected: &[Expected]) -> Result<()> {
         wait_until(&format!("the daemon to find {expected:?}"), DEADLINE, || {
             let metrics = self.metrics()?;
-            let found = (metrics.lines())
-                .filter(|line| line.starts_with("picket_agent_finding{"))
-                .map(|line| (label(line, "reason"), label(line, "subject")))
+            let findings = metrics.iter().filter(|it| it.name == "picket_agent_finding");
+            let found = findings
+                .map(|it| (&*it.labels["reason"], &*it.labels["subject"]))
                 .filter(|(reason, _)| *reason != "ApiServerUnreachable");
-            ensure!(same(found, expected), "{metrics}");
+            ensure!(same(found, expected), "{metrics:?}");
             Ok(true)
         })
     }
@@ -117,23 +120,18 @@ impl<'a> Daemon<'a> {
     pub fn shows(&self, metric: &str, (name, text): (&str, &str), value: u64) -> Result<()> {
         wait_until(&format!("{metric} to be {value} for {text}"), DEADLINE, || {
             let metrics = self.metrics()?;
-            let mut series = metrics.lines().filter(|it| it.starts_with(&format!("{metric}{{")));
-            let line = series.find(|line| label(line, name) == text);
-            ensure!(line.is_some_and(|it| it.ends_with(&format!(" {value}"))), "{metrics}");
+            let series = metrics.iter().find(|it| it.is(metric, &[(name, text)]));
+            ensure!(series.is_some_and(|it| it.value == value as f64), "{metrics:?}");
             Ok(true)
         })
     }
 
-    fn metrics(&self) -> Result<String> {
-        self.guest.run(&format!("wget -q -O - http://127.0.0.1:{}/metrics", self.port))
+    fn metrics(&self) -> Result<Vec<Series>> {
+        let command = format!("wget -q -O - http://127.0.0.1:{}/metrics", self.port);
+        Series::parse(&self.guest.run(&command)?)
     }
 }
 
 fn same<'a>(found: impl Iterator<Item = Expected<'a>>, expected: &[Expected<'a>]) -> bool {
     found.collect::<BTreeSet<_>>() == expected.iter().copied().collect()
-}
-
-fn label<'a>(line: &'a str, name: &str) -> &'a str {
-    let value = line.split_once(&format!("{name}=\"")).and_then(|(_, rest)| rest.split('"').next());
-    value.unwrap_or_default()
 }

@@ -2,6 +2,7 @@
 
 mod files;
 mod operator;
+mod series;
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -17,6 +18,7 @@ use crate::network::API_ADDRESS;
 use crate::{Lab, Run, tool, wait_for};
 pub use files::{dashboard, metrics_in_rules, rules, scrape_config};
 pub use operator::scrape_config_of_pod_monitor;
+pub use series::{Series, sum};
 
 /// Debian's build has no Kubernetes discovery.
 const PROGRAM: &str = "target/lab-tools/bin/prometheus";

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 use picket_api::failover::Phase;
+use picket_lab::prometheus::{Series, sum};
 use picket_lab::{Lab, holds_for, wait_until};
 use serde_json::json;
 
@@ -12,7 +13,6 @@ use super::simulation::{Simulation, VOLUMES_PER_NODE};
 use super::specimens::Member;
 use super::{CONTROL, DEADLINE};
 use crate::bench::figure::{Case, Target, seconds};
-use crate::bench::metrics::sum;
 use crate::bench::watch::{FENCES, Helper, Release, Watch, fence_times};
 use crate::rounds;
 use crate::usage::Usage;
@@ -120,7 +120,7 @@ impl<'a> Fleet<'a> {
         holds_for("nothing is lost", IDLE, || Ok(true))?;
         let (millicores, after) =
             (self.usage()?.millicores_since(&used, IDLE.as_secs_f64()), self.metrics()?);
-        let more = |suffix: &str, labels: &[&str]| {
+        let more = |suffix: &str, labels: &[(&str, &str)]| {
             let name = format!("picket_fencer_plan_seconds_{suffix}");
             sum(&after, &name, labels) - sum(&before, &name, labels)
         };
@@ -130,7 +130,7 @@ impl<'a> Fleet<'a> {
         case.add(
             "planning passes within 50 ms",
             "share",
-            [more("bucket", &["le=\"0.05\""]) / passes],
+            [more("bucket", &[("le", "0.05")]) / passes],
             None,
         );
         case.add("CPU, idle", "millicores", [millicores], None);
@@ -218,7 +218,7 @@ impl<'a> Fleet<'a> {
         Usage::of(self.fencer.0.id())
     }
 
-    fn metrics(&self) -> Result<String> {
-        self.lab.http_get(CONTROL, "http://127.0.0.1:9742/metrics")
+    fn metrics(&self) -> Result<Vec<Series>> {
+        Series::parse(&self.lab.http_get(CONTROL, "http://127.0.0.1:9742/metrics")?)
     }
 }
