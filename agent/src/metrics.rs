@@ -1,7 +1,7 @@
 //! The report, as Prometheus metrics.
 
-use picket_api::daemon::endpoint::register;
 use picket_api::node_health::{ClientKind, Report};
+use picket_daemon::endpoint::register;
 use prometheus::{GaugeVec, IntCounterVec, IntGaugeVec, Registry, opts};
 use strum::VariantArray;
 
@@ -158,5 +158,43 @@ impl Metrics {
 
     pub fn count_write(&self, outcome: &str) {
         self.writes.with_label_values(&[outcome]).inc();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use picket_api::checks::Area;
+    use serde_json::json;
+
+    use super::*;
+    use crate::finding::Reason;
+    use crate::{mounts, network};
+
+    #[test]
+    fn no_released_metric_is_gone() {
+        let registry = Registry::new();
+        let metrics = Metrics::new(&registry).unwrap();
+        let monitor = json!({"name": "m", "rollCall": 0, "reachable": true, "latencyUs": 1});
+        let report = json!({
+            "time": "2026-01-01T00:00:00Z", "nodeUID": "", "bootID": "", "rollCall": 0,
+            "backends": [{"name": "ceph", "addresses": ["10.0.0.1"], "monitors": [monitor]}],
+            "peers": [{"name": "n2", "rollCall": 0, "state": "Alive"}],
+            "clients": {"rollCall": 0},
+        });
+        metrics.show_report(&serde_json::from_value(report).unwrap());
+
+        let links = vec![(Area::Network, Default::default())];
+        let volume =
+            mounts::VolumeHealth { name: "pv".into(), driver: "d".into(), healthy: Some(true) };
+        let health = Health {
+            network: Some(Ok(network::Outcome { links, ..Default::default() })),
+            mounts: Some(Ok(mounts::Outcome { volumes: vec![volume], ..Default::default() })),
+            ..Default::default()
+        };
+        let conditions = health.assess(&[], &[], &Default::default()).conditions;
+        let finding = Finding::new(Area::Network, Reason::LinkDown, "eth0", "");
+        metrics.show_health(&health, &conditions, &[finding]);
+        metrics.count_write("ok");
+        picket_released::assert_kept("metrics", "agent", picket_released::metrics(&registry));
     }
 }

@@ -262,4 +262,6 @@ impl Metrics {
 }
 
 #[cfg(test)]
+mod released;
+#[cfg(test)]
 mod tests;
