@@ -78,6 +78,9 @@ struct Verdict {
     checks: Checks,
     /// Those that Ceph sees.
     addresses: BTreeSet<IpAddr>,
+    /// Empty if no network was to be checked.
+    #[serde(rename = "hardwareAddresses")]
+    hardware_addresses: Vec<String>,
     monitors: Vec<MonitorReport>,
     features: Features,
 }
@@ -144,6 +147,7 @@ async fn examine(settings: &Settings) -> Result<Verdict, String> {
         conditions: assessment.conditions,
         checks: Checks { findings, ..assessment.checks },
         addresses: report.addresses(BACKEND).iter().copied().chain(kernel_addresses).collect(),
+        hardware_addresses: judgement.hardware_addresses().to_vec(),
         monitors: report.backends.into_iter().flat_map(|backend| backend.monitors).collect(),
         features: assessment.features,
     })

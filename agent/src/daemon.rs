@@ -7,9 +7,9 @@ use anyhow::{Context, bail};
 use futures::FutureExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use picket_api::daemon::logging::LogFormat;
-use picket_api::daemon::{client, endpoint, until_one_ends};
 use picket_api::node_health::NodeHealthSpec;
+use picket_daemon::logging::LogFormat;
+use picket_daemon::{client, endpoint, until_one_ends};
 use prometheus::Registry;
 use tokio::sync::{Notify, mpsc, watch};
 use tracing::level_filters::LevelFilter;
@@ -137,6 +137,7 @@ async fn judge(
     let mut statement = Statement {
         generation: None,
         report: judgement.report(now()),
+        hardware_addresses: Vec::new(),
         assessment: Default::default(),
     };
     let mut findings = Vec::new();
@@ -149,6 +150,8 @@ async fn judge(
             outlets.metrics.show_report(&statement.report);
         }
         if checks_changed {
+            is_news |= judgement.hardware_addresses() != statement.hardware_addresses;
+            statement.hardware_addresses = judgement.hardware_addresses().to_vec();
             let assessment = judgement.assess();
             is_news |= assessment != *statement.assessment;
             statement.assessment = assessment.into();

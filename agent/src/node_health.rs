@@ -12,8 +12,8 @@ use kube::core::DeserializeGuard;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, ResourceExt};
 use picket_api::NodeHealth;
-use picket_api::daemon::client;
 use picket_api::node_health::{HEARTBEAT, NodeHealthStatus, Report};
+use picket_daemon::client;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -33,6 +33,7 @@ pub(crate) struct Statement {
     /// Of the orders that it follows.
     pub generation: Option<i64>,
     pub report: Report,
+    pub hardware_addresses: Vec<String>,
     pub assessment: Arc<Assessment>,
 }
 
@@ -137,10 +138,7 @@ pub(crate) async fn report(
         };
         let old = health.status.clone().unwrap_or_default();
         let new = status(&old, statement, Time(Timestamp::now()));
-        // A roll call is waiting for the report. Nobody is waiting for the checks.
-        let is_urgent =
-            old.report.as_ref().zip(new.report.as_ref()).is_none_or(|(old, new)| is_news(old, new));
-        if !is_urgent && Instant::now() < due {
+        if !is_urgent(&old, &new) && Instant::now() < due {
             if says_more(&old, &new) {
                 due = due.min(quiet_until);
             }
@@ -194,8 +192,15 @@ fn status(old: &NodeHealthStatus, statement: Statement, now: Time) -> NodeHealth
         checks: Some(statement.assessment.checks.clone()),
         features: Some(statement.assessment.features.clone()),
         report: Some(Report { time: now, ..statement.report }),
-        hardware_addresses: Vec::new(),
+        hardware_addresses: statement.hardware_addresses,
     }
+}
+
+/// A roll call is waiting for the report, and for what says whose it is. Nobody is waiting for the
+/// checks.
+fn is_urgent(old: &NodeHealthStatus, new: &NodeHealthStatus) -> bool {
+    old.hardware_addresses != new.hardware_addresses
+        || old.report.as_ref().zip(new.report.as_ref()).is_none_or(|(old, new)| is_news(old, new))
 }
 
 fn says_more(old: &NodeHealthStatus, new: &NodeHealthStatus) -> bool {
@@ -218,4 +223,26 @@ async fn write(
     }));
     let params = PatchParams::apply("picket-agent").force();
     client::call(api.patch_status(&health.name_any(), &params, &patch)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::judgement::Judgement;
+
+    #[test]
+    fn another_network_card_is_written_at_once() {
+        let with = |address: &str| {
+            let now = Time(Timestamp::now());
+            let statement = Statement {
+                generation: None,
+                report: Judgement::new("boot".into(), Vec::new()).report(now.clone()),
+                hardware_addresses: vec![address.to_owned()],
+                assessment: Arc::default(),
+            };
+            status(&NodeHealthStatus::default(), statement, now)
+        };
+        assert!(!is_urgent(&with("0a"), &with("0a")));
+        assert!(is_urgent(&with("0a"), &with("0b")));
+    }
 }

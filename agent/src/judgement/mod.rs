@@ -6,11 +6,11 @@ use std::net::IpAddr;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use picket_api::NodeHealth;
 use picket_api::ceph_csi::Monitor;
-use picket_api::daemon::endpoint::Readiness;
 use picket_api::node_health::{
     BackendOrders, BackendReport, ClientsReport, MAX_ADDRESSES, MAX_BACKENDS, MonitorReport,
     NodeHealthSpec, Peer, PeerReport, Report,
 };
+use picket_daemon::endpoint::Readiness;
 
 use crate::addresses::AddressBook;
 use crate::finding::Finding;
@@ -26,6 +26,8 @@ pub struct Judgement {
     backends: BTreeMap<String, Backend>,
     kernel_addresses: BTreeSet<IpAddr>,
     interfaces: BTreeSet<IpAddr>,
+    /// `None` until the links have been listed.
+    hardware_addresses: Option<Vec<String>>,
     clients: Option<ClientsReport>,
     cleanup_error: Option<String>,
     search: Readiness,
@@ -52,6 +54,7 @@ impl Judgement {
             backends: BTreeMap::new(),
             kernel_addresses: BTreeSet::new(),
             interfaces: BTreeSet::new(),
+            hardware_addresses: None,
             clients: None,
             cleanup_error: None,
             search: Err("the node has not been searched for Ceph clients yet".to_owned()),
@@ -71,6 +74,10 @@ impl Judgement {
                 .retain(|name, _| orders.backends.iter().any(|backend| backend.name == *name));
         }
         let earlier = health.report().filter(|report| report.boot_id == self.boot_id);
+        if earlier.is_some() && self.hardware_addresses.is_none() {
+            self.hardware_addresses =
+                health.status.as_ref().map(|it| it.hardware_addresses.clone());
+        }
         for ordered in &orders.backends {
             let backend = self.backends.entry(ordered.name.clone()).or_insert_with(|| {
                 let mut backend = Backend::default();
@@ -121,7 +128,12 @@ impl Judgement {
                 self.health.passages.insert((backend, monitor), passage);
             }
             Seen::Interfaces(addresses) => self.interfaces = addresses,
-            Seen::Network(outcome) => self.health.network = Some(outcome),
+            Seen::Network(outcome) => {
+                if let Ok(outcome) = &outcome {
+                    self.hardware_addresses = Some(outcome.hardware_addresses.clone());
+                }
+                self.health.network = Some(outcome);
+            }
             Seen::Mounts(outcome) => self.health.mounts = Some(outcome),
             Seen::ApiServer(error) => self.health.api_server_error = error,
             Seen::Cleanup(error) => self.cleanup_error = error,
@@ -168,6 +180,11 @@ impl Judgement {
 
     pub fn health(&self) -> &Health {
         &self.health
+    }
+
+    /// The last that were known.
+    pub fn hardware_addresses(&self) -> &[String] {
+        self.hardware_addresses.as_deref().unwrap_or_default()
     }
 
     pub fn assess(&self) -> Assessment {

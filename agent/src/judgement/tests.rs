@@ -1,6 +1,7 @@
 use super::*;
 use crate::clients::Census;
 use crate::monitors::Reply;
+use crate::network::Outcome;
 use crate::node_health::is_news;
 use crate::peers::Echo;
 use k8s_openapi::jiff::Timestamp;
@@ -113,4 +114,22 @@ fn a_silence_is_news_once() {
     longer.peers[0].silent_for_ms = Some(9000);
     assert_eq!(silent.peers[0].state, PeerState::Silent);
     assert!(is_news(&alive, &silent) && !is_news(&silent, &longer));
+}
+
+#[test]
+fn hardware_addresses_outlast_a_failed_scan_and_a_restart_but_not_a_boot() {
+    let stored = |boot| {
+        let mut health = health(0, boot);
+        health.status.as_mut().unwrap().hardware_addresses = vec!["stored".into()];
+        health
+    };
+    assert_eq!(following(&stored("a clone's boot")).hardware_addresses(), [""; 0]);
+    let mut judgement = following(&stored("boot"));
+    assert_eq!(judgement.hardware_addresses(), ["stored"]);
+
+    let scan = Outcome { hardware_addresses: vec!["found".into()], ..Default::default() };
+    see(&mut judgement, 0, Seen::Network(Ok(scan)));
+    see(&mut judgement, 0, Seen::Network(Err("no netlink".into())));
+    judgement.follow(&stored("boot"));
+    assert_eq!(judgement.hardware_addresses(), ["found"]);
 }

@@ -59,6 +59,8 @@ pub struct Outcome {
     pub sources: BTreeSet<IpAddr>,
     /// Those of all the node's links.
     pub addresses: BTreeSet<IpAddr>,
+    /// The permanent addresses of its network cards.
+    pub hardware_addresses: Vec<String>,
     /// Whether a finding is held back until the next scan shows it too.
     pub is_unsettled: bool,
     /// False for the first scan, whose findings are all held back.
@@ -164,6 +166,7 @@ impl Diagnosis {
             .retain(|finding| before.as_ref().is_some_and(|before| before.contains(&key(finding))));
         Outcome {
             addresses: scan.addresses.iter().map(|address| address.net.addr()).collect(),
+            hardware_addresses: scan.hardware_addresses(),
             links: judged.into_iter().map(|(area, link, _)| (area, link.clone())).collect(),
             sources: scan.routes.values().filter_map(|route| route.source).collect(),
             is_unsettled: before.is_none() || findings.len() < found,

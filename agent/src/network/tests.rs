@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use picket_api::ceph_backend::ExpectedNetwork;
+use picket_api::node_health::MAX_HARDWARE_ADDRESSES;
 
 use super::diagnosis::{BackendPath, Diagnosis, Paths};
 use super::link::Link;
@@ -146,4 +147,23 @@ fn an_open_vswitch_port_is_not_blamed_for_what_it_hides() {
     });
     (node.link(STORAGE).kind, node.link(STORAGE).vlan_id) = ("openvswitch".into(), None);
     assert_eq!(node.after(1), []);
+}
+
+#[test]
+fn only_the_permanent_addresses_of_hardware_are_listed() {
+    let listed = |links: Vec<(&str, Vec<u8>)>| {
+        let link = |(kind, permanent_address): (&str, _)| Link {
+            kind: kind.into(),
+            permanent_address,
+            ..Link::default()
+        };
+        let scan =
+            Scan { links: (1..).zip(links.into_iter().map(link)).collect(), ..Scan::default() };
+        Diagnosis::default().judge(&scan, &Paths::default(), Instant::now()).hardware_addresses
+    };
+    let card = |last| ("", vec![0x52, 0x54, 0, 0xab, 0xcd, last]);
+    let others = [("", vec![0; 6]), ("", vec![]), ("", vec![1; 33]), ("ip6tnl", vec![7; 16])];
+    let links = [&[card(0xf), card(1), card(0xf)][..], &others].concat();
+    assert_eq!(listed(links), ["52:54:00:ab:cd:01", "52:54:00:ab:cd:0f"]);
+    assert_eq!(listed((0..99).map(card).collect()).len(), MAX_HARDWARE_ADDRESSES);
 }

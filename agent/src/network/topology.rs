@@ -1,5 +1,9 @@
 //! Which links lie under which.
 
+use std::collections::BTreeSet;
+
+use picket_api::node_health::MAX_HARDWARE_ADDRESSES;
+
 use super::link::Link;
 use super::netlink::Scan;
 
@@ -9,6 +13,8 @@ const STACKED: [&str; 6] = ["vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "m
 const VIRTUAL_PORTS: [&str; 3] = ["veth", "tun", "netkit"];
 /// How network plugins and libvirt start those links' names.
 const POD_PREFIXES: [&str; 9] = ["veth", "cali", "lxc", "tap", "vnet", "eni", "gke", "azv", "fwpr"];
+/// The kernel's `MAX_ADDR_LEN`. With a longer address, the API server would refuse the report.
+const LONGEST_ADDRESS: usize = 32;
 
 fn is_virtual_port(link: &Link) -> bool {
     VIRTUAL_PORTS.contains(&link.kind.as_str())
@@ -64,6 +70,17 @@ impl Scan {
                 !link.is_loopback && (link.kind.is_empty() || is_virtual_port(link))
             }),
         )
+    }
+
+    /// The permanent addresses of the network cards, in order. Only hardware counts, since some
+    /// tunnels make up a "permanent" address each time that they are created.
+    pub fn hardware_addresses(&self) -> Vec<String> {
+        let cards = self.links.values().filter(|link| link.kind.is_empty());
+        let addresses = cards
+            .map(|link| &link.permanent_address)
+            .filter(|bytes| bytes.len() <= LONGEST_ADDRESS && bytes.iter().any(|byte| *byte != 0))
+            .map(|bytes| Vec::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))).join(":"));
+        BTreeSet::from_iter(addresses).into_iter().take(MAX_HARDWARE_ADDRESSES).collect()
     }
 
     pub fn is_bond_port(&self, link: &Link) -> bool {

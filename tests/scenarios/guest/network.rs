@@ -92,7 +92,10 @@ fn bonds(guest: &Guest) -> Result<()> {
          aggregate rack lag port1 port2
          trunk lag 250",
     )?;
-    assert_eq!(check.finds(&[])?.checks.counts.links, 4, "the VLAN, the bond and its members");
+    let verdict = check.finds(&[])?;
+    assert_eq!(verdict.checks.counts.links, 4, "the VLAN, the bond and its members");
+    let permanent = ["02:00:00:00:01:01", "02:00:00:00:01:02"];
+    assert_eq!(verdict.hardware_addresses, permanent, "though the bond gave both members one");
 
     let degraded = ("BondDegraded", "bond0");
     guest.set_carrier("eno2", false)?;
