@@ -20,7 +20,7 @@ pub use facts::Facts;
 type Judgement = Result<Vec<Remark>, String>;
 type Judge = fn(&Facts) -> Judgement;
 
-const CHECKS: [(&str, Judge); 15] = [
+const CHECKS: [(&str, Judge); 16] = [
     ("fencer", picket::fencer),
     ("fencer-standby", picket::fencer_standby),
     ("policies", picket::policies),
@@ -33,6 +33,7 @@ const CHECKS: [(&str, Judge); 15] = [
     ("fenceable", nodes::fenceable),
     ("witnesses", nodes::witnesses),
     ("pod-cidr", nodes::pod_cidr),
+    ("system-uuid", nodes::system_uuid),
     ("ceph-tolerations", kubernetes::ceph_tolerations),
     ("force-detach", kubernetes::force_detach),
     ("kubelet-status-period", kubernetes::kubelet_status_period),

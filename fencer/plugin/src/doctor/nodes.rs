@@ -1,4 +1,4 @@
-//! Checks of each node's address and witnesses.
+//! Checks of each node's address, witnesses and identity.
 
 use std::collections::BTreeMap;
 
@@ -85,4 +85,26 @@ pub fn pod_cidr(facts: &Facts) -> Judgement {
         ))),
     ];
     or_ok(remarks.into_iter().flatten(), "no fence address is in a Node's pod CIDR")
+}
+
+pub fn system_uuid(facts: &Facts) -> Judgement {
+    facts.need("nodes")?;
+    let mut owners = BTreeMap::<_, Vec<_>>::new();
+    for node in &facts.inventory.nodes {
+        let info = node.status.as_ref().and_then(|status| status.node_info.as_ref());
+        if let Some(uuid) = info.map(|it| &it.system_uuid).filter(|it| !it.is_empty()) {
+            owners.entry(uuid.to_lowercase()).or_default().push(node.name_any());
+        }
+    }
+    if owners.is_empty() {
+        return Err("no Node has a system UUID".into());
+    }
+    let remarks = owners.iter().filter(|(_, nodes)| nodes.len() > 1).map(|(uuid, nodes)| {
+        let message = format!(
+            "{} share the system UUID {uuid}, so Picket cannot always tell them apart; once fenced, such a node may need an override to rejoin if its addresses change",
+            names(nodes)
+        );
+        warning(message, "give each VM or board its own UUID")
+    });
+    or_ok(remarks, "no two Nodes share a system UUID")
 }

@@ -74,6 +74,10 @@ fn see_n1_as(facts: &mut Facts, address: &str) {
     facts.outlooks[0].fences = vec![Addresses { backend: "ceph".into(), cidrs }];
 }
 
+fn give_uuid(facts: &mut Facts, node: usize, uuid: &str) {
+    facts.inventory.nodes[node].status = decode(json!({"nodeInfo": {"systemUUID": uuid}}));
+}
+
 fn finding(reason: &str) -> Finding {
     Finding { reason: reason.into(), message: "wrong".into() }
 }
@@ -116,6 +120,8 @@ fn in_order() -> Facts {
     run_image(&mut facts, "registry.example:5000/cephcsi/cephcsi:v3.16.2@sha256:00");
     run_manager(&mut facts, "exec manager --disable-force-detach-on-timeout=true -v=2");
     see_n1_as(&mut facts, "10.0.0.1");
+    give_uuid(&mut facts, 0, "aa");
+    give_uuid(&mut facts, 1, "bb");
     facts
 }
 
@@ -124,6 +130,15 @@ fn a_cluster_that_is_in_order_passes_every_check() {
     let checks = Diagnosis::of(&in_order()).checks;
     assert_eq!(checks.len(), CHECKS.len());
     assert!(checks.iter().all(|it| it.remark.result == Level::Ok), "{checks:#?}");
+}
+
+#[test]
+fn nodes_that_share_a_system_uuid_are_named() {
+    let mut facts = in_order();
+    facts.inventory.nodes.push(decode(json!({"metadata": {"name": "clone"}})));
+    give_uuid(&mut facts, 2, "BB");
+    let message = &Diagnosis::of(&facts).checks[0].remark.message;
+    assert!(message.starts_with("n2, clone share the system UUID bb,"), "{message}");
 }
 
 type Case = (&'static str, Level, fn(&mut Facts));
@@ -173,6 +188,9 @@ const CASES: &[Case] = &[
     ("pod-cidr", Warning, |it| see_n1_as(it, "10.244.1.1")),
     ("pod-cidr", Problem, |it| see_n1_as(it, "10.244.2.1")),
     ("pod-cidr", Unknown, |it| it.inventory.nodes.clear()),
+    ("system-uuid", Warning, |it| give_uuid(it, 1, "aa")),
+    ("system-uuid", Unknown, |it| (0..2).for_each(|node| give_uuid(it, node, ""))),
+    ("system-uuid", Unknown, |it| forbid(it, "nodes")),
     ("ceph-tolerations", Warning, |it| {
         it.ceph_daemons.as_mut().unwrap()[0].spec.as_mut().unwrap().tolerations = None;
     }),

@@ -34,6 +34,7 @@ fn on_defaults(plugin: &Plugin, lab: &Lab) -> Result<()> {
             ("csi-addons", "Ok", "n1"),
             ("drill", "Ok", "fenced and unfenced"),
             ("witnesses", "Ok", "3 nodes"),
+            ("system-uuid", "Ok", ""),
             ("sidecar-standby", "Warning", "is on n1"),
             ("ceph-tolerations", "Warning", "csi-rbdplugin"),
             ("kubelet-status-period", "Warning", "up to 10s"),
