@@ -15,8 +15,8 @@ pub struct Series {
 impl Series {
     /// All that are in Prometheus's text format.
     pub fn parse(text: &str) -> Result<Vec<Self>> {
-        let (_, families) =
-            parser::prometheus(text).map_err(|error| anyhow!("bad metrics: {error:.500}"))?;
+        let (_, families) = parser::prometheus(text)
+            .map_err(|error| anyhow!("bad metrics: {:.500}", error.to_string()))?;
         Ok(families.iter().flat_map(|family| &family.samples).map(Self::of).collect())
     }
 
