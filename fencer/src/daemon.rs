@@ -35,6 +35,8 @@ const LEAST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// Routine work rests this many times as long as it took, which only a large cluster notices.
 const REST: u32 = 20;
+/// The same once a plan's upkeep has all been started, because a large cluster's comes in portions.
+const SHORT_REST: u32 = 3;
 
 #[derive(Parser)]
 #[command(name = "picket-fencer", version)]
@@ -104,6 +106,8 @@ struct State<'a> {
     snapshot: Snapshot,
     memory: Memory,
     lanes: Lanes,
+    /// The time of the last pass.
+    took: Duration,
     /// Nothing starts a pass before this. Calls and watches share the thread, and so get half of it.
     earliest: Instant,
     /// Routine changes start no pass before this.
@@ -146,9 +150,7 @@ async fn plan_for_ever(
                     due = due.min(state.due_after_change(is_routine));
                 }
                 Some(done) = answers.recv() => {
-                    // A failover is a dozen calls in a row, so its answers wait for no others.
-                    let is_upkeep = done.pool.is_upkeep();
-                    due = due.min(if is_upkeep { state.due_after_change(true) } else { state.earliest });
+                    due = due.min(state.due_after_answer(done.pool));
                     state.take(done);
                     // What is left of the last plan need not wait for the next.
                     if Instant::now() < due {
@@ -181,6 +183,7 @@ impl<'a> State<'a> {
             snapshot,
             memory,
             lanes,
+            took: Duration::ZERO,
             earliest,
             rested,
             gauges_due,
@@ -189,6 +192,17 @@ impl<'a> State<'a> {
 
     fn due_after_change(&self, is_routine: bool) -> Instant {
         (Instant::now() + LEAST_PAUSE).max(if is_routine { self.rested } else { self.earliest })
+    }
+
+    fn due_after_answer(&self, pool: Pool) -> Instant {
+        if !pool.is_upkeep() {
+            // A failover is a dozen calls in a row, so its answers wait for no others.
+            self.earliest
+        } else if self.lanes.has_waiting() {
+            self.due_after_change(true)
+        } else {
+            (Instant::now() + LEAST_PAUSE).max(self.earliest + self.took * SHORT_REST)
+        }
     }
 
     /// Returns when the next pass is due if nothing changes. A standby plans and reads too, so that
@@ -200,8 +214,8 @@ impl<'a> State<'a> {
         let plan = plan::plan(&self.snapshot, &mut self.memory, now);
         self.metrics.count_pass(started.elapsed());
         self.lanes.offer(plan.actions, &self.snapshot, now.moment);
-        let took = started.elapsed();
-        self.rested = Instant::now() + took * REST;
+        self.took = started.elapsed();
+        self.rested = Instant::now() + self.took * REST;
         if started >= self.gauges_due {
             let started = Instant::now();
             self.metrics.show(&self.snapshot, leads);
@@ -210,7 +224,7 @@ impl<'a> State<'a> {
         for news in plan.news.iter().filter(|_| leads) {
             log_context::of_news(news, &self.snapshot).in_scope(|| self.announcer.announce(news));
         }
-        self.earliest = Instant::now() + took;
+        self.earliest = Instant::now() + self.took;
         let pause = plan.wake.map_or(LONGEST_PAUSE, |wake| wake.since(self.clock.moment()));
         self.earliest.max(Instant::now() + pause.clamp(LEAST_PAUSE, LONGEST_PAUSE))
     }

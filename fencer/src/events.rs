@@ -55,9 +55,7 @@ pub async fn publish(client: Client, instance: Option<String>, mut queue: mpsc::
             tracing::warn!(error = client::describe(&error), "cannot publish an event");
         }
     };
-    stream::poll_fn(|context| queue.poll_recv(context))
-        .for_each_concurrent(RUNNING, |news| publish(news))
-        .await;
+    stream::poll_fn(|context| queue.poll_recv(context)).for_each_concurrent(RUNNING, publish).await;
 }
 
 /// kube's recorder would fold a new message into an older event, and overflow on a long name.

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
+use picket_api::node_health::{FENCEABLE, SHARED_SYSTEM_UUID, WITNESSED};
 use picket_api::{Failover, NodeHealth};
 
 use crate::answer::{self, Answer, Deleted, Error, Kind, Lesson, Removal};
@@ -150,6 +151,8 @@ fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result
         Action::SetHealthConditions { node, conditions, .. } => {
             let mut health: NodeHealth = cluster.get(node).ok_or(Error::Conflict)?;
             let stored = &mut health.status.get_or_insert_default().conditions;
+            // It is a server-side apply, which drops those of the fencer's own that it leaves out.
+            stored.retain(|it| ![FENCEABLE, WITNESSED, SHARED_SYSTEM_UUID].contains(&&*it.type_));
             merge(stored, conditions, |it| &it.type_);
             answer::stored(cluster.store(health))
         }

@@ -127,6 +127,10 @@ impl Lanes {
         starts.map(|it| (it.action, it.pool)).collect()
     }
 
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     /// Takes in the answer that came at `at`.
     pub fn finish(&mut self, action: &Action, answer: Answer, snapshot: &mut Snapshot, at: Moment) {
         let key = action.key();

@@ -136,7 +136,7 @@ fn mark_unsupported(failover: &mut Failover, unknown: &str) {
         status: "True".into(),
         reason: UNSUPPORTED.into(),
         message: format!(
-            "this version of Picket cannot read it ({unknown}); its fence stays; upgrade the fencer"
+            "this version of Picket cannot read it ({unknown}); its fence stays; upgrade the fencer and the plugin"
         ),
         last_transition_time: created.unwrap_or(Time(Default::default())),
         observed_generation: failover.metadata.generation,
