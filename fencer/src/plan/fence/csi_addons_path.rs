@@ -117,6 +117,12 @@ impl<'a> Clearing<'a> {
                     // The attacher shares the pod, and its replacement asks for the Lease only once.
                     self.attacher(driver);
                 }
+                // A standby, or the holder's replacement, may be on another node that is lost.
+                for pod in self.pods_beside(lease) {
+                    if self.runs_sidecar(pod, driver) && self.host(pod) == Host::Lost {
+                        self.replace(pod);
+                    }
+                }
             }
         }
         if host == Some(Host::Fenced) || lease.holder.is_empty() {

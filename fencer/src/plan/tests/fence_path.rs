@@ -99,6 +99,16 @@ fn with_no_standby_the_fence_waits_for_a_replacement_but_not_for_ever() {
 }
 
 #[test]
+fn a_replacement_that_lands_on_another_lost_node_is_replaced_too() {
+    let mut world = with_path(&["n2"], "n1");
+    world.cut("n3");
+    world.lose_n2();
+    add_provisioner(&mut world, "n3");
+    world.run(15);
+    assert_eq!(pods(&world), ["manager"]);
+}
+
+#[test]
 fn under_host_networking_the_attachers_lease_names_the_node() {
     let mut world = with_path(&["n1", "n2"], "n1");
     world.path.leases[1].holder = "n2".into();
