@@ -132,7 +132,9 @@ pub fn make_rounds(world: &mut World) -> Vec<Exclusion> {
 }
 
 fn is_held_by(failover: &Failover, reason: &str) -> bool {
+    let mut blockers = failover.status.iter().flat_map(|status| &status.blockers);
     failover.waiting().is_some_and(|held| held.reason == reason)
+        || blockers.any(|blocker| blocker.reason == reason)
 }
 
 /// A pod that Picket may not even mark keeps its old client, until someone else ends it.
