@@ -154,6 +154,7 @@ impl World {
     fn end_wait(&mut self, fencer: usize, call: usize, by: Ms) {
         if let Some(pending) = self.waiting_for(fencer, call) {
             pending.over_at = pending.over_at.min(by);
+            self.fencers[fencer].process.iter_mut().for_each(|it| it.due = it.due.min(by));
             self.agenda.add(Event::Fencer(fencer), by);
         }
     }

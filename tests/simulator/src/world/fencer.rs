@@ -15,7 +15,7 @@ use strum::EnumCount;
 use super::api::Kind;
 use super::executor::Pending;
 use super::table::Table;
-use super::time::{Ms, Outage, wall};
+use super::time::{FOR_GOOD, Ms, Outage, wall};
 use super::{Basis, Event, World, manifests, note};
 
 #[derive(Default)]
@@ -34,6 +34,9 @@ pub struct Fencer {
 pub struct Process {
     started: Ms,
     next_pass: Ms,
+    /// Until then, a plan would be the same as the last, unless there is news or its clock steps.
+    pub due: Ms,
+    skew: i64,
     snapshot: Snapshot,
     memory: Memory,
     lanes: Lanes,
@@ -75,6 +78,7 @@ struct Delivery {
     outages: [Outage; 2],
     /// The time of the first change that it had to hold back.
     complete_until: Ms,
+    has_news: bool,
 }
 
 impl Delivery {
@@ -86,6 +90,7 @@ impl Delivery {
     ) {
         let listing = watch.rewind_to.take().or((!store.is_listed()).then_some(self.now));
         if let Some(as_of) = listing {
+            self.has_news = true;
             watch.delivered = table.history.partition_point(|change| change.at <= as_of);
             let objects = table.as_of(watch.delivered).map(|object| T::Object::clone(object));
             store.replace(listed(objects, moment(self.started, self.now)));
@@ -104,6 +109,7 @@ impl Delivery {
                 store.put(T::Object::clone(&change.object), moment(self.started, arrives));
             }
             watch.delivered += 1;
+            self.has_news = true;
         }
     }
 }
@@ -147,18 +153,25 @@ impl World {
         if self.now < process.next_pass {
             self.agenda.add(Event::Fencer(number), process.next_pass);
         } else {
-            process.next_pass = self.now + self.layout.plans_every;
-            let view = self.deliver(number, &mut process);
-            take_answers(&mut process, self.now);
-            self.pass(number, &mut process, view);
+            let (view, has_news) = self.deliver(number, &mut process);
+            let skew = self.fencers[number].clock_skew;
+            if has_news || process.due <= self.now || process.skew != skew {
+                (process.next_pass, process.skew) = (self.now + self.layout.plans_every, skew);
+                take_answers(&mut process, self.now);
+                self.pass(number, &mut process, view);
+            }
+            if process.due < FOR_GOOD {
+                self.agenda.add(Event::Fencer(number), process.due);
+            }
         }
         self.fencers[number].process = Some(process);
     }
 
-    fn deliver(&self, number: usize, process: &mut Process) -> Ms {
+    /// Returns until when the caches are complete, and whether they have changed.
+    fn deliver(&self, number: usize, process: &mut Process) -> (Ms, bool) {
         let outages = [self.api.down, self.fencers[number].cut_from_api];
         let (now, started) = (self.now, process.started);
-        let mut delivery = Delivery { now, started, outages, complete_until: now };
+        let mut delivery = Delivery { now, started, outages, complete_until: now, has_news: false };
         let (api, snapshot) = (&self.api, &mut process.snapshot);
         let [nodes, leases, backends, policies, healths, failovers, fences] = &mut process.watches;
         delivery.feed(nodes, &api.nodes, &mut snapshot.nodes);
@@ -168,7 +181,7 @@ impl World {
         delivery.feed(healths, &api.healths, &mut snapshot.healths);
         delivery.feed(failovers, &api.failovers, &mut snapshot.failovers);
         delivery.feed(fences, &api.fences, &mut snapshot.fences);
-        delivery.complete_until
+        (delivery.complete_until, delivery.has_news)
     }
 
     fn pass(&mut self, number: usize, process: &mut Process, view: Ms) {
@@ -191,9 +204,7 @@ impl World {
         let wake = plan.wake.map(|wake| self.now + (wake.since(moment).as_millis() as Ms).max(1));
         // The daemon makes a pass every second, of which only these can lead to anything.
         let retry = is_held_back.then_some(self.now + 1000);
-        if let Some(next) = [over, wake, retry].into_iter().flatten().min() {
-            self.agenda.add(Event::Fencer(number), next);
-        }
+        process.due = [over, wake, retry].into_iter().flatten().min().unwrap_or(FOR_GOOD);
     }
 }
 
