@@ -46,6 +46,7 @@ fn is_fenced(world: &World, node: usize) -> bool {
 fn is_itself_fenced(world: &World, node: usize) -> bool {
     let shown = world.api.node(node).and_then(|it| world.machine_in_boot(api::boot_id(it)));
     fences_of(world, node)
+        .filter(|failover| failover.phase().needs_fence())
         .any(|failover| shown.is_none_or(|it| machines::counts_as_fenced(world, failover, it)))
 }
 
@@ -143,9 +144,12 @@ fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
     let mut holders = attached.map(|attachment| attachment.node).chain([node]);
     let uses_second =
         layout.workloads[workload].volumes.iter().any(|it| layout.volumes[*it].cluster == Some(1));
+    // An unfence is repeated only once every cluster has carried out the first.
+    let is_being_lifted = !is_lost(world, node) && !is_itself_fenced(world, node);
     let held = holders.clone().filter_map(|node| why_it_stays_fenced(world, node));
-    if let Some(why) =
-        held.into_iter().find(|why| *why != Exclusion::ClusterNotFenced || uses_second)
+    if let Some(why) = held
+        .into_iter()
+        .find(|why| *why != Exclusion::ClusterNotFenced || uses_second || is_being_lifted)
     {
         return Some(why);
     }

@@ -15,6 +15,8 @@ use crate::world::{World, api};
 const ROUND_TRIPS: Ms = 25 * SECOND;
 /// After which Picket repeats an unfence, if a request to fence had no answer.
 const REPEAT_AFTER: Ms = 210 * SECOND;
+/// After which a rollback gives up on a pod that it may not delete.
+const LONGEST_RESTART: Ms = MINUTE;
 const MOST_DOUBLINGS: usize = 4;
 /// Ends a run in which Picket keeps giving others something to do.
 const LONGEST: Ms = 30 * MINUTE;
@@ -114,7 +116,10 @@ fn to_rejoin(world: &World) -> Ms {
             .all()
             .filter(|it| it.spec.node_name == NODES[node] && it.phase() >= Phase::Unfencing);
         let is_stuck = world.machines[world.machine_of(node)].clients.iter().any(|it| it.is_stuck);
+        let is_protected =
+            world.pods_on(node).any(|(_, it)| world.protection_of(it.workload).is_some());
         ROUND_TRIPS
+            + if is_protected { LONGEST_RESTART } else { 0 }
             + world.layout.renewal_period(node)
             + (policy.settle_for << earlier.count().min(MOST_DOUBLINGS))
             // The kubelet has its turn, then the agent, which may reboot the machine.
