@@ -5,7 +5,7 @@ use k8s_openapi::api::events::v1::Event;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client};
-use picket_api::daemon::{client, clip};
+use picket_daemon::{client, clip};
 use tokio::sync::mpsc;
 
 use crate::plan::News;

@@ -6,8 +6,8 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::PostParams;
 use kube::{Api, Client};
-use picket_api::daemon::client::{call, describe};
-use picket_api::daemon::endpoint::Readiness;
+use picket_daemon::client::{call, describe};
+use picket_daemon::endpoint::Readiness;
 use tokio::sync::watch;
 
 use crate::time::{Clock, Moment, Now};

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use picket_api::daemon::logging;
+use picket_daemon::logging;
 use picket_fencer::daemon::{self, Settings};
 
 /// Notices a lost node, fences it from Ceph, moves its pods, and lets it back in on proof.
@@ -27,5 +27,5 @@ fn main() -> ExitCode {
         return picket_api::crds::print();
     }
     logging::start(settings.log_level, settings.log_format);
-    picket_api::daemon::run(settings.log_level, daemon::run(settings))
+    picket_daemon::run(settings.log_level, daemon::run(settings))
 }

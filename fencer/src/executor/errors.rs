@@ -1,6 +1,6 @@
 //! What an error of the API server says about the fate of a request.
 
-use picket_api::daemon::client::describe;
+use picket_daemon::client::describe;
 
 use crate::answer::Error;
 

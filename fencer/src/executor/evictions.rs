@@ -6,7 +6,7 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use kube::api::{DeleteParams, Patch, Preconditions};
 use kube::{Api, ResourceExt};
-use picket_api::daemon::client::write;
+use picket_daemon::client::write;
 use serde_json::json;
 
 use super::{Executor, patch_at, patch_params};

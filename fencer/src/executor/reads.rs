@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::api::ListParams;
 use kube::{Api, Resource, ResourceExt};
-use picket_api::daemon::client::within;
+use picket_daemon::client::within;
 use serde::de::DeserializeOwned;
 
 use super::Executor;

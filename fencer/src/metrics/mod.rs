@@ -6,10 +6,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use picket_api::Failover;
 use picket_api::ceph_backend::{DRILLED, EXCLUSIVE};
-use picket_api::daemon::endpoint::register;
 use picket_api::failover::{Phase, PodOutcome};
 use picket_api::failover_policy::Mode;
 use picket_api::node_health::{FENCEABLE, WITNESSED};
+use picket_daemon::endpoint::register;
 use prometheus::{
     GaugeVec, Histogram, IntCounterVec, IntGauge, IntGaugeVec, Registry, histogram_opts, opts,
 };

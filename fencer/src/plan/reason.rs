@@ -6,8 +6,8 @@ use std::hash::Hasher;
 use fnv::FnvHasher;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
-use picket_api::daemon::clip;
 use picket_api::failover::Finding;
+use picket_daemon::clip;
 
 /// Messages quote other programs, which may say any amount.
 const MAX_MESSAGE: usize = 1024;

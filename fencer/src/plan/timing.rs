@@ -18,7 +18,8 @@ pub struct Renewal(u64);
 impl Renewal {
     pub const DEFAULT: Self = Self(10_000);
 
-    /// A kubelet renews four times in its Lease's duration. More than an hour is taken for a mistake.
+    /// The guard `lease-period`. A kubelet renews four times in its Lease's duration. More than an
+    /// hour is taken for a mistake.
     pub fn of(duration_seconds: Option<i32>) -> Self {
         let seconds = duration_seconds.and_then(|it| u64::try_from(it).ok()).filter(|it| *it > 0);
         seconds.map_or(Self::DEFAULT, |seconds| Self(seconds.min(3600) * 250))
@@ -28,7 +29,7 @@ impl Renewal {
         Duration::from_millis(self.0)
     }
 
-    /// The period and that many tenths more, but no less than that many seconds more.
+    /// The period and that many tenths more. A short period gets the default one's margin.
     const fn with_margin(self, tenths: u64) -> Duration {
         let base = if self.0 > Self::DEFAULT.0 { self.0 } else { Self::DEFAULT.0 };
         Duration::from_millis(self.0 + base * tenths / 10)

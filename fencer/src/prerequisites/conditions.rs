@@ -7,8 +7,8 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::Patch;
 use kube::{Api, Client, ResourceExt};
 use picket_api::FailoverPolicy;
-use picket_api::daemon::client::call;
 use picket_api::failover_policy::FailoverPolicyStatus;
+use picket_daemon::client::call;
 use serde_json::json;
 
 use super::{INSTALLED, Lack, OPERATIONAL, is_lack};

@@ -5,7 +5,7 @@
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, Client, ResourceExt};
-use picket_api::daemon::client::call;
+use picket_daemon::client::call;
 use serde_json::{Value, json};
 
 use super::Lack;

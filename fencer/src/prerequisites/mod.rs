@@ -7,8 +7,8 @@ pub mod permissions;
 use std::time::Duration;
 
 use kube::Client;
-use picket_api::daemon::client::describe;
-use picket_api::daemon::endpoint::register;
+use picket_daemon::client::describe;
+use picket_daemon::endpoint::register;
 use prometheus::{IntGaugeVec, Registry, opts};
 use strum::VariantNames;
 use tokio::sync::watch;

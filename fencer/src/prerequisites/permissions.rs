@@ -9,7 +9,7 @@ use k8s_openapi::api::authorization::v1::{
     SelfSubjectRulesReview, SelfSubjectRulesReviewSpec,
 };
 use kube::{Api, Client};
-use picket_api::daemon::client::call;
+use picket_daemon::client::call;
 
 use crate::cache::LEASE_NAMESPACE;
 use crate::snapshot::{CSI_CONFIG_MAPS, NODE_FEATURE_CRD};

@@ -3,8 +3,8 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, Time};
 use kube::Resource;
 use picket_api::Failover;
-use picket_api::daemon::clip;
 use picket_api::failover::{FailoverSpec, FailoverStatus, FenceState, Phase, WAITING};
+use picket_daemon::clip;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

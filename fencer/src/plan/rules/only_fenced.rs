@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::ops::Deref;
 
 use picket_api::Failover;
-use picket_api::daemon::clip;
 use picket_api::failover::{Finding, PodOutcome, PodRecord};
 use picket_api::node_health::VolumeId;
+use picket_daemon::clip;
 
 use super::fence_first::Fenced;
 use super::right_addresses::{self, Targets};
@@ -237,13 +237,17 @@ pub fn classify_for_removal<'p>(
 ) -> Vec<Classified<'p>> {
     let mut classified = classify(facts, node, records, pods, coverage);
     for it in classified.iter_mut().filter(|it| it.stays.is_none()) {
-        let latest = facts.snapshot.refusals.get(&it.pod.uid).map(|refusal| &refusal.message);
-        let recorded =
-            || records.iter().find(|record| record.uid == it.pod.uid).and_then(refusal_in);
-        let refused = latest.or_else(recorded).cloned().map(NotMovable::DeletionRefused);
+        let refused = refusal(facts, records, it.pod).map(NotMovable::DeletionRefused);
         it.stays = refused.or(comes_back(records, it.pod).then_some(NotMovable::ComesBack));
     }
     classified
+}
+
+/// The guard `refused-pod`: a pod that the API server will not remove stays, like any other that
+/// cannot move, and so holds up neither the quarantine nor the rejoin.
+fn refusal(facts: &Facts, records: &[PodRecord], pod: &Pod) -> Option<String> {
+    let latest = facts.snapshot.refusals.get(&pod.uid).map(|refusal| &refusal.message);
+    latest.or_else(|| records.iter().find(|it| it.uid == pod.uid).and_then(refusal_in)).cloned()
 }
 
 /// One pod can be bound just before the taint lands. A controller that sends another after that

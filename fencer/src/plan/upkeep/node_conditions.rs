@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use k8s_openapi::api::core::v1::NodeCondition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use picket_api::checks::Area;
-use picket_api::daemon::clip;
 use picket_api::failover_policy::{CEPH_UNREACHABLE_TAINT, Mode};
+use picket_daemon::clip;
 use strum::VariantArray;
 
 use super::nodes_to_update::NodesToUpdate;

@@ -1,6 +1,7 @@
-//! Shows that the simulator can fail. The product has no switches for tests, so each guard is
-//! taken out of a copy of its sources.
+//! Shows that the simulator can fail. The product has no switches for tests, so each guard gets one
+//! in a copy of its sources.
 
+mod switches;
 mod table;
 
 use std::fs;
@@ -17,8 +18,18 @@ use crate::PLOTTED_SEEDS;
 /// A guard whose removal this many seeds do not show has failed the test.
 const SEEDS: u64 = 30_000;
 /// All that cargo needs in order to load the workspace and build the simulator.
-const SOURCES: [&str; 8] =
-    ["Cargo.toml", "Cargo.lock", "agent", "api", "deploy", "fencer", "fuzz", "tests"];
+const SOURCES: [&str; 10] = [
+    "Cargo.toml",
+    "Cargo.lock",
+    "agent",
+    "api",
+    "daemon",
+    "deploy",
+    "fencer",
+    "fuzz",
+    "manual",
+    "tests",
+];
 
 fn checkout() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -30,14 +41,13 @@ pub fn remove_each(words: &[String]) -> Result<bool> {
         |guard: &&Guard| words.is_empty() || words.iter().any(|word| guard.name.contains(word));
     let chosen: Vec<_> = GUARDS.iter().filter(is_chosen).collect();
     ensure!(!chosen.is_empty(), "no guard's name contains any of {words:?}");
-    let copy = checkout().join("target/guards");
+    let simulator = build_with_switches()?;
     let mut all_found = true;
     for guard in chosen {
-        let without = (checkout().join(guard.file), guard.removed()?);
-        for source in SOURCES {
-            mirror(&checkout().join(source), &copy.join(source), &without)?;
+        let mut found = first_violation(&simulator, guard, PLOTTED_SEEDS)?;
+        if found.is_none() {
+            found = first_violation(&simulator, guard, 0..SEEDS)?;
         }
-        let found = first_violation(&copy).with_context(|| format!("without {}", guard.name))?;
         let verdict = match &found {
             None => format!("NOT FOUND in {SEEDS} seeds"),
             Some((seed, _)) if crate::run(*seed, false).violation.is_some() => {
@@ -45,68 +55,80 @@ pub fn remove_each(words: &[String]) -> Result<bool> {
             }
             Some((seed, violation)) => format!("seed {seed}: {violation}"),
         };
-        println!("{:?} {:<24} {verdict}", guard.promise, guard.name);
+        println!("{:<9} {:<19} {verdict}", format!("{:?}", guard.promise), guard.name);
         all_found &= found.is_some();
     }
     Ok(all_found)
 }
 
-impl Guard {
-    /// The text of its file without it.
-    fn removed(&self) -> Result<String> {
-        let Self { name, file, old, new, .. } = self;
-        let text = fs::read_to_string(checkout().join(file)).with_context(|| file.to_string())?;
-        let found = text.matches(old).count();
-        ensure!(
-            found == 1,
-            "the text of guard {name} is {found} times in {file}; update the table"
-        );
-        Ok(text.replace(old, new))
+fn files_in(path: PathBuf) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path]);
     }
+    let each: Result<Vec<_>> = fs::read_dir(path)?.map(|entry| files_in(entry?.path())).collect();
+    Ok(each?.concat())
 }
 
-/// Writes only what differs, so that cargo rebuilds only that.
-fn mirror(from: &Path, to: &Path, changed: &(PathBuf, String)) -> Result<()> {
-    if from.is_dir() {
-        for entry in fs::read_dir(from)? {
-            let name = entry?.file_name();
-            mirror(&from.join(&name), &to.join(&name), changed)?;
+/// The content of each of the fencer's files that has a guard. Every guard is in exactly one.
+fn switched_files() -> Result<Vec<(PathBuf, String)>> {
+    let (mut files, mut found) = (Vec::new(), Vec::new());
+    for file in files_in(checkout().join("fencer/src"))? {
+        let switched = switches::insert(&fs::read_to_string(&file)?);
+        if let Some((source, names)) = switched.with_context(|| file.display().to_string())? {
+            files.push((file, source));
+            found.extend(names);
         }
-        return Ok(());
     }
-    let content = if from == changed.0 { changed.1.clone().into_bytes() } else { fs::read(from)? };
-    if fs::read(to).ok().as_ref() != Some(&content) {
-        to.parent().map_or(Ok(()), fs::create_dir_all)?;
-        fs::write(to, content).with_context(|| format!("cannot write {}", to.display()))?;
+    for Guard { name, .. } in GUARDS {
+        let times = found.iter().filter(|it| it == name).count();
+        ensure!(times == 1, "{times} functions of the fencer are the guard {name}");
     }
-    Ok(())
+    Ok(files)
 }
 
-fn first_violation(copy: &Path) -> Result<Option<(u64, String)>> {
+fn build_with_switches() -> Result<PathBuf> {
+    let (copy, switched) = (checkout().join("target/guards"), switched_files()?);
+    for source in SOURCES {
+        for file in files_in(checkout().join(source))? {
+            let content = match switched.iter().find(|(path, _)| *path == file) {
+                Some((_, source)) => source.clone().into_bytes(),
+                None => fs::read(&file)?,
+            };
+            // Only what differs is written, so that cargo rebuilds only that.
+            let to = copy.join(file.strip_prefix(checkout())?);
+            if fs::read(&to).ok().as_ref() != Some(&content) {
+                to.parent().map_or(Ok(()), fs::create_dir_all)?;
+                fs::write(&to, content)
+                    .with_context(|| format!("cannot write {}", to.display()))?;
+            }
+        }
+    }
     let built = Command::new(env!("CARGO"))
         .args(["build", "--quiet", "--locked", "--workspace", "--bin", "picket-simulator"])
         .args(["--profile", "simulate", "--target-dir", "target"])
-        .current_dir(copy)
+        .current_dir(&copy)
         .output()?;
     ensure!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    match first_among(copy, PLOTTED_SEEDS)? {
-        None => first_among(copy, 0..SEEDS),
-        found => Ok(found),
-    }
+    Ok(copy.join("target/simulate/picket-simulator"))
 }
 
-fn first_among(copy: &Path, seeds: Range<u64>) -> Result<Option<(u64, String)>> {
+fn first_violation(
+    simulator: &Path,
+    without: &Guard,
+    seeds: Range<u64>,
+) -> Result<Option<(u64, String)>> {
     let (from, count) = (seeds.start.to_string(), (seeds.end - seeds.start).to_string());
-    let ran = Command::new(copy.join("target/simulate/picket-simulator"))
+    let ran = Command::new(simulator)
+        .env(switches::WITHOUT, without.name)
         .args(["run", "--enough", "1", "--from", &from, "--seeds", &count])
         .stderr(Stdio::inherit())
         .output()?;
-    let found = String::from_utf8_lossy(&ran.stdout).lines().find_map(|line| {
+    let said = String::from_utf8_lossy(&ran.stdout);
+    ensure!(said.contains("violations"), "the simulator ended with {}", ran.status);
+    Ok(said.lines().find_map(|line| {
         let (seed, violation) = line.strip_prefix("seed ")?.split_once(": ")?;
         Some((seed.parse().ok()?, violation.to_owned()))
-    });
-    ensure!(found.is_some() || ran.status.success(), "the simulator ended with {}", ran.status);
-    Ok(found)
+    }))
 }
 
 #[cfg(test)]
@@ -115,10 +137,11 @@ mod tests {
     use crate::Promise::{P1, P2, P3, P4, P5, P6, P7, P8};
 
     #[test]
-    fn every_guard_is_still_where_the_table_says() {
-        for guard in GUARDS {
-            guard.removed().unwrap();
-        }
+    fn the_table_and_the_fencer_name_the_same_guards() {
+        let switched = switched_files().unwrap();
+        let switches: usize =
+            switched.iter().map(|it| it.1.matches(switches::WITHOUT).count()).sum();
+        assert_eq!(switches, GUARDS.len());
     }
 
     #[test]

@@ -1,134 +1,45 @@
-//! The guards, each as the text that it is in the fencer and the text that takes its place.
+//! The guards. Each is the function of the fencer whose comment says "The guard `NAME`".
 
-use crate::Promise::{self, P1, P2, P3, P4, P5, P6, P7, P8};
+use crate::Promise::{self, Liveness, P1, P2, P3, P4, P5, P6, P7, P8};
 
 pub struct Guard {
     pub name: &'static str,
     /// The one that it is there for. Its removal may break another first.
     pub promise: Promise,
-    pub file: &'static str,
-    pub old: &'static str,
-    pub new: &'static str,
+    /// What the function returns without it.
+    pub without: &'static str,
+}
+
+const fn guard(name: &'static str, promise: Promise, without: &'static str) -> Guard {
+    Guard { name, promise, without }
 }
 
 pub const GUARDS: &[Guard] = &[
-    Guard {
-        name: "confirmation",
-        promise: P1,
-        file: "fencer/src/plan/blocklist.rs",
-        old: "Progress::Unanswered => Err(Unconfirmed::FenceUnanswered(name)),",
-        new: "Progress::Unanswered => Ok(Seen::of(object)),",
-    },
-    Guard {
-        name: "new-addresses",
-        promise: P1,
-        file: "fencer/src/plan/failover/evacuating.rs",
-        old: "if !cidrs.is_empty() {",
-        new: "if false {",
-    },
-    Guard {
-        name: "shared-address",
-        promise: P2,
-        file: "fencer/src/plan/fenceable.rs",
-        old: "for &address in addresses {",
-        new: "for &address in &addresses[..0] {",
-    },
-    Guard {
-        name: "this-boot",
-        promise: P2,
-        file: "fencer/src/plan/fenceable.rs",
-        old: "report.boot_id != node.boot_id",
-        new: "false",
-    },
-    Guard {
-        name: "old-clients",
-        promise: P3,
-        file: "fencer/src/plan/proof.rs",
-        old: "clients: old_clients.collect()",
-        new: "clients: old_clients.take(0).collect()",
-    },
-    Guard {
-        name: "same-machine",
-        promise: P3,
-        file: "fencer/src/plan/proof.rs",
-        old: "machine.system_uuid == node.system_uuid",
-        new: "true",
-    },
-    Guard {
-        name: "nothing-moved",
-        promise: P3,
-        file: "fencer/src/plan/proof.rs",
-        old: "same_node && in_place && ",
-        new: "same_node && ",
-    },
-    Guard {
-        name: "leftover-unfence",
-        promise: P3,
-        file: "fencer/src/plan/blocklist.rs",
-        old: "object.spec.fence_state == Wanted::Unfenced && object.names_any(cidrs)",
-        new: "false",
-    },
-    Guard {
-        name: "other-driver",
-        promise: P4,
-        file: "fencer/src/plan/workload.rs",
-        old: "None => Stay::OtherDriver(claim),",
-        new: "None => return None,",
-    },
-    Guard {
-        name: "budget",
-        promise: P5,
-        file: "fencer/src/plan/limits.rs",
-        old: "fenced.len() + suspects.len() > limit",
-        new: "false",
-    },
-    Guard {
-        name: "quorum",
-        promise: P5,
-        file: "fencer/src/plan/limits.rs",
-        old: "2 * alive < nodes",
-        new: "false",
-    },
-    Guard {
-        name: "sign-of-life",
-        promise: P6,
-        file: "fencer/src/plan/verdict/mod.rs",
-        old: "if cluster.answer(node, number).is_some() {",
-        new: "if false {",
-    },
-    Guard {
-        name: "exact-message",
-        promise: P7,
-        file: "fencer/src/network_fence.rs",
-        old: " && status.message == success",
-        new: "",
-    },
-    Guard {
-        name: "adoption",
-        promise: P8,
-        file: "fencer/src/plan/failover/mod.rs",
-        old: "adoption::open(cluster, pass);",
-        new: "",
-    },
-    Guard {
-        name: "second-look",
-        promise: P1,
-        file: "fencer/src/plan/action.rs",
-        old: "(Some(behind.failover()), behind.objects())",
-        new: "(None, &behind.objects()[..0])",
-    },
-    Guard {
-        name: "fresh-testimony",
-        promise: P6,
-        file: "fencer/src/plan/verdict/silence.rs",
-        old: "is_fresh && said.state == PeerState::Silent && long_enough",
-        new: "said.state == PeerState::Silent && long_enough",
-    },
-    Guard {
-        name: "slot",
-        promise: P5,
-        file: "fencer/src/plan/failover/admission.rs",
-        old: "has_slot.then_some(()).ok_or(Hold::Moment)",
-        new: "Ok(())",
-    },
+    guard("confirmation", P1, "!matches!(object.progress(), Progress::Failed(_))"),
+    guard("every-cluster", P1, "Coverage::of_fences(failover.fences())"),
+    guard("new-addresses", P1, "Ok(Vec::new())"),
+    guard("second-look", P1, "(None, &[])"),
+    guard("leftover-unfence", P1, "None"),
+    guard("fence-again", P1, "()"),
+    guard("shared-address", P2, "Ok(addresses.iter().copied().map(IpNet::from).collect())"),
+    guard("this-boot", P2, "true"),
+    guard("old-clients", P3, "Leftovers::default()"),
+    guard("same-machine", P3, "true"),
+    guard("clone", P3, "true"),
+    guard("hardware-addresses", P3, "None"),
+    guard("nothing-moved", P3, "true"),
+    guard("own-override", P3, "failover.spec.override_.is_some()"),
+    guard("restored-status", P3, "false"),
+    guard("other-driver", P4, "None"),
+    guard("in-touch", P4, "true"),
+    guard("budget", P5, "Ok(())"),
+    guard("quorum", P5, "Ok(())"),
+    guard("slot", P5, "true"),
+    guard("sign-of-life", P6, "false"),
+    guard("fresh-witness", P6, "true"),
+    guard("unsent", P6, "true"),
+    guard("exact-message", P7, "true"),
+    guard("adoption", P8, "()"),
+    guard("lease-period", Liveness, "Self::DEFAULT"),
+    guard("refused-pod", Liveness, "None"),
 ];
