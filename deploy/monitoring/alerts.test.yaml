@@ -131,6 +131,7 @@ tests:
       - *fencer
       - {series: 'picket_failover_waiting{node="n2", phase="Quarantined", reason="FenceDisturbed", pod="a"}', values: 1x9 stale}
       - {series: 'picket_failover_waiting{node="n3", phase="Quarantined", reason="FenceDisturbed", pod="a"}', values: 1 stale}
+      - {series: 'picket_failover_waiting{node="n5", phase="Quarantined", reason="UnfenceLeftover", pod="a"}', values: 1x3 stale}
       - {series: 'picket_node_fenceable{node="n4", reason="AddressFenced", pod="a"}', values: 0x19 stale}
       - {series: 'picket_node_fenceable{node="n4", reason="AddressFenced", pod="b"}', values: 0x19 stale}
       - {series: 'up{job="picket-agent", node="n4"}', values: 1x99}
@@ -140,6 +141,7 @@ tests:
         expr: *firing
         exp_samples:
           - {labels: '{alertname="PicketFenceDisturbed", node="n2"}', value: 1}
+          - {labels: '{alertname="PicketFenceDisturbed", node="n5"}', value: 1}
       - eval_time: 5m
         expr: *firing
         exp_samples:

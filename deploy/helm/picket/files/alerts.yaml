@@ -22,12 +22,12 @@ groups:
 
       - alert: PicketFenceDisturbed
         expr: |
-          max by (namespace, node) (picket_failover_waiting{phase="Quarantined", reason="FenceDisturbed"})
+          max by (namespace, node) (picket_failover_waiting{phase="Quarantined", reason=~"FenceDisturbed|UnfenceLeftover"})
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: The fence of node {{ $labels.node }} may have been lifted.
-          description: Its NetworkFence was changed or deleted, and is not back. Power the node off.
+          description: Its NetworkFence was changed or deleted, or an Unfenced one names its address. Power the node off.
           runbook_url: docs/monitoring.md#picketfencedisturbed
 
       - alert: PicketAddressInherited
