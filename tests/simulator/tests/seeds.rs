@@ -6,12 +6,15 @@ use picket_simulator::{PLOTTED_SEEDS, run, survey};
 fn the_first_seeds_keep_every_promise_and_reach_what_matters() {
     let survey = survey(0..200, 2, usize::MAX);
     assert_eq!(survey.violations, [], "`make simulate SEED=N` replays a seed");
+    assert_eq!(survey.tally.exceeded_caps(), [""; 0]);
     let triggers = ["Silence", "Manual", "Adopted", "NodeDeleted", "OutOfService"];
     for (heading, names) in [
         ("Failovers by trigger", &triggers[..]),
         ("Phases entered", &["Evacuating", "Completed", "Observed"]),
-        ("Timeline entries", &["RolledBack", "ProvenClean"]),
+        ("Timeline entries", &["RolledBack", "ProvenClean", "Overridden", "MachineReplaced"]),
+        ("Faults", &["WritesHang", "WritesDenied", "MachineCloned", "FailoverRestored"]),
         ("Holds", &["TooManyFenced", "Minority", "OldClient", "FenceFailed", "ApiError"]),
+        ("Holds", &["UnfenceLeftover", "DeletionRefused"]),
         ("Totals", &["pods removed", "volumes released"]),
     ] {
         for name in names {
@@ -23,7 +26,7 @@ fn the_first_seeds_keep_every_promise_and_reach_what_matters() {
 /// Each needs several rare faults to meet, as long as the world's dice fall as they do.
 #[test]
 fn the_seeds_that_once_failed_keep_every_promise() {
-    for seed in [33198, 33696, 75835, 83908] {
+    for seed in [2560, 4604, 4668, 8499, 17663] {
         assert_eq!(run(seed, false).violation, None, "seed {seed}");
     }
 }

@@ -34,10 +34,35 @@ pub enum Exclusion {
 }
 
 impl Exclusion {
-    /// In how many of a million seeds it may apply: a fifth more than it does.
+    /// In how many of a million seeds it may apply. Each leaves a margin over what was measured.
     fn cap(self) -> u64 {
         match self {
-            _ => 1_000_000,
+            Self::MovedBySomeoneElse => 24_000,
+            Self::GracefulRestart => 1_400,
+            Self::UnfencedByHand => 7_100,
+            Self::Overridden => 6_700,
+            Self::UnseenClone => 3_700,
+            Self::LingeringRequest => 3_000,
+            Self::UnreportedAddress => 300,
+            Self::AddressTooNew => 1_100,
+            Self::MountedPastTheFence => 1_300,
+            Self::AddressTakenUnseen => 760,
+            Self::EveryRecordDeleted => 1_900,
+            Self::FenceAbandoned => 300,
+            Self::ForeignFence => 31_000,
+            Self::MachineInDoubt => 2_200,
+            Self::NoNodeForCsiAddons => 2_200,
+            Self::LateLeases => 300,
+            Self::NotMovable => 140_000,
+            Self::DeletionRefused => 6_400,
+            Self::ComesBack => 2_600,
+            Self::NotEnforced => 8_300,
+            Self::NotFenceable => 27_000,
+            Self::ClusterNotFenced => 3_200,
+            Self::OverBudget => 9_900,
+            Self::Minority => 29_000,
+            Self::NowhereToRun => 39_000,
+            Self::AddressInherited => 3_100,
         }
     }
 

@@ -37,7 +37,7 @@ pub struct CsiAddons {
     pub hanging: Outage,
     /// Every request to the second Ceph cluster fails.
     pub second_cluster_down: Outage,
-    /// Whether a request has ever gone to a sidecar that did not answer, or was then lost.
+    /// Whether a request has ever timed out, or a pod that may have had one was lost.
     pub has_left_unanswered: bool,
     /// By the object's UID. A restart forgets them, and so replays every object.
     attempts: BTreeMap<String, Attempt>,

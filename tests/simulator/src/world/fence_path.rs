@@ -132,6 +132,7 @@ impl World {
             self.path.leases[role as usize].renewed = self.now;
             return;
         }
+        self.csi_addons.has_left_unanswered |= self.holder(role).is_some();
         let lease = &self.path.leases[role as usize];
         let is_free = lease.holder.is_empty() || self.now > lease.renewed + role.lease().1;
         let mut standbys =
