@@ -3,6 +3,8 @@
 
 use std::ops::Range;
 
+use kube::ResourceExt;
+use picket_api::Failover;
 use picket_api::failover::Phase;
 
 use crate::dice::Dice;
@@ -12,7 +14,7 @@ use crate::world::api::Kind;
 use crate::world::layout::Layout;
 use crate::world::time::{Ms, SECOND};
 
-pub const PLOTTED_SEEDS: Range<u64> = 1_000_000_000..1_000_000_060;
+pub const PLOTTED_SEEDS: Range<u64> = 1_000_000_000..1_000_000_100;
 /// Outlasts every plot.
 pub const THROUGHOUT: Ms = 90 * SECOND;
 
@@ -30,7 +32,7 @@ pub struct Plot {
     pub script: &'static [Act],
 }
 
-const PLOTS: [Plot; 3] = [
+const PLOTS: [Plot; 5] = [
     // A fence is flipped between its confirmation and the evacuation, behind the cache's back.
     Plot {
         fencers: 1,
@@ -73,6 +75,38 @@ const PLOTS: [Plot; 3] = [
             (Cue::After(15 * SECOND), |world| freeze(world, 1)),
         ],
     },
+    // A failover is called off, and its node loses the API server before the unfence gets through.
+    Plot {
+        fencers: 1,
+        script: &[
+            (Cue::After(12 * SECOND), |world| {
+                world.csi_addons.failing.extend(world.now, world.now + 45 * SECOND);
+                cut_off(world, 1);
+            }),
+            (Cue::Entered(Phase::Fencing), |_| {}),
+            (Cue::After(2 * SECOND), |world| strike(world, Fault::Return, 1)),
+            (Cue::Entered(Phase::Unfencing), |world| {
+                let (now, number) = (world.now, world.machine_of(1));
+                world.machines[number].cut_from_api.extend(now, now + THROUGHOUT);
+            }),
+        ],
+    },
+    // During a quarantine, a backup from the end of an earlier failover takes this one's place.
+    Plot {
+        fencers: 1,
+        script: &[
+            (Cue::After(12 * SECOND), |world| cut_off(world, 1)),
+            (Cue::Entered(Phase::Quarantined), |world| {
+                let Some(own) = world.api.unfinished_failovers().next().cloned() else { return };
+                let (now, name) = (world.now, own.name_any());
+                let mut backup = Failover::new(&name, own.spec.clone());
+                backup.status.clone_from(&own.status);
+                backup.status.iter_mut().for_each(|status| status.phase = Phase::Unfencing);
+                let _ = world.api.failovers.delete(now, &name, None);
+                let _ = world.api.failovers.create(now, backup);
+            }),
+        ],
+    },
 ];
 
 impl Plot {
@@ -87,6 +121,15 @@ impl Plot {
 
 fn strike(world: &mut World, fault: Fault, node: usize) {
     fault.strike(world, node);
+}
+
+/// It still reaches Ceph.
+fn cut_off(world: &mut World, node: usize) {
+    let (now, number) = (world.now, world.machine_of(node));
+    let machine = &mut world.machines[number];
+    for outage in machine.hidden_from.iter_mut().chain([&mut machine.cut_from_api]) {
+        outage.extend(now, now + THROUGHOUT);
+    }
 }
 
 fn stall(world: &mut World, fencer: usize, kinds: &[Kind]) {

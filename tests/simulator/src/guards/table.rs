@@ -26,7 +26,7 @@ pub const GUARDS: &[Guard] = &[
     guard("old-clients", P3, "Leftovers::default()"),
     guard("same-machine", P3, "true"),
     guard("clone", P3, "true"),
-    guard("hardware-addresses", P3, "None"),
+    guard("hardware-addresses", P3, "(!then.is_empty() && !now.is_empty()).then_some(true)"),
     guard("nothing-moved", P3, "true"),
     guard("own-override", P3, "failover.spec.override_.is_some()"),
     guard("restored-status", P3, "false"),
