@@ -55,7 +55,7 @@ check: setup
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy --workspace --test scenarios --test faults --locked -- -D warnings
-	shellcheck .ci/run $$(find . -name '*.sh' -not -path './target/*' -not -path './.lab/*')
+	shellcheck .ci/run $$(find . -name '*.sh' -not -path './target/*' -not -path './.lab*')
 	actionlint .github/workflows/*.yaml
 	cargo test --workspace --locked
 
@@ -63,9 +63,10 @@ check: setup
 faults: setup image
 	cargo test --workspace --locked --test faults -- --test-threads 32 $(ONLY)
 
-# ONLY=WORD plays those whose name contains the word.
+# ONLY=WORD plays those whose name contains the word. LABS=N plays that many at once.
+LABS = 1
 scenarios: setup
-	cargo test --workspace --locked --test scenarios -- --test-threads 1 $(ONLY)
+	PICKET_LABS=$(LABS) cargo test --workspace --locked --test scenarios -- --test-threads $(LABS) $(ONLY)
 
 # Measures failover speed, footprint and scale. ONLY=PART measures one part.
 bench: setup $(if $(ONLY),,bench-detection)

@@ -17,7 +17,9 @@ const REMOVE_DEADLINE: Duration = Duration::from_secs(10);
 
 /// Makes the cgroups of the node that has this folder.
 pub(crate) fn create(folder: &Path, node: &str) -> Result<()> {
-    let name = format!("picket-lab-{}-{node}", process::id());
+    // One process can have several labs, and one machine several checkouts.
+    let lab = folder.parent().and_then(Path::file_name).context("the node is in no lab")?;
+    let name = format!("picket-lab-{}{}-{node}", process::id(), lab.display());
     let cgroups: Vec<_> = (parents()?.into_iter())
         .map(|(hierarchy, parent)| (hierarchy, parent.join(&name)))
         .collect();

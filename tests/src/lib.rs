@@ -32,6 +32,7 @@ mod replicas;
 mod second_ceph;
 mod stand_ins;
 mod tool;
+mod turns;
 mod volume;
 mod wait;
 mod writer;
@@ -44,7 +45,7 @@ pub use demo::demo;
 pub use fence_path::{Office, Part};
 pub use guest::{GUEST_ADDRESS, Guest};
 pub use kubernetes::condition_is_true;
-pub use lifecycle::{Running, api_scenario, guest_scenario, scenario, take_turn};
+pub use lifecycle::{Running, api_scenario, guest_scenario, scenario, scenario_alone};
 pub use load::Load;
 pub use network::{MONITOR_ADDRESS, Network};
 pub use options::Options;
@@ -54,6 +55,7 @@ pub use replicas::Leader;
 pub use second_ceph::{SECOND_CLUSTER, ipv6_twin};
 pub use stand_ins::Storage;
 pub use tool::Run;
+pub use turns::{folder, take_turn};
 pub use volume::Volume;
 pub use wait::{holds_for, wait_for, wait_until};
 pub use writer::{Owner, Writer};
@@ -62,9 +64,4 @@ pub use writer::{Owner, Writer};
 pub struct Lab {
     folder: PathBuf,
     options: Options,
-}
-
-/// Where the lab keeps its state and logs while it is up.
-pub fn folder() -> PathBuf {
-    picket_image::checkout().join(".lab")
 }

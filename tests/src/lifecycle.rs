@@ -3,7 +3,6 @@
 use std::fs::{self, DirBuilder};
 use std::ops::Deref;
 use std::os::unix::fs::DirBuilderExt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Instant;
 
@@ -13,11 +12,11 @@ use picket_image::{Image, build_static};
 
 use crate::diagnostics::children;
 use crate::machine::{CEPH, CONTROL, Machine, SWITCH};
+use crate::turns::{Place, take_turn};
 use crate::wait::{catch_interrupts, check_interrupt};
 use crate::{Guest, Lab, Options, credentials, folder, images, tool};
 
 const OPTIONS: &str = "options.json";
-const ALREADY_UP: &str = "a lab is already up; `cargo lab down` takes it down";
 
 /// A lab that is taken down when this is dropped.
 pub struct Running(Option<Lab>);
@@ -63,9 +62,21 @@ impl Drop for Running {
     }
 }
 
-/// Plays a story in a lab of its own. Stories take turns, and a failure leaves diagnostics.
+/// Plays a story in a lab of its own. A failure leaves diagnostics.
+///
+/// Stories take turns, unless `PICKET_LABS` allows several at once.
 pub fn scenario(options: Options, story: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
+    let _place = Place::take()?;
+    play(options, story)
+}
+
+/// As [`scenario`], with no other beside it: for a story that loads or measures the whole machine.
+pub fn scenario_alone(options: Options, story: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
     let _turn = take_turn();
+    play(options, story)
+}
+
+fn play(options: Options, story: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
     let lab = Lab::up(options)?;
     lab.explain(story(&lab))?;
     lab.down()
@@ -73,7 +84,7 @@ pub fn scenario(options: Options, story: impl FnOnce(&Lab) -> Result<()>) -> Res
 
 /// Plays a story in a lab that has only Ceph and the guest.
 pub fn guest_scenario(story: impl FnOnce(&Lab, &Guest) -> Result<()>) -> Result<()> {
-    let _turn = take_turn();
+    let _place = Place::take()?;
     check_can_start()?;
     // With the fencer, as for the image: alone, it would be compiled again with other features.
     let agent = &build_static(&["picket-agent", "picket-fencer"])?[0];
@@ -89,7 +100,7 @@ pub fn guest_scenario(story: impl FnOnce(&Lab, &Guest) -> Result<()>) -> Result<
 
 /// Plays a story in a lab that has only Kubernetes' control plane, with nothing installed.
 pub fn api_scenario(story: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
-    let _turn = take_turn();
+    let _place = Place::take()?;
     check_can_start()?;
     let lab = Lab::claim(Options::bare())?;
     let play = || {
@@ -103,16 +114,13 @@ pub fn api_scenario(story: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
     lab.down()
 }
 
-/// There is one lab at a time. A test that does without [`scenario`] holds this while it has one.
-pub fn take_turn() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn check_can_start() -> Result<()> {
     require_root()?;
     tool::check_installed()?;
-    ensure!(!folder().exists(), ALREADY_UP);
+    let folder = folder();
+    let name = folder.file_name().and_then(|it| it.to_str()?.strip_prefix(".lab-"));
+    let which = name.map(|name| format!("PICKET_LAB={name} ")).unwrap_or_default();
+    ensure!(!folder.exists(), "a lab is already up; `{which}cargo lab down` takes it down");
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use picket_api::failover::Trigger;
 use picket_api::node_health::{PROBE_WINDOW, PeerState};
 use picket_lab::{
-    Lab, Load, Network, Options, PICKET_NAMESPACE, Writer, holds_for, scenario, wait_until,
+    Lab, Load, Network, Options, PICKET_NAMESPACE, Writer, holds_for, scenario_alone, wait_until,
 };
 
 use super::operator::{no_failover_for, writes_go_on};
@@ -119,7 +119,7 @@ fn no_harm_is_done(lab: &Lab, writers: &[Writer]) -> Result<()> {
 
 #[test]
 fn a_frozen_agent_a_firewall_a_blip_packet_loss_and_load_fence_nobody() -> Result<()> {
-    scenario(Options::default(), |lab| {
+    scenario_alone(Options::default(), |lab| {
         let writers = lab.start_writers("n2")?;
         for act in [a_frozen_agent, a_blocked_port, a_blip, packet_loss, saturated_cores] {
             act(lab)?;
