@@ -32,6 +32,9 @@ pub struct Settings {
     /// The sizes of the simulated clusters, in nodes. The first is the yardstick for the others
     #[arg(long, default_value = "3,500,5000", value_delimiter = ',', value_parser = value_parser!(u32).range(3..=20_000))]
     fleets: Vec<u32>,
+    /// The size of the simulated cluster that loses a tenth of its nodes at once
+    #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(30..=20_000))]
+    storm_fleet: u32,
     /// Also draw the failovers' steps into this SVG file
     #[arg(long, value_name = "FILE")]
     chart: Option<PathBuf>,
@@ -47,6 +50,8 @@ enum Part {
     Footprint,
     /// The fencer in large clusters, and with 100 pods on the dead node
     Fleet,
+    /// The fencer when a tenth of a large cluster is lost at once
+    Storm,
 }
 
 pub fn run(settings: &Settings) -> Result<()> {
@@ -70,6 +75,7 @@ pub fn run(settings: &Settings) -> Result<()> {
         Part::Failover => failover::measure(settings.trials, &mut report),
         Part::Footprint => footprint::measure(&mut report),
         Part::Fleet => fleet::measure(&settings.fleets, settings.trials, &mut report),
+        Part::Storm => fleet::measure_storm(settings.storm_fleet, &mut report),
     });
     if settings.json {
         println!("{}", serde_json::to_string_pretty(&figures)?);

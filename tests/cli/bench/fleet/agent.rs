@@ -47,6 +47,10 @@ impl Agent {
         &self.object
     }
 
+    pub fn watches_any(&self, lost: &Lost) -> bool {
+        self.orders.peers.iter().any(|peer| lost.contains_key(&peer.name))
+    }
+
     /// Its `NodeHealth` with a new report, if there is news or a heartbeat is due.
     pub fn speak(
         &mut self,

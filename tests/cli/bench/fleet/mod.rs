@@ -4,6 +4,7 @@ mod agent;
 mod etcd;
 mod simulation;
 mod specimens;
+mod storm;
 mod trials;
 
 use std::fs::{self, File};
@@ -28,16 +29,28 @@ const CONTROL: &str = "control";
 const DEADLINE: Duration = Duration::from_secs(90);
 
 pub fn measure(sizes: &[u32], trials: u32, report: &mut impl FnMut(Case)) -> Result<()> {
+    let mut yardstick = None;
+    in_fleets(sizes, |fleet| fleet.measure(trials, &mut yardstick), report)
+}
+
+pub fn measure_storm(size: u32, report: &mut impl FnMut(Case)) -> Result<()> {
+    in_fleets(&[size], |fleet| fleet.storm(), report)
+}
+
+fn in_fleets(
+    sizes: &[u32],
+    mut work: impl FnMut(&Fleet) -> Result<Vec<Case>> + Send,
+    report: &mut impl FnMut(Case),
+) -> Result<()> {
     let fencer = &picket_image::build_static(&["picket-agent", "picket-fencer"])?[1];
     let specimens = Specimens::collect()?;
-    let mut yardstick = None;
     for &size in sizes {
         let mut cases = Vec::new();
         api_scenario(|lab| {
             install(lab, &specimens)?;
             lab.within(CONTROL, || {
                 simulate(lab, &specimens, size, fencer, |fleet| {
-                    cases = fleet.measure(trials, &mut yardstick)?;
+                    cases = work(fleet)?;
                     Ok(())
                 })
             })?

@@ -1,13 +1,14 @@
 //! Keeps a fleet alive: its kubelets' heartbeats, its agents, and a csi-addons that answers at once.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use picket_api::node_health::{FENCEABLE, HEARTBEAT, WITNESSED};
+use picket_api::node_health::{FENCEABLE, HEARTBEAT, PROBE_WINDOW, WITNESSED};
 use picket_lab::condition_is_true;
 use serde_json::json;
 
@@ -32,19 +33,32 @@ pub struct World {
     pub protected: HashSet<String>,
     /// The nodes whose orders have changed since this was last cleared, and when the last did.
     pub reordered: (BTreeSet<String>, Option<Instant>),
-    /// The agents that are looked at in every tick, and not only when their object changes.
-    pub alert: BTreeSet<String>,
+    /// When an agent will have news though its object has not changed.
+    alarms: BTreeSet<(Instant, String)>,
     agents: HashMap<String, Agent>,
 }
 
 impl World {
-    pub fn power_off(&mut self, name: &str) {
-        self.lost.insert(name.to_owned(), Instant::now());
-        self.emptied.insert(name.to_owned());
-        let witnesses = (self.agents.iter())
-            .filter(|(_, agent)| agent.orders.peers.iter().any(|peer| peer.name == name));
-        self.alert =
-            witnesses.map(|(witness, _)| witness.clone()).chain([name.to_owned()]).collect();
+    pub fn power_off(&mut self, names: &[String]) {
+        self.lost.extend(names.iter().map(|name| (name.clone(), Instant::now())));
+        self.emptied.extend(names.iter().cloned());
+        self.wake_around_the_lost(Instant::now() + PROBE_WINDOW);
+    }
+
+    pub fn power_all_on(&mut self) {
+        self.wake_around_the_lost(Instant::now());
+        self.lost.clear();
+    }
+
+    fn wake_around_the_lost(&mut self, time: Instant) {
+        let witnesses = self.agents.iter().filter(|(_, agent)| agent.watches_any(&self.lost));
+        let names = witnesses.map(|(name, _)| name).chain(self.lost.keys());
+        self.alarms.extend(names.map(|name| (time, name.clone())));
+    }
+
+    fn due_alarms(&mut self) -> Vec<String> {
+        let later = self.alarms.split_off(&(Instant::now(), String::new()));
+        mem::replace(&mut self.alarms, later).into_iter().map(|(_, name)| name).collect()
     }
 }
 
@@ -104,7 +118,7 @@ impl<'a> Simulation<'a> {
             }
             let mut world = self.world();
             let mut speakers: Vec<_> =
-                world.alert.iter().map(|name| (name.clone(), false)).collect();
+                world.due_alarms().into_iter().map(|name| (name, false)).collect();
             if let Some(event) = event.filter(|event| !event.is_deletion) {
                 speakers.push((take_in(&mut world, event.object)?, false));
             }
@@ -156,6 +170,9 @@ fn take_in(world: &mut World, health: serde_json::Value) -> Result<String> {
     if before.is_none_or(|before| before.orders != agent.orders) {
         world.reordered.0.insert(name.clone());
         world.reordered.1 = Some(Instant::now());
+        if agent.watches_any(&world.lost) {
+            world.alarms.insert((Instant::now() + PROBE_WINDOW, name.clone()));
+        }
     }
     if [FENCEABLE, WITNESSED].iter().all(|it| condition_is_true(agent.object(), it)) {
         world.protected.insert(name.clone());

@@ -185,6 +185,16 @@ impl Specimens {
         Stored { key: format!("minions/{}", member.name()), json }
     }
 
+    /// As Kubernetes leaves the Node of a kubelet that it has not heard from.
+    pub fn unknown_node(&self, member: Member, volumes: u32) -> Result<Stored> {
+        let Stored { key, json } = self.node(member, volumes);
+        let mut node: Value = serde_json::from_str(&json)?;
+        let mut conditions = node["status"]["conditions"].as_array_mut().into_iter().flatten();
+        let ready = conditions.find(|it| it["type"] == "Ready").context("the Node lacks Ready")?;
+        ready["status"] = json!("Unknown");
+        Ok(Stored { key, json: node.to_string() })
+    }
+
     pub fn agent_pod(&self, member: Member) -> Stored {
         let key = format!("pods/{PICKET_NAMESPACE}/{}", member.name());
         Stored { key, json: Self::copy(&self.agent_pod, member) }

@@ -29,9 +29,9 @@ const AS_FAST: f64 = 0.25;
 const HANDFUL: f64 = 10.0;
 
 pub struct Fleet<'a> {
-    lab: &'a Lab,
-    simulation: &'a Simulation<'a>,
-    etcd: Etcd,
+    pub lab: &'a Lab,
+    pub simulation: &'a Simulation<'a>,
+    pub etcd: Etcd,
     fencer: Helper,
     /// Seconds until every node was protected, and the peak of memory until then.
     first_start: (f64, f64),
@@ -120,19 +120,7 @@ impl<'a> Fleet<'a> {
         holds_for("nothing is lost", IDLE, || Ok(true))?;
         let (millicores, after) =
             (self.usage()?.millicores_since(&used, IDLE.as_secs_f64()), self.metrics()?);
-        let more = |suffix: &str, labels: &[&str]| {
-            let name = format!("picket_fencer_plan_seconds_{suffix}");
-            sum(&after, &name, labels) - sum(&before, &name, labels)
-        };
-        let passes = more("count", &[]);
-        let mean = 1000.0 * more("sum", &[]) / passes;
-        case.add("planning pass, mean", "ms", [mean], Some(Target::WorstAtMost(50.0)));
-        case.add(
-            "planning passes within 50 ms",
-            "share",
-            [more("bucket", &["le=\"0.05\""]) / passes],
-            None,
-        );
+        add_passes(case, &before, &after, Some(Target::WorstAtMost(50.0)));
         case.add("CPU, idle", "millicores", [millicores], None);
         Ok(())
     }
@@ -168,13 +156,13 @@ impl<'a> Fleet<'a> {
         self.wait_until_quiet(DEADLINE)?;
 
         let cut = SystemTime::now();
-        self.simulation.world().power_off(&name);
+        self.simulation.world().power_off(std::slice::from_ref(&name));
         let (asked, fenced) = fence_times(&fences, DEADLINE)?;
         let released = release.time(DEADLINE)?;
         let left = lab.list("pods")?.len();
         ensure!(left == 0, "{left} pods are left on {name}");
 
-        self.simulation.world().lost.clear();
+        self.simulation.world().power_all_on();
         self.etcd.put([victim.lease()])?;
         lab.wait_for_failover(&name, Phase::Completed, "Rejoined", DEADLINE)?;
         rounds::forget_failovers(lab)?;
@@ -200,7 +188,7 @@ impl<'a> Fleet<'a> {
         Ok(self.simulation.world().reordered.0.len() as f64)
     }
 
-    fn wait_until_protected(&self, deadline: Duration) -> Result<()> {
+    pub fn wait_until_protected(&self, deadline: Duration) -> Result<()> {
         wait_until("every node to be protected", deadline, || {
             let world = self.simulation.world();
             ensure!(world.protected.len() == world.size as usize, "{} are", world.protected.len());
@@ -208,17 +196,34 @@ impl<'a> Fleet<'a> {
         })
     }
 
-    fn wait_until_quiet(&self, deadline: Duration) -> Result<()> {
+    pub fn wait_until_quiet(&self, deadline: Duration) -> Result<()> {
         wait_until("the orders to stop changing", deadline, || {
             Ok(self.simulation.world().reordered.1.is_none_or(|last| last.elapsed() >= QUIET))
         })
     }
 
-    fn usage(&self) -> Result<Usage> {
+    pub fn usage(&self) -> Result<Usage> {
         Usage::of(self.fencer.0.id())
     }
 
-    fn metrics(&self) -> Result<String> {
+    pub fn metrics(&self) -> Result<String> {
         self.lab.http_get(CONTROL, "http://127.0.0.1:9742/metrics")
     }
+}
+
+/// The planning passes between two readings of the fencer's metrics.
+pub fn add_passes(case: &mut Case, before: &str, after: &str, target: Option<Target>) {
+    let more = |suffix: &str, labels: &[&str]| {
+        let name = format!("picket_fencer_plan_seconds_{suffix}");
+        sum(after, &name, labels) - sum(before, &name, labels)
+    };
+    let passes = more("count", &[]);
+    let mean = 1000.0 * more("sum", &[]) / passes;
+    case.add("planning pass, mean", "ms", [mean], target);
+    case.add(
+        "planning passes within 50 ms",
+        "share",
+        [more("bucket", &["le=\"0.05\""]) / passes],
+        None,
+    );
 }
