@@ -120,6 +120,9 @@ cp /run/machines/kubelet.yaml /run/kubelet.yaml
 if [[ ${TUNED:?} == true ]]; then
     echo 'nodeStatusUpdateFrequency: 1s' >>/run/kubelet.yaml
 fi
+if [[ -n ${LEASE_SECONDS-} ]]; then
+    echo "nodeLeaseDurationSeconds: $LEASE_SECONDS" >>/run/kubelet.yaml
+fi
 # A kubelet that starts before the API server backs off for seconds.
 await test -e /run/lab/control/ready
 # The label would have the Node's name, but holds only 63 characters.

@@ -19,6 +19,14 @@ pub fn settle_quickly(lab: &Lab) -> Result<()> {
     lab.patch("failoverpolicy/default", &json!({"spec": {"rejoin": {"settleFor": "2s"}}}))
 }
 
+pub fn pause(lab: &Lab) -> Result<()> {
+    lab.patch("failoverpolicy/default", &json!({"spec": {"pausedUntil": "2099-01-01T00:00:00Z"}}))
+}
+
+pub fn unpause(lab: &Lab) -> Result<()> {
+    lab.patch("failoverpolicy/default", &json!({"spec": {"pausedUntil": null}}))
+}
+
 /// Ceph's blocklist holds the address that it sees this node at, and nothing else.
 pub fn only_fenced(lab: &Lab, node: &str) -> Result<()> {
     let ranges = [format!("{}/32", lab.address_seen_by_ceph(node)?)].into();

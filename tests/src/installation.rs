@@ -114,6 +114,10 @@ impl Lab {
     pub fn load_picket_image(&self, name: &str) -> Result<()> {
         let archive = tempfile::NamedTempFile::new()?;
         picket_image::picket(name)?.save(archive.path())?;
+        self.load_image(archive.path())
+    }
+
+    pub(crate) fn load_image(&self, archive: &Path) -> Result<()> {
         let archive = fs::read(archive)?;
         for node in self.nodes() {
             let mut ctr = self.command_on(&node, "ctr")?;

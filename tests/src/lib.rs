@@ -2,6 +2,7 @@
 //!
 //! A [`Lab`] holds no state but the name of its folder, so any process can open one that is up.
 
+pub mod admission;
 mod api_servers;
 pub mod casualties;
 mod ceph;
@@ -28,6 +29,7 @@ mod picket;
 pub mod plugin;
 mod process;
 pub mod prometheus;
+mod release;
 mod replicas;
 mod second_ceph;
 mod stand_ins;
@@ -51,6 +53,7 @@ pub use network::{MONITOR_ADDRESS, Network};
 pub use options::Options;
 pub use picket::PICKET_NAMESPACE;
 pub use picket_ledger::{Ack, Audit, Moment};
+pub use release::Release;
 pub use replicas::Leader;
 pub use second_ceph::{SECOND_CLUSTER, ipv6_twin};
 pub use stand_ins::Storage;

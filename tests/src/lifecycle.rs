@@ -227,7 +227,7 @@ impl Lab {
             self.start_stand_ins()?;
         }
         if self.options.picket {
-            self.install_picket()?;
+            self.install_picket(&picket_image::checkout())?;
         }
         if self.options.csi {
             self.wait_for_stand_ins()?;

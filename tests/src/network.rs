@@ -47,7 +47,7 @@ impl Network {
     }
 
     /// The switch's end of a machine's link.
-    fn port(self, machine: &str) -> String {
+    pub(crate) fn port(self, machine: &str) -> String {
         format!("{machine}-{}", self.name())
     }
 }

@@ -66,6 +66,25 @@ impl Lab {
     /// Deletes a node's Node, and boots a new machine in its place that registers as `name`. To the
     /// lab, and in its label `kubernetes.io/hostname`, it is still `node`.
     pub fn rename_node(&self, node: &str, name: &str) -> Result<()> {
+        self.retire_node(node, name)?;
+        self.replace_machine(node, self.storage_address(node)?)
+    }
+
+    /// As [`Lab::rename_node`], on the same machine: only its disk is wiped.
+    pub fn reinstall_node(&self, node: &str, name: &str) -> Result<()> {
+        self.retire_node(node, name)?;
+        fs::remove_dir_all(self.machine(node).folder.join("var/lib"))?;
+        self.power_on(node)
+    }
+
+    /// From its next boot, `twin` has the system UUID of `original`, as a cloned VM does.
+    pub fn copy_system_uuid(&self, original: &str, twin: &str) -> Result<()> {
+        let [from, to] = [original, twin].map(|it| self.machine(it).folder.join("system-uuid"));
+        fs::copy(from, to).map(drop).with_context(|| format!("cannot clone {original} as {twin}"))
+    }
+
+    /// Powers a node off and deletes its Node. In its next boot it registers as `name`.
+    fn retire_node(&self, node: &str, name: &str) -> Result<()> {
         self.power_off(node)?;
         self.kubectl(&["delete", "node", &self.node_name(node)])?;
         fs::write(self.machine(node).folder.join(NODE_NAME), name)?;
@@ -77,7 +96,7 @@ impl Lab {
         user["as"] = json!(format!("system:node:{name}"));
         user["as-groups"] = json!(["system:nodes"]);
         fs::write(credentials.join(format!("{node}.kubeconfig")), config.to_string())?;
-        self.replace_machine(node, self.storage_address(node)?)
+        Ok(())
     }
 
     /// What Kubernetes calls the node.
@@ -114,6 +133,10 @@ impl Lab {
         let settings = [
             ("API_ADDRESS", API_ADDRESS.to_string()),
             ("API_SERVICE", API_SERVICE.to_string()),
+            (
+                "LEASE_SECONDS",
+                self.options.lease_seconds.map(|it| it.to_string()).unwrap_or_default(),
+            ),
             ("NODE_ADDRESS", self.cluster_address(node)?.to_string()),
             ("NODE_PODS", pod_network(self.options.number(node)?)),
             ("POD_NETWORK", POD_NETWORK.to_owned()),

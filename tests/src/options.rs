@@ -12,6 +12,8 @@ pub struct Options {
     pub nodes: u8,
     /// Picket waits for 2 s of silence, and kubelets update their status every second.
     pub tuned: bool,
+    /// The kubelets' `nodeLeaseDurationSeconds`, if not the default. They renew four times in it.
+    pub lease_seconds: Option<u32>,
     /// Nodes that reach the API through a second server. With none, there is no such server.
     pub second_api_server_for: Vec<String>,
     /// Install Picket.
@@ -27,6 +29,7 @@ impl Default for Options {
         Self {
             nodes: 3,
             tuned: false,
+            lease_seconds: None,
             second_api_server_for: Vec::new(),
             picket: true,
             csi: true,

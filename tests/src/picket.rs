@@ -1,5 +1,6 @@
 //! Installs Picket as its users do: the image, the chart, and then the example.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -31,10 +32,11 @@ impl Replicas {
 }
 
 impl Lab {
-    pub(crate) fn install_picket(&self) -> Result<()> {
-        let deploy = picket_image::checkout().join("deploy");
+    /// With the chart and the example that this source has.
+    pub(crate) fn install_picket(&self, source: &Path) -> Result<()> {
+        let deploy = source.join("deploy");
         let mut helm = self.admin_command("helm")?;
-        helm.args(["install", "picket", &chart()]);
+        helm.args(["install", "picket"]).arg(deploy.join("helm/picket"));
         helm.args(["--namespace", PICKET_NAMESPACE, "--create-namespace"]);
         let affinity = json!({ "nodeAffinity": Replicas::fencer().node_affinity() });
         helm.args(["--set-json", &format!("fencer.affinity={affinity}")]);

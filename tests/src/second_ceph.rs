@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::machine::CEPH;
+use crate::machine::{CEPH, SWITCH};
 use crate::stand_ins::{self, ROOK};
 use crate::{Blocklist, Lab, Network, Part, Run, Storage, ceph, wait_until};
 
@@ -60,6 +60,13 @@ impl Lab {
             }
         }
         self.apply(&objects)
+    }
+
+    /// Takes the second Ceph's link down, or brings it up again.
+    pub fn set_second_ceph_reachable(&self, is_reachable: bool) -> Result<()> {
+        let state = if is_reachable { "up" } else { "down" };
+        self.on(SWITCH, &["ip", "link", "set", &Network::Storage.port(SECOND_CEPH), state])
+            .map(drop)
     }
 
     pub fn second_blocklist(&self) -> Result<Blocklist> {

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use k8s_openapi::jiff::Timestamp;
 use picket_api::failover::{FenceState, Phase, PodOutcome};
+use picket_lab::admission::Requests;
 use picket_lab::{Lab, Office, PICKET_NAMESPACE, Storage, Writer, scenario, wait_until};
-use serde_json::{Value, json};
 
 use crate::expect;
 
@@ -23,34 +22,6 @@ struct Outcome {
     fences: Vec<FenceState>,
 }
 
-fn pause(lab: &Lab, until: Value) -> Result<()> {
-    lab.patch("failoverpolicy/default", &json!({"spec": {"pausedUntil": until}}))
-}
-
-fn refuse_deletion(lab: &Lab) -> Result<()> {
-    let object = |kind, spec| {
-        let version = "admissionregistration.k8s.io/v1";
-        json!({"apiVersion": version, "kind": kind, "metadata": {"name": "hold"}, "spec": spec})
-    };
-    let deletions = json!({
-        "apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"],
-        "resources": ["pods"], "resourceNames": [HELD_POD],
-    });
-    let policy = json!({
-        "matchConstraints": {"resourceRules": [deletions]},
-        "validations": [{"expression": "false", "message": "held by the scenario"}],
-    });
-    let binding = json!({"policyName": "hold", "validationActions": ["Deny"]});
-    lab.apply(&[
-        object("ValidatingAdmissionPolicy", policy),
-        object("ValidatingAdmissionPolicyBinding", binding),
-    ])?;
-    wait_until("the policy to take effect", DEADLINE, || {
-        let deletion = lab.kubectl(&["delete", "pod", HELD_POD, "--dry-run=server"]);
-        Ok(deletion.is_err_and(|error| error.to_string().contains("held by the scenario")))
-    })
-}
-
 /// Takes n2 from a power cut to its rejoin, and holds each phase open while `meanwhile` is done.
 fn fail_over(lab: &Lab, writers: &[Writer], meanwhile: fn(&Lab) -> Result<()>) -> Result<Outcome> {
     let held_in = |phase, reason| {
@@ -61,20 +32,20 @@ fn fail_over(lab: &Lab, writers: &[Writer], meanwhile: fn(&Lab) -> Result<()>) -
         anyhow::Ok(())
     };
     let successor = writers[0].owners()?.len();
-    pause(lab, json!((Timestamp::now() + Duration::from_secs(3600)).to_string()))?;
-    refuse_deletion(lab)?;
+    expect::pause(lab)?;
+    lab.refuse(&Requests::deleting(HELD_POD))?;
     lab.power_off("n2")?;
     held_in(Phase::Pending, "Paused")?;
 
     lab.signal_holder(SIDECAR, "STOP")?;
-    pause(lab, Value::Null)?;
+    expect::unpause(lab)?;
     held_in(Phase::Fencing, "FenceUnanswered")?;
     assert!(expect::untouched(lab, writers)?);
 
     lab.signal_holder(SIDECAR, "CONT")?;
     held_in(Phase::Evacuating, "ApiError")?;
 
-    lab.kubectl(&["delete", "validatingadmissionpolicybinding", "hold"])?;
+    lab.stop_refusing()?;
     held_in(Phase::Quarantined, "NodeAway")?;
     expect::moved_off("n2", writers, successor)?;
     expect::only_fenced(lab, "n2")?;

@@ -1,20 +1,27 @@
 //! The stories that only `make test-all` plays.
 
+mod admission;
 mod api_server;
+mod backends;
+mod called_off;
 mod checks;
 mod cleanup;
+mod clones;
 mod drill;
 mod false_alarms;
 mod fence_path;
 mod fencer_crash;
+mod foreign_objects;
 mod guest_cleanup;
 mod install;
 mod late_fence;
 mod lies;
+mod long_lease;
 mod long_names;
 mod manual;
 mod monitoring;
 mod operator;
+mod overrides;
 mod plugin;
 mod prerequisites;
 mod privileges;
@@ -29,3 +36,4 @@ mod teardown;
 mod triggers;
 mod two_nodes;
 mod unwitnessed;
+mod upgrade;

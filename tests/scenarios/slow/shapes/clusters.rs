@@ -11,7 +11,7 @@ use serde_json::json;
 use super::is_evacuated;
 use crate::expect::{self, DEADLINE};
 
-fn add_second_backend(lab: &Lab) -> Result<()> {
+pub fn add_second_backend(lab: &Lab) -> Result<()> {
     lab.apply(&[json!({
         "apiVersion": "picket.dev/v1",
         "kind": "CephBackend",

@@ -1,8 +1,8 @@
 //! The shapes that volumes and pods come in. One loss of n2 carries many of them.
 
-mod clusters;
+pub mod clusters;
 mod controllers;
-mod manifests;
+pub mod manifests;
 mod staying;
 mod virtual_machines;
 
