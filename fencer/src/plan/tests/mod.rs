@@ -1,13 +1,16 @@
 //! The planner, driven through whole failovers with plain values.
 
 mod checks;
+mod clones;
 mod discovery;
 mod drills;
 mod fence_path;
 mod fencing;
+mod layers;
 mod lies;
 mod limits;
 mod long_names;
+mod overrides;
 mod rejoining;
 mod succession;
 mod triggers;

@@ -13,19 +13,16 @@ use picket_api::node_health::PeerState;
 
 use super::Cause;
 use super::outlook::working_agents;
-use crate::plan::cluster::Cluster;
+use crate::answer::Kind;
+use crate::model::{self, Cluster as _};
+use crate::plan::action::Action;
+use crate::plan::facts::{Facts, Timers};
+use crate::plan::pass::{Memory, plan};
 use crate::plan::reason::finding;
-use crate::plan::{Action, Memory, plan};
-use crate::snapshot::{Cached, PodList, Snapshot};
+use crate::plan::timing::{HELD_AFTER, REHEARSAL_HORIZON, REHEARSAL_TICK, UNKNOWN_AFTER};
+use crate::snapshot::{Cached, Pod, Snapshot};
 use crate::time::{Moment, Now};
 
-/// By then Kubernetes has begun to evict the node's pods, fenced or not.
-pub const HORIZON: Duration = Duration::from_secs(6 * 60);
-const TICK: Duration = Duration::from_secs(1);
-/// The default `node-monitor-grace-period`.
-const UNKNOWN_AFTER: Duration = Duration::from_secs(50);
-/// Longer than the waits that end by themselves, such as `Minority` and `Stragglers`.
-const HELD_AFTER: Duration = Duration::from_secs(15);
 /// Several times the writes that can follow from each other with no time passing.
 const MOST_PASSES: usize = 20;
 
@@ -52,21 +49,19 @@ pub struct Rehearsal {
 impl Rehearsal {
     pub fn new(snapshot: Snapshot, nodes: &[String], cause: Cause, now: Now) -> Self {
         let lost: BTreeSet<_> = nodes.iter().filter(|_| cause == Cause::Loss).cloned().collect();
-        let cluster = Cluster::new(&snapshot, &[]);
+        let facts = Facts::new(&snapshot, &[], Timers::default(), now);
         // Ready stays True for most of a minute after a node is lost.
         let is_silent = |failover: &Failover| {
             matches!(failover.spec.trigger, Trigger::Silence | Trigger::Unwitnessed)
                 && failover.status.as_ref().is_none_or(|status| !status.node_returned)
         };
-        let lives = |name: &&str| {
-            !lost.contains(*name) && !cluster.failover_of(name).is_some_and(is_silent)
-        };
+        let lives =
+            |name: &&str| !lost.contains(*name) && !facts.failover_of(name).is_some_and(is_silent);
         let heard = snapshot.nodes.values().filter(|node| node.ready.is_some());
         let names = heard.map(|node| node.name.as_str());
         let kubelets = names.filter(lives).map(str::to_owned).collect();
-        let agents =
-            working_agents(&cluster).into_iter().filter(lives).map(str::to_owned).collect();
-        let pending = cluster.leading_failovers().filter(|it| it.phase() == Phase::Pending);
+        let agents = working_agents(&facts).into_iter().filter(lives).map(str::to_owned).collect();
+        let pending = facts.leading_failovers().filter(|it| it.phase() == Phase::Pending);
         let followed =
             pending.map(|it| (it.spec.node_name.clone(), (it.name_any(), now.moment))).collect();
         let (memory, start) = (Memory::default(), now.moment);
@@ -78,11 +73,12 @@ impl Rehearsal {
         if self.cause == Cause::Request {
             for node in nodes {
                 let spec = FailoverSpec { node_name: node.clone(), ..Default::default() };
-                self.create(Failover::new(&format!("what-if/{node}"), spec));
+                let failover = self.store(Failover::new(&format!("what-if/{node}"), spec));
+                self.follow(&failover);
             }
         }
         let mut decisions = BTreeMap::new();
-        while decisions.len() < nodes.len() && self.elapsed() <= HORIZON {
+        while decisions.len() < nodes.len() && self.elapsed() <= REHEARSAL_HORIZON {
             for _ in 0..MOST_PASSES {
                 self.play_agents();
                 if !self.play_fencer() {
@@ -94,7 +90,10 @@ impl Rehearsal {
                     decisions.entry(node.clone()).or_insert(decision);
                 }
             }
-            self.now = Now { moment: self.now.moment + TICK, wall: self.now.wall + TICK };
+            self.now = Now {
+                moment: self.now.moment + REHEARSAL_TICK,
+                wall: self.now.wall + REHEARSAL_TICK,
+            };
             self.play_kubelets();
         }
         decisions
@@ -114,7 +113,13 @@ impl Rehearsal {
                 let why = finding(&waiting.reason, &waiting.message);
                 (has_lasted && waiting.reason != "RollCall").then_some(why)?
             }
-            _ => {
+            Phase::Fencing
+            | Phase::Evacuating
+            | Phase::Quarantined
+            | Phase::Unfencing
+            | Phase::Completed
+            | Phase::Aborted
+            | Phase::Observed => {
                 let mut timeline = failover.status.as_ref()?.timeline.iter();
                 let entry = timeline.find(|entry| entry.phase != Phase::Pending)?;
                 finding(&entry.reason, &entry.message)
@@ -172,36 +177,47 @@ impl Rehearsal {
     /// Returns whether anything has changed.
     fn play_fencer(&mut self) -> bool {
         let actions = plan(&self.snapshot, &mut self.memory, self.now).actions;
-        actions.into_iter().filter_map(|action| self.carry_out(action)).count() > 0
+        actions.iter().filter(|action| self.carry_out(action)).count() > 0
     }
 
-    /// `None` for an action that has no bearing on the decision to fence.
-    fn carry_out(&mut self, action: Action) -> Option<()> {
-        let (snapshot, now) = (&mut self.snapshot, self.now.moment);
+    /// Returns false for an action that has no bearing on the decision to fence.
+    fn carry_out(&mut self, action: &Action) -> bool {
         match action {
-            Action::ListPods { node } => {
-                let pods = snapshot.pods.remove(&node).map(|list| list.pods).unwrap_or_default();
-                snapshot.pods.insert(node, PodList { asked: now, received: now, pods });
-            }
-            Action::ReadLease { node } => drop(snapshot.lease_reads.insert(node, now)),
-            Action::ReadNode { node } => drop(snapshot.node_reads.insert(node, now)),
-            Action::GiveOrders(health) => {
-                snapshot.healths.edit(&health.name_any(), |stored| stored.spec = health.spec)?;
-            }
-            Action::SetPolicyStatus { policy, .. } => snapshot.policies.put(*policy, now),
-            Action::CreateFailover { failover, .. } => self.create(*failover),
-            Action::SetFailoverStatus { failover, from: Phase::Pending, .. } => {
-                snapshot.failovers.put(*failover, now);
-            }
-            _ => return None,
+            Action::GiveOrders(health) if health.resource_version().is_some() => {}
+            Action::ListPods { .. }
+            | Action::ReadLease { .. }
+            | Action::ReadNode { .. }
+            | Action::SetPolicyStatus { .. }
+            | Action::CreateFailover { .. }
+            | Action::SetFailoverStatus { from: Phase::Pending, .. } => {}
+            _ => return false,
         }
-        Some(())
+        let now = self.now.moment;
+        (model::carry_out(self, action, now).lesson)(&mut self.snapshot, now);
+        if let Action::CreateFailover { failover, .. } = action {
+            self.follow(failover);
+        }
+        true
     }
 
-    fn create(&mut self, mut failover: Failover) {
-        failover.metadata.creation_timestamp = Some(Time(self.now.wall));
+    fn follow(&mut self, failover: &Failover) {
         let followed = (failover.name_any(), self.now.moment);
         self.followed.insert(failover.spec.node_name.clone(), followed);
-        self.snapshot.failovers.put(failover, self.now.moment);
+    }
+}
+
+impl model::Cluster for Rehearsal {
+    fn get<K: Kind>(&mut self, name: &str) -> Option<K> {
+        K::store(&mut self.snapshot).get(name).cloned()
+    }
+
+    fn store<K: Kind>(&mut self, mut object: K) -> K {
+        object.meta_mut().creation_timestamp.get_or_insert(Time(self.now.wall));
+        K::store(&mut self.snapshot).put(object.clone(), self.now.moment);
+        object
+    }
+
+    fn pods(&mut self, node: &str) -> Vec<Pod> {
+        self.snapshot.pods.remove(node).map(|list| list.pods).unwrap_or_default()
     }
 }
