@@ -28,10 +28,11 @@ impl Requests {
         Self::of("", "pods", "DELETE", pod, format!("delete pod {pod}"))
     }
 
-    /// Writes to the status of one of Picket's objects, such as `cephbackends` and `rook-ceph`.
+    /// Writes to the status of an object, of `nodes` or `cephbackends.picket.dev` for example.
     pub fn writing_status(resource: &str, name: &str) -> Self {
         let sample = format!("patch {resource} {name} --subresource=status --type=merge -p {{}}");
-        Self::of("picket.dev", &format!("{resource}/status"), "UPDATE", name, sample)
+        let (plural, group) = resource.split_once('.').unwrap_or((resource, ""));
+        Self::of(group, &format!("{plural}/status"), "UPDATE", name, sample)
     }
 
     fn of(group: &str, resource: &str, operation: &str, name: &str, sample: String) -> Self {

@@ -29,7 +29,7 @@ fn rejoin(lab: &Lab) -> Result<()> {
 
 fn a_failover_passes_a_hung_write_of_upkeep(lab: &Lab) -> Result<()> {
     let writers = [lab.start_writer("files", Storage::CephFs, "n2")?];
-    let writes = Requests::writing_status("cephbackends", "rook-ceph");
+    let writes = Requests::writing_status("cephbackends.picket.dev", "rook-ceph");
     let mut webhook = lab.hang("upkeep", &writes, OnTimeout::Ignore { webhooks: 3 })?;
     let is_written = || {
         let backend = lab.get("cephbackend/rook-ceph")?;

@@ -12,8 +12,6 @@ use crate::expect;
 /// No step takes a quarter of this.
 const DEADLINE: Duration = Duration::from_secs(45);
 const SIDECAR: Office = Office::Sidecar(Storage::Rbd);
-/// Its deletion is refused for a while, which stops the evacuation half way.
-const HELD_POD: &str = "cephfs-0";
 
 #[derive(Debug, PartialEq)]
 struct Outcome {
@@ -33,10 +31,11 @@ fn fail_over(lab: &Lab, writers: &[Writer], meanwhile: fn(&Lab) -> Result<()>) -
     };
     let successor = writers[0].owners()?.len();
     expect::pause(lab)?;
-    lab.refuse(&Requests::deleting(HELD_POD))?;
     lab.power_off("n2")?;
     held_in(Phase::Pending, "Paused")?;
 
+    // With the release of the volumes refused, the evacuation stops half way.
+    lab.refuse(&Requests::writing_status("nodes", "n2"))?;
     lab.signal_holder(SIDECAR, "STOP")?;
     expect::unpause(lab)?;
     held_in(Phase::Fencing, "FenceUnanswered")?;

@@ -12,6 +12,7 @@ mod limits;
 mod long_names;
 mod overrides;
 mod rejoining;
+mod released;
 mod succession;
 mod triggers;
 mod verdicts;

@@ -34,6 +34,8 @@ pub struct Machine {
     pub is_behind_nat: bool,
     pub cleanup_error: Option<&'static str>,
     pub system_uuid: String,
+    /// Its Node's UID, if that is not the system UUID.
+    pub node_uid: Option<String>,
     pub boot_id: String,
     pub address: String,
     /// What its kubelet lists in the Node.
@@ -85,6 +87,8 @@ pub struct World {
     pub misses_taints: bool,
     /// What each cached Node was made from, with `misses_taints`.
     published: BTreeMap<String, (Machine, bool)>,
+    /// The time of day at which its clock started.
+    pub start: Timestamp,
     now: Moment,
     memory: Memory,
     retries: Retries,
@@ -109,6 +113,7 @@ impl World {
             is_behind_nat: false,
             cleanup_error: None,
             system_uuid: format!("machine-{n}"),
+            node_uid: None,
             boot_id: "first".into(),
             address: format!("10.1.0.{n}"),
             node_addresses: vec![format!("10.0.0.{n}")],
@@ -140,6 +145,7 @@ impl World {
             crashes: false,
             misses_taints: false,
             published: BTreeMap::new(),
+            start: Timestamp::from_second(1_800_000_000).unwrap(),
             now: Moment::default(),
             memory: Memory::default(),
             retries: Retries::default(),
@@ -336,7 +342,7 @@ impl World {
     }
 
     fn wall(&self) -> Timestamp {
-        Timestamp::from_second(1_800_000_000).unwrap() + self.now.since(Moment::default())
+        self.start + self.now.since(Moment::default())
     }
 
     fn run_machines(&mut self) {
@@ -390,7 +396,7 @@ impl World {
         let addresses =
             machine.node_addresses.iter().map(|it| json!({"type": "InternalIP", "address": it}));
         json!({
-            "metadata": {"name": name, "uid": machine.system_uuid, "labels": machine.labels, "annotations": machine.annotations},
+            "metadata": {"name": name, "uid": machine.node_uid.as_ref().unwrap_or(&machine.system_uuid), "labels": machine.labels, "annotations": machine.annotations},
             "spec": {"taints": (!self.misses_taints).then_some(&machine.taints)},
             "status": {
                 "addresses": addresses.collect::<Vec<_>>(),
