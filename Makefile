@@ -53,6 +53,7 @@ setup:
 
 check: setup
 	cargo fmt --all --check
+	cargo-deny --locked check licenses bans sources
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	cargo clippy --workspace --test scenarios --test faults --locked -- -D warnings
 	shellcheck .ci/run $$(find . -name '*.sh' -not -path './target/*' -not -path './.lab*')
@@ -95,7 +96,7 @@ fuzz: setup
 	fuzz/run.sh $(FOR) $(ONLY)
 
 # Runs SEEDS seeds of the simulator. SEED=N replays that one, with a trace.
-SEEDS = 100000
+SEEDS = 1000000
 SIMULATOR = target/simulate/picket-simulator
 simulate: $(SIMULATOR)
 	$(SIMULATOR) $(if $(SEED),replay $(SEED),run --seeds $(SEEDS))

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 use picket_api::failover::Phase;
+use picket_lab::prometheus::{Series, sum};
 use picket_lab::{Lab, holds_for, wait_until};
 use serde_json::json;
 
@@ -12,7 +13,6 @@ use super::simulation::{Simulation, VOLUMES_PER_NODE};
 use super::specimens::Member;
 use super::{CONTROL, DEADLINE};
 use crate::bench::figure::{Case, Target, seconds};
-use crate::bench::metrics::sum;
 use crate::bench::watch::{FENCES, Helper, Release, Watch, fence_times};
 use crate::rounds;
 use crate::usage::Usage;
@@ -206,14 +206,14 @@ impl<'a> Fleet<'a> {
         Usage::of(self.fencer.0.id())
     }
 
-    pub fn metrics(&self) -> Result<String> {
-        self.lab.http_get(CONTROL, "http://127.0.0.1:9742/metrics")
+    pub fn metrics(&self) -> Result<Vec<Series>> {
+        Series::parse(&self.lab.http_get(CONTROL, "http://127.0.0.1:9742/metrics")?)
     }
 }
 
 /// The planning passes between two readings of the fencer's metrics.
-pub fn add_passes(case: &mut Case, before: &str, after: &str, target: Option<Target>) {
-    let more = |suffix: &str, labels: &[&str]| {
+pub fn add_passes(case: &mut Case, before: &[Series], after: &[Series], target: Option<Target>) {
+    let more = |suffix: &str, labels: &[(&str, &str)]| {
         let name = format!("picket_fencer_plan_seconds_{suffix}");
         sum(after, &name, labels) - sum(before, &name, labels)
     };
@@ -223,7 +223,7 @@ pub fn add_passes(case: &mut Case, before: &str, after: &str, target: Option<Tar
     case.add(
         "planning passes within 50 ms",
         "share",
-        [more("bucket", &["le=\"0.05\""]) / passes],
+        [more("bucket", &[("le", "0.05")]) / passes],
         None,
     );
 }
