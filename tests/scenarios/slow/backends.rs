@@ -67,7 +67,7 @@ fn too_many_cluster_ids_are_named_beforehand_and_as_many_as_allowed_fail_over() 
         })?;
         wait_until_fenceable_is(lab, false)?;
 
-        set_cluster_ids(lab, 256)?;
+        set_cluster_ids(lab, 1200)?;
         wait_until_fenceable_is(lab, true)?;
         lab.power_off("n2")?;
         expect::moved_off("n2", &writers, 1)?;
