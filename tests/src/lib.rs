@@ -2,6 +2,7 @@
 //!
 //! A [`Lab`] holds no state but the name of its folder, so any process can open one that is up.
 
+pub mod admission;
 mod api_servers;
 pub mod casualties;
 mod ceph;
@@ -28,10 +29,12 @@ mod picket;
 pub mod plugin;
 mod process;
 pub mod prometheus;
+mod release;
 mod replicas;
 mod second_ceph;
 mod stand_ins;
 mod tool;
+mod turns;
 mod volume;
 mod wait;
 mod writer;
@@ -44,16 +47,18 @@ pub use demo::demo;
 pub use fence_path::{Office, Part};
 pub use guest::{GUEST_ADDRESS, Guest};
 pub use kubernetes::condition_is_true;
-pub use lifecycle::{Running, api_scenario, guest_scenario, scenario, take_turn};
+pub use lifecycle::{Running, api_scenario, guest_scenario, scenario, scenario_alone};
 pub use load::Load;
 pub use network::{MONITOR_ADDRESS, Network};
 pub use options::Options;
 pub use picket::PICKET_NAMESPACE;
 pub use picket_ledger::{Ack, Audit, Moment};
+pub use release::Release;
 pub use replicas::Leader;
 pub use second_ceph::{SECOND_CLUSTER, ipv6_twin};
 pub use stand_ins::Storage;
 pub use tool::Run;
+pub use turns::{folder, take_turn};
 pub use volume::Volume;
 pub use wait::{holds_for, wait_for, wait_until};
 pub use writer::{Owner, Writer};
@@ -62,9 +67,4 @@ pub use writer::{Owner, Writer};
 pub struct Lab {
     folder: PathBuf,
     options: Options,
-}
-
-/// Where the lab keeps its state and logs while it is up.
-pub fn folder() -> PathBuf {
-    picket_image::checkout().join(".lab")
 }

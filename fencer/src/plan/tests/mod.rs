@@ -16,6 +16,7 @@ mod limits;
 mod long_names;
 mod overrides;
 mod rejoining;
+mod released;
 mod storms;
 mod succession;
 mod triggers;
