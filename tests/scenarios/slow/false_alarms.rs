@@ -21,12 +21,12 @@ const BLIP: Duration = Duration::from_secs(5);
 
 /// What n1 and n3 say about n2.
 fn testimonies(lab: &Lab) -> Result<Vec<PeerState>> {
-    let testimony = |witness| {
+    let witness_report = |witness| {
         let health = lab.health(witness)?;
         let peer = health.report().and_then(|report| report.peer("n2"));
         Ok(peer.with_context(|| format!("{witness} does not watch n2"))?.state)
     };
-    ["n1", "n3"].into_iter().map(testimony).collect()
+    ["n1", "n3"].into_iter().map(witness_report).collect()
 }
 
 /// The kubelet's Lease would save the node as well, so it is the witnesses that are checked.

@@ -130,8 +130,8 @@ fn no_false_report_unfences_a_node_that_is_cut_off_and_still_writes() -> Result<
 
         // With its Node gone, nothing speaks for the old owner of the address.
         lab.kubectl(&["delete", "node", "n2"])?;
-        let heir = claiming(lab.storage_address("n2")?.to_string());
-        liar.in_vain(&heir, "n2", Phase::Quarantined, "AddressClaimed")?;
+        let holder = claiming(lab.storage_address("n2")?.to_string());
+        liar.in_vain(&holder, "n2", Phase::Quarantined, "AddressClaimed")?;
         expect::only_fenced(lab, "n2")?;
         expect::clean_audits(&writers)
     })

@@ -116,7 +116,7 @@ fn an_inherited_address_is_unfenced_on_an_override_or_once_its_heirs_node_lists_
         wait_for_phase(lab, &failover, Phase::Completed)?;
         nothing_is_left(lab)?;
 
-        // Now the heir is another node, which is in use, and whose kubelet lists the address.
+        // Now the new holder is another node, which is in use, and whose kubelet lists the address.
         let address = lab.storage_address("n3")?;
         let busy = [lab.start_writer("busy", Storage::CephFs, "n2")?];
         let moving = [lab.start_writer("moving", Storage::Rbd, "n3")?];

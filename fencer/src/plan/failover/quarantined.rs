@@ -28,7 +28,7 @@ pub fn advance(draft: &mut Draft, cleanups: &mut BTreeMap<String, CleanupOrder>)
     let standing = fencing::hold(draft);
     let remaining = (!standing.is_empty()).then(|| evacuating::evacuate(draft)).flatten();
     let remaining = remaining.map(|it| it.pods);
-    // A list that is late says nothing against the node. The closing roll call still has to pass.
+    // A list that is late says nothing against the node. The second roll call still has to pass.
     if matches!(returned, Some(Ok(_))) && facts.pods(draft.node_name(), PODS_TO_WAIT).is_none() {
         facts.recall(draft.node_name(), Topic::Clean);
         facts.recall(draft.node_name(), Topic::Dirty);

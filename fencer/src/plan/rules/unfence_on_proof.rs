@@ -271,8 +271,8 @@ pub fn prove(
     }
     let settle_for = settle_for(facts, node, failover);
     let settled = facts.has_lasted(&node.name, Topic::Clean, settle_for) && {
-        let closing = facts.roll_call(&node.name, Topic::Proof, &[], ANSWER_LIFETIME);
-        self::blockers(facts, node, report, closing, status, pods).is_empty()
+        let second = facts.roll_call(&node.name, Topic::Proof, &[], ANSWER_LIFETIME);
+        self::blockers(facts, node, report, second, status, pods).is_empty()
     };
     if !settled {
         return Err(vec![Blocker::Settling(settle_for)]);

@@ -17,7 +17,7 @@ use crate::world::{Basis, World, manifests};
 const ACTED_ON_FOR: Ms = 2100;
 /// The same, if the answer has taken as long as it may.
 const POD_LIST_AGE: Ms = 9 * SECOND;
-/// The closing roll call of a proof has this long to be answered.
+/// The second roll call of a proof has this long to be answered.
 pub const PROOF_AGE: Ms = 20 * SECOND;
 
 pub struct Lift {

@@ -176,11 +176,11 @@ impl Fault {
             }
             Self::AddressReused => {
                 let address = machine.address;
-                let heirs = (0..nodes).filter(|other| *other != node);
-                let Some(heir) = dice.any(heirs).filter(|_| !machine.is_booted) else {
+                let others = (0..nodes).filter(|other| *other != node);
+                let Some(holder) = dice.any(others).filter(|_| !machine.is_booted) else {
                     return false;
                 };
-                reboot_as(world, world.machine_of(heir), address);
+                reboot_as(world, world.machine_of(holder), address);
             }
             Self::MachineReplaced | Self::MachineCloned => {
                 replace(world, number, self == Self::MachineCloned)

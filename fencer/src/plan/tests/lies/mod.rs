@@ -2,4 +2,4 @@
 
 mod addresses;
 mod malformed;
-mod testimony;
+mod witness_reports;
