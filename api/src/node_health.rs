@@ -110,6 +110,9 @@ pub struct NodeHealthSpec {
     /// What the fencer needs in order to fence the node after its Node is deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<NodeRecord>,
+    /// The Node's own addresses, by which its machine is recognised after the Node is deleted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub node_addresses: Vec<IpAddr>,
     /// Another node has been seen with this one's system UUID, even if it is gone by now.
     #[serde(rename = "sharesSystemUUID", default, skip_serializing_if = "std::ops::Not::not")]
     pub shares_system_uuid: bool,

@@ -17,12 +17,12 @@ use crate::finding::Finding;
 use crate::health::{Assessment, Health};
 use crate::network::{BackendPath, Paths};
 use crate::observation::{Observation, Seen};
-use crate::peers::Testimony;
+use crate::peers::WitnessReport;
 
 pub struct Judgement {
     boot_id: String,
     orders: NodeHealthSpec,
-    peers: BTreeMap<Peer, Testimony>,
+    peers: BTreeMap<Peer, WitnessReport>,
     backends: BTreeMap<String, Backend>,
     kernel_addresses: BTreeSet<IpAddr>,
     interfaces: BTreeSet<IpAddr>,
@@ -103,8 +103,8 @@ impl Judgement {
     pub fn observe(&mut self, Observation { roll_call, began, ended, seen }: Observation) {
         match seen {
             Seen::Peer { peer, echo } => {
-                if let Some(testimony) = self.peers.get_mut(&peer) {
-                    testimony.hear(echo, roll_call, began, ended);
+                if let Some(witness) = self.peers.get_mut(&peer) {
+                    witness.hear(echo, roll_call, began, ended);
                 }
             }
             Seen::Monitor { backend, monitor: name, reply } => {
@@ -213,7 +213,7 @@ impl Judgement {
     }
 
     pub(crate) fn peers(&self) -> Vec<PeerReport> {
-        self.peers.iter().map(|(peer, testimony)| testimony.report(&peer.name)).collect()
+        self.peers.iter().map(|(peer, witness)| witness.report(&peer.name)).collect()
     }
 
     pub fn report(&self, time: Time) -> Report {

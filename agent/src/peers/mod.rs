@@ -1,6 +1,6 @@
 //! Probes the nodes that this one is a witness of.
 
-mod testimony;
+mod witness_report;
 mod witnessed;
 
 use std::io;
@@ -15,7 +15,9 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout_at};
 
 use crate::observation::{Observation, Observations, Orders, Seen};
-pub use testimony::Testimony;
+pub use witness_report::WitnessReport;
+/// The name that it was released under.
+pub use witness_report::WitnessReport as Testimony;
 pub(crate) use witnessed::leave_probes_to_kernel;
 
 /// The start of a silence is known to within this, and one lost packet is outvoted three to one.

@@ -36,7 +36,7 @@ pub async fn run(server: &Server, node: &str, yes: bool) -> Result<Requested> {
 
     // A Failover names its node by name alone, so the API server cannot check this for us.
     let current = server.call(server.all::<Node>().get_opt(node)).await?;
-    let current = current.map(|it| identity(&snapshot::Node::distil(it, now().moment)));
+    let current = current.map(|it| identity(&snapshot::Node::from_api(it, now().moment)));
     ensure!(
         current == shown,
         "{node} has been rebooted, replaced or deleted since it was shown, so nothing was changed"

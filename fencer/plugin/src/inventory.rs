@@ -219,7 +219,7 @@ async fn list_pods(server: &Server, pods: Pods<'_>) -> Result<BTreeMap<String, P
         Pods::On(node) => format!("spec.nodeName={node}"),
         Pods::None => return Ok(BTreeMap::new()),
     };
-    let keep = |pod: Pod| pod.spec.as_ref()?.node_name.clone().zip(snapshot::Pod::distil(pod));
+    let keep = |pod: Pod| pod.spec.as_ref()?.node_name.clone().zip(snapshot::Pod::from_api(pod));
     let mut lists = BTreeMap::new();
     for (node, pod) in server.list_in(None, ListParams::default().fields(&fields), keep).await? {
         let at = Moment::default();

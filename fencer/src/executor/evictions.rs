@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::{Executor, patch_at, patch_params};
 use crate::answer::{self, Answer, Deleted, Error, Removal};
+use crate::plan::Action;
 use crate::snapshot::{Attachment, FENCED_REASON, PathLease, PathPod, Pod};
 use crate::turns::Turns;
 
@@ -30,23 +31,29 @@ fn exactly(uid: &str, grace_period_seconds: Option<u32>) -> DeleteParams {
 }
 
 impl Executor {
-    pub(super) async fn remove_pods(&self, node: &str, pods: &[Pod]) -> Answer {
-        answer::pods_removed(
-            node,
-            pods,
-            each(pods, async |pod| self.remove_pod(node, pod).await).await,
-        )
+    pub(super) async fn remove_pods(&self, action: &Action, node: &str, pods: &[Pod]) -> Answer {
+        let removals = each(pods, async |pod| {
+            let marked = self.mark_failed(action, node, pod).await;
+            let deleted = async {
+                self.check_again(action).await?;
+                self.delete_pod(&pod.namespace, &pod.name, exactly(&pod.uid, Some(0))).await
+            };
+            Removal { marked, deleted: deleted.await }
+        });
+        answer::pods_removed(node, pods, removals.await)
     }
 
-    pub(super) async fn stop_pods(&self, node: &str, pods: &[Pod]) -> Answer {
+    pub(super) async fn stop_pods(&self, action: &Action, node: &str, pods: &[Pod]) -> Answer {
         let results = each(pods, async |pod| {
+            self.check_again(action).await?;
             self.delete_pod(&pod.namespace, &pod.name, exactly(&pod.uid, None)).await.map(drop)
         });
         answer::pods_stopped(node, pods, results.await)
     }
 
     /// A pod with a finalizer outlives its deletion, and keeps its volumes unless it has Failed.
-    async fn remove_pod(&self, node: &str, pod: &Pod) -> Removal {
+    async fn mark_failed(&self, action: &Action, node: &str, pod: &Pod) -> Result<(), Error> {
+        self.check_again(action).await?;
         let patch = Patch::Strategic(json!({
             "metadata": {"uid": pod.uid},
             "status": {"phase": "Failed", "conditions": [{
@@ -58,9 +65,7 @@ impl Executor {
             }]},
         }));
         let api = self.pods_in(&pod.namespace);
-        let marked = write(api.patch_status(&pod.name, &patch_params(), &patch)).await;
-        let deleted = self.delete_pod(&pod.namespace, &pod.name, exactly(&pod.uid, Some(0))).await;
-        Removal { marked: marked.map(drop).map_err(Error::from), deleted }
+        Ok(write(api.patch_status(&pod.name, &patch_params(), &patch)).await.map(drop)?)
     }
 
     async fn delete_pod(
@@ -77,11 +82,13 @@ impl Executor {
 
     pub(super) async fn delete_attachments(
         &self,
+        action: &Action,
         node: &str,
         attachments: &[Attachment],
     ) -> Answer {
         let api = self.all::<VolumeAttachment>();
         let results = each(attachments, async |it| {
+            self.check_again(action).await?;
             Ok(write(api.delete(&it.name, &exactly(&it.uid, None))).await.map(drop)?)
         });
         answer::attachments_deleted(node, results.await)

@@ -4,6 +4,8 @@ mod errors;
 mod evictions;
 mod reads;
 
+use std::time::Duration;
+
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
@@ -21,6 +23,8 @@ use crate::plan::{Action, Seen};
 use crate::time::{Clock, Moment};
 
 const FIELD_MANAGER: &str = "picket-fencer";
+/// Long enough for all the writes of an action, unless one hangs.
+const CHECK_LASTS: Duration = Duration::from_secs(1);
 
 pub struct Done {
     pub action: Action,
@@ -60,7 +64,8 @@ pub async fn run(
 ) {
     let execute = async |action: Action, pool| {
         let result = async {
-            let executor = Executor { client: connections.of(pool).await?, clock };
+            let executor =
+                Executor { client: connections.of(pool).await?, clock, began: clock.moment() };
             executor.check(&action).await.map_err(errors::of_check)?;
             executor.perform(&action).await
         };
@@ -74,6 +79,7 @@ pub async fn run(
 struct Executor {
     client: Client,
     clock: Clock,
+    began: Moment,
 }
 
 impl Executor {
@@ -96,6 +102,19 @@ impl Executor {
             }
         }
         Ok(())
+    }
+
+    /// For each write of an action that makes several: one that hung must not let the next go out
+    /// on what was true long before.
+    async fn check_again(&self, action: &Action) -> Result<(), Error> {
+        if self.clock.moment().since(self.began) < CHECK_LASTS {
+            return Ok(());
+        }
+        self.check(action).await.map_err(|error| match error {
+            // From a deletion, a conflict would mean that the object has gone.
+            Error::Conflict => Error::Unknown("the failover changed while a write was slow".into()),
+            Error::Refused(_) | Error::Unknown(_) => errors::of_check(error),
+        })
     }
 
     async fn perform(&self, action: &Action) -> Result<Answer, Error> {
@@ -160,10 +179,14 @@ impl Executor {
             Action::ClearFencePath { leases, pods, .. } => {
                 return self.clear_fence_path(leases, pods).await;
             }
-            Action::RemovePods { node, pods, .. } => return Ok(self.remove_pods(node, pods).await),
-            Action::StopPods { node, pods, .. } => return Ok(self.stop_pods(node, pods).await),
+            Action::RemovePods { node, pods, .. } => {
+                return Ok(self.remove_pods(action, node, pods).await);
+            }
+            Action::StopPods { node, pods, .. } => {
+                return Ok(self.stop_pods(action, node, pods).await);
+            }
             Action::DeleteAttachments { node, attachments, .. } => {
-                return Ok(self.delete_attachments(node, attachments).await);
+                return Ok(self.delete_attachments(action, node, attachments).await);
             }
         };
         Ok(lesson?.into())

@@ -56,7 +56,7 @@ impl Executor {
         let asked = self.clock.moment();
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
         let pods = self.all::<core::Pod>().list(&on_node).await?;
-        Ok(answer::pods(node, asked, pods.into_iter().filter_map(Pod::distil).collect()))
+        Ok(answer::pods(node, asked, pods.into_iter().filter_map(Pod::from_api).collect()))
     }
 
     pub(super) async fn read_lease(&self, node: &str) -> kube::Result<Lesson> {
@@ -72,18 +72,18 @@ impl Executor {
 
     pub(super) async fn list_attachments(&self, node: &str) -> kube::Result<Lesson> {
         let (api, asked) = (self.all::<VolumeAttachment>(), self.clock.moment());
-        let found = list(api, ListParams::default(), |it| Attachment::distil(it, node)).await?;
+        let found = list(api, ListParams::default(), |it| Attachment::from_api(it, node)).await?;
         Ok(answer::attachments(node, asked, found))
     }
 
     pub(super) async fn read_fence_path(&self, namespaces: &[String]) -> kube::Result<Lesson> {
         let labelled = |labels: &str| ListParams::default().labels(labels);
         let (sidecars, controllers) = futures::try_join!(
-            list(self.all::<CSIAddonsNode>(), ListParams::default(), Sidecar::distil),
+            list(self.all::<CSIAddonsNode>(), ListParams::default(), Sidecar::from_api),
             list(
                 self.all(),
                 labelled(&format!("{CONTROLLER_LABEL},{OF_DEPLOYMENTS}")),
-                PathPod::distil
+                PathPod::from_api
             ),
         )?;
         let of_drivers: BTreeSet<_> =
@@ -94,11 +94,11 @@ impl Executor {
             .chain(controllers.iter().map(|pod| &pod.namespace))
             .collect();
         let pods = of_drivers.into_iter().map(|namespace| {
-            list(self.pods_in(namespace), labelled(NOT_OF_DAEMON_SETS), PathPod::distil)
+            list(self.pods_in(namespace), labelled(NOT_OF_DAEMON_SETS), PathPod::from_api)
         });
         let leases = all.into_iter().map(|namespace| {
             let api = Api::<Lease>::namespaced(self.client.clone(), namespace);
-            list(api, ListParams::default(), PathLease::distil)
+            list(api, ListParams::default(), PathLease::from_api)
         });
         let (pods, leases) = futures::try_join!(try_join_all(pods), try_join_all(leases))?;
         let (pods, leases) = (pods.concat(), leases.concat());

@@ -130,6 +130,11 @@ pub const RETRY_REFUSED: Duration = secs(10);
 
 // Records.
 
+/// A write may wait this long in admission, and still be stored.
+pub const WRITE_LINGERS: Duration = secs(35);
+/// A status that began this long before its object was created is from a backup. It allows for the
+/// fencer's clock to be behind the API server's.
+pub const OLDER_THAN_OBJECT: Duration = secs(60);
 /// Fences and failovers come through separate watches, and either can be a little ahead.
 pub const ORPHANED_FOR: Duration = secs(3);
 /// A deleted failover's fences are adopted well within this time, and keep its slot.

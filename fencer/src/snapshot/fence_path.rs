@@ -33,7 +33,7 @@ pub struct Sidecar {
 }
 
 impl Sidecar {
-    pub fn distil(object: CSIAddonsNode) -> Option<Self> {
+    pub fn from_api(object: CSIAddonsNode) -> Option<Self> {
         let (namespace, driver) = (object.namespace()?, &object.spec.driver);
         DriverKind::of(&driver.name)?;
         // A node plugin's sidecar takes no fences.
@@ -58,7 +58,7 @@ pub struct PathPod {
 
 impl PathPod {
     /// `None` for a pod that is on no node.
-    pub fn distil(pod: Pod) -> Option<Self> {
+    pub fn from_api(pod: Pod) -> Option<Self> {
         Some(Self {
             is_ready: is_ready(&pod) && pod.metadata.deletion_timestamp.is_none(),
             tolerates_fence: pod.spec.as_ref().is_some_and(tolerates_fence),
@@ -80,7 +80,7 @@ pub struct PathLease {
 }
 
 impl PathLease {
-    pub fn distil(lease: Lease) -> Option<Self> {
+    pub fn from_api(lease: Lease) -> Option<Self> {
         Some(Self {
             namespace: lease.metadata.namespace?,
             name: lease.metadata.name?,
@@ -128,7 +128,7 @@ mod tests {
                 "metadata": {"name": "n1-any", "namespace": "rook", "ownerReferences": owners},
                 "spec": {"driver": {"name": "rbd.csi.ceph.com", "endpoint": endpoint}},
             });
-            Sidecar::distil(serde_json::from_value(object).unwrap()).map(|sidecar| sidecar.pod)
+            Sidecar::from_api(serde_json::from_value(object).unwrap()).map(|sidecar| sidecar.pod)
         };
         let endpoint = "pod://rbd.csi.ceph.com-ctrlplugin-x.rook:9070";
         assert_eq!(sidecar("Deployment", endpoint).unwrap(), "rbd.csi.ceph.com-ctrlplugin-x");

@@ -26,7 +26,7 @@ pub fn says_fenceable(health: &NodeHealth) -> bool {
 impl Cached for NodeHealth {
     type Object = Self;
 
-    fn distil(mut health: Self, _: Moment) -> Self {
+    fn from_api(mut health: Self, _: Moment) -> Self {
         health.metadata.managed_fields = None;
         // They only repeat the checks for Node Feature Discovery, and would take a third of the room.
         health.status.iter_mut().for_each(|status| status.features = None);

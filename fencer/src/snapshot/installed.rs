@@ -18,7 +18,7 @@ pub struct AgentPod {
 impl Cached for AgentPod {
     type Object = Pod;
 
-    fn distil(pod: Pod, _: Moment) -> Self {
+    fn from_api(pod: Pod, _: Moment) -> Self {
         let is_ready = is_ready(&pod);
         Self { node: pod.spec.and_then(|spec| spec.node_name).unwrap_or_default(), is_ready }
     }
@@ -52,7 +52,7 @@ pub struct Definition {
 impl Cached for Definition {
     type Object = CustomResourceDefinition;
 
-    fn distil(definition: CustomResourceDefinition, _: Moment) -> Self {
+    fn from_api(definition: CustomResourceDefinition, _: Moment) -> Self {
         let conditions = definition.status.and_then(|status| status.conditions).unwrap_or_default();
         let is_established = conditions
             .iter()

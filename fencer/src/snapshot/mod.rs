@@ -6,6 +6,7 @@ mod health;
 mod installed;
 mod node;
 mod pod;
+mod released;
 mod storage;
 mod store;
 

@@ -26,7 +26,7 @@ pub struct Node {
     pub taints: Vec<Taint>,
     /// `None` while Ready is Unknown: the control plane has stopped hearing from the kubelet.
     pub ready: Option<bool>,
-    /// Those that Picket mirrors onto it.
+    /// Those that Picket copies to it.
     pub own_conditions: Vec<NodeCondition>,
     pub internal_ip: Option<IpAddr>,
     pub addresses: Vec<IpAddr>,
@@ -77,7 +77,7 @@ impl Node {
 impl Cached for Node {
     type Object = core::Node;
 
-    fn distil(node: core::Node, _: Moment) -> Self {
+    fn from_api(node: core::Node, _: Moment) -> Self {
         let status = node.status.unwrap_or_default();
         let info = status.node_info.unwrap_or_default();
         let addresses = status.addresses.unwrap_or_default();
@@ -183,7 +183,7 @@ impl Lease {
 impl Cached for Lease {
     type Object = coordination::Lease;
 
-    fn distil(lease: coordination::Lease, seen: Moment) -> Self {
+    fn from_api(lease: coordination::Lease, seen: Moment) -> Self {
         let spec = lease.spec.unwrap_or_default();
         Self {
             renew_time: spec.renew_time.map(|time| time.0),

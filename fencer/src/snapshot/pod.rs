@@ -43,7 +43,7 @@ pub enum PodVolume {
 
 impl Pod {
     /// `None` for a pod that has ended and so holds no volume, unless our removal is half done.
-    pub fn distil(pod: core::Pod) -> Option<Self> {
+    pub fn from_api(pod: core::Pod) -> Option<Self> {
         let (metadata, status) = (pod.metadata, pod.status.unwrap_or_default());
         let ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
         let marked = status
@@ -69,7 +69,7 @@ impl Pod {
             has_opted_out: metadata.annotations.is_some_and(|all| super::is_set(all.get(EXCLUDE))),
             volumes: volumes
                 .into_iter()
-                .filter_map(|volume| PodVolume::distil(&name, volume))
+                .filter_map(|volume| PodVolume::from_api(&name, volume))
                 .collect(),
             namespace: metadata.namespace.unwrap_or_default(),
             name,
@@ -92,7 +92,7 @@ pub(super) fn tolerates_fence(spec: &core::PodSpec) -> bool {
 }
 
 impl PodVolume {
-    fn distil(pod: &str, volume: core::Volume) -> Option<Self> {
+    fn from_api(pod: &str, volume: core::Volume) -> Option<Self> {
         if let Some(claim) = volume.persistent_volume_claim {
             return Some(Self::Claim {
                 name: claim.claim_name,

@@ -38,7 +38,7 @@ pub struct Claim {
 impl Cached for Volume {
     type Object = PersistentVolume;
 
-    fn distil(volume: PersistentVolume, _: Moment) -> Self {
+    fn from_api(volume: PersistentVolume, _: Moment) -> Self {
         let bound = volume.status.and_then(|status| status.phase).as_deref() == Some("Bound");
         let spec = volume.spec.unwrap_or_default();
         let csi = spec.csi.as_ref();
@@ -116,7 +116,7 @@ pub struct Attachment {
 }
 
 impl Attachment {
-    pub fn distil(attachment: storage::VolumeAttachment, node: &str) -> Option<Self> {
+    pub fn from_api(attachment: storage::VolumeAttachment, node: &str) -> Option<Self> {
         let (metadata, spec) = (attachment.metadata, attachment.spec);
         (spec.node_name == node && metadata.deletion_timestamp.is_none()).then_some(Self {
             name: metadata.name?,
@@ -136,7 +136,7 @@ pub struct StorageClass {
 impl Cached for StorageClass {
     type Object = storage::StorageClass;
 
-    fn distil(class: storage::StorageClass, _: Moment) -> Self {
+    fn from_api(class: storage::StorageClass, _: Moment) -> Self {
         let mut parameters = class.parameters.unwrap_or_default();
         // A template names another Secret for each claim, so it names none for a fence.
         let mut literal =
@@ -191,7 +191,7 @@ impl CsiCluster {
 impl Cached for CsiConfig {
     type Object = ConfigMap;
 
-    fn distil(map: ConfigMap, _: Moment) -> Self {
+    fn from_api(map: ConfigMap, _: Moment) -> Self {
         let data = map.data.unwrap_or_default();
         let text = CSI_CONFIG_MAPS.iter().find_map(|(_, key)| data.get(*key));
         let clusters = text.map_or(Ok(None), |text| serde_json::from_str(text));

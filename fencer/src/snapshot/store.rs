@@ -18,7 +18,15 @@ use crate::time::Moment;
 pub trait Cached: Sized + Send + 'static {
     type Object: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static;
 
-    fn distil(object: Self::Object, seen: Moment) -> Self;
+    /// Implement this, or its other name.
+    fn from_api(object: Self::Object, seen: Moment) -> Self {
+        Self::distil(object, seen)
+    }
+
+    /// The name that `from_api` was released under.
+    fn distil(object: Self::Object, seen: Moment) -> Self {
+        Self::from_api(object, seen)
+    }
 
     fn key(object: &kube::api::ObjectMeta) -> String {
         object.name.clone().unwrap_or_default()
@@ -58,7 +66,7 @@ macro_rules! cached_whole {
         impl Cached for $kind {
             type Object = Self;
 
-            fn distil(mut object: Self, _: Moment) -> Self {
+            fn from_api(mut object: Self, _: Moment) -> Self {
                 object.metadata.managed_fields = None;
                 object
             }
@@ -179,7 +187,7 @@ impl<T: Cached> Store<T> {
     pub fn put(&mut self, object: T::Object, seen: Moment) {
         let key = Arc::<str>::from(T::key(object.meta()));
         let version = version_of(object.resource_version());
-        let mut value = T::distil(object, seen);
+        let mut value = T::from_api(object, seen);
         if let Some(older) = self.entries.get(&key) {
             if older.version > version {
                 return;

@@ -98,7 +98,7 @@ fn a_machine_with_the_same_name_and_a_new_address_proves_nothing_for_the_old_one
 }
 
 #[test]
-fn an_inherited_address_is_unfenced_on_an_override_or_once_its_heirs_node_lists_it() -> Result<()> {
+fn an_inherited_address_is_unfenced_on_an_override_or_once_its_new_node_lists_it() -> Result<()> {
     scenario(expect::tuned(), |lab| {
         let address = lab.storage_address("n2")?;
         let writers = lab.start_writers("n2")?;

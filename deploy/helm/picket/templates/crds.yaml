@@ -966,6 +966,17 @@ spec:
                 - bootID
                 - systemUUID
                 type: object
+              nodeAddresses:
+                description: >-
+                  The Node's own addresses, by which its machine is recognised after the Node is
+                  deleted.
+                items:
+                  maxLength: 45
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be an IP address
+                    rule: isIP(self)
+                type: array
               nodeFeature:
                 description: Node Feature Discovery is installed, so the agent is to write a NodeFeature.
                 type: boolean

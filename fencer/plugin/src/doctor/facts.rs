@@ -46,7 +46,7 @@ pub struct Facts {
 impl Facts {
     pub async fn gather(server: &Server, pods: Pods<'_>) -> Result<Self> {
         let inventory = Inventory::take(server, pods).await?;
-        let sidecars = server.list_in(None, ListParams::default(), Sidecar::distil).await;
+        let sidecars = server.list_in(None, ListParams::default(), Sidecar::from_api).await;
         let of_backends = inventory.snapshot.backends.values().map(|it| it.spec.namespace.as_str());
         let of_sidecars = sidecars.iter().flatten().map(|it| it.namespace.as_str());
         let manages = |pod: &Pod| {

@@ -27,7 +27,7 @@ pub fn ceph_tolerations(facts: &Facts) -> Judgement {
         );
     }
     let check = |pods: &[&Pod], harm: &str, place: &str| {
-        let running = pods.iter().filter_map(|pod| snapshot::Pod::distil((*pod).clone()));
+        let running = pods.iter().filter_map(|pod| snapshot::Pod::from_api((*pod).clone()));
         let intolerant: Vec<_> =
             running.filter(|it| !it.tolerates_fence).map(|it| it.name).collect();
         (!intolerant.is_empty()).then(|| {

@@ -26,14 +26,15 @@ impl Effect {
         let reason = failover.waiting().map_or("", |it| &it.reason);
         match failover.phase() {
             Phase::Quarantined => Some(Self::LiftFence),
-            Phase::Fencing | Phase::Evacuating if is_open || is_set => Some(Self::LiftFenceIfStuck),
-            Phase::Unfencing if is_open || (is_set && unfence_is_stuck(failover, reason, now)) => {
-                Some(Self::GiveUpUnfence)
+            Phase::Fencing | Phase::Evacuating => {
+                (is_open || is_set).then_some(Self::LiftFenceIfStuck)
             }
-            Phase::Pending if is_open || (is_set && reason == "RecordsLost") => {
-                Some(Self::RemoveTaint)
+            Phase::Unfencing => (is_open || (is_set && unfence_is_stuck(failover, reason, now)))
+                .then_some(Self::GiveUpUnfence),
+            Phase::Pending => {
+                (is_open || (is_set && reason == "RecordsLost")).then_some(Self::RemoveTaint)
             }
-            _ => None,
+            Phase::Completed | Phase::Aborted | Phase::Observed => None,
         }
     }
 
@@ -57,7 +58,7 @@ pub fn is_released(failover: &Failover, now: Timestamp) -> bool {
 
 fn unfence_is_stuck(failover: &Failover, reason: &str, now: Timestamp) -> bool {
     match reason {
-        "" | "PodsStopping" | "Repeating" | "OtherFailover" => false,
+        "" | "PodsStopping" | "Repeating" | "TaintUnanswered" | "OtherFailover" => false,
         "UnfenceUnanswered" | "FenceNotDeleted" | "ClearingFencePath" => {
             let timeline = failover.status.iter().flat_map(|status| &status.timeline);
             let first = timeline.rev().take_while(|it| it.phase == Phase::Unfencing).last();

@@ -63,13 +63,15 @@ impl<'m> Sighting<'m> {
     fn is_borne_out(&self, later: &Sighting, same_cards: bool) -> bool {
         let (then, now) = (self.machine, later.machine);
         let same_object = then.node_uid == now.node_uid;
-        // A deleted Node lists none, and the first release recorded none.
-        let same_node_address = then.node_addresses.is_empty()
-            || now.node_addresses.is_empty()
-            || overlap(&then.node_addresses, &now.node_addresses);
         // This one can change at an ordinary reboot, where it is on the pod network.
         let same_ceph_address = overlap(&self.ceph_addresses, &later.ceph_addresses);
         let has_twin = then.shares_system_uuid || now.shares_system_uuid;
+        // The first release recorded none.
+        let same_node_address = if then.node_addresses.is_empty() || now.node_addresses.is_empty() {
+            same_ceph_address || !has_twin
+        } else {
+            overlap(&then.node_addresses, &now.node_addresses)
+        };
         match (same_cards, has_twin) {
             (true, false) => true,
             // A clone may have been given its original's cards too.
@@ -108,6 +110,12 @@ impl Facts<'_> {
         was_seen || self.snapshot.nodes.twins_of(node).next().is_some()
     }
 
+    /// Those that its Node lists, or last listed.
+    pub fn node_addresses(&self, node: &Node) -> Vec<IpAddr> {
+        let listed = self.last_orders(node).map_or(&node.addresses, |it| &it.node_addresses);
+        listed.iter().copied().take(MAX_NODE_ADDRESSES).collect()
+    }
+
     /// All that is known of the machine that is this node now.
     pub fn machine(&self, node: &Node) -> Machine {
         let status = self.snapshot.healths.get(&node.name).and_then(|it| it.status.as_ref());
@@ -117,7 +125,7 @@ impl Facts<'_> {
             node_uid: node.uid.clone(),
             system_uuid: node.system_uuid.clone(),
             boot_ids: vec![node.boot_id.clone()],
-            node_addresses: node.addresses.iter().copied().take(MAX_NODE_ADDRESSES).collect(),
+            node_addresses: self.node_addresses(node),
             hardware_addresses: of_this_boot.map_or(Vec::new(), |it| it.hardware_addresses.clone()),
             shares_system_uuid: self.shares_system_uuid(node),
         }

@@ -23,9 +23,10 @@ use std::net::IpAddr;
 use foldhash::HashSet;
 use kube::{Resource, ResourceExt};
 use picket_api::Failover;
-use picket_api::failover::{Phase, Trigger};
+use picket_api::failover::{Fence, FenceState, Phase, Trigger};
 use picket_api::node_health::NodeHealthSpec;
 
+use super::timing::OLDER_THAN_OBJECT;
 use crate::snapshot::{Node, Snapshot, unsupported};
 use crate::time::Now;
 pub use addresses::NewHolder;
@@ -91,8 +92,14 @@ pub fn deleted_nodes(snapshot: &Snapshot) -> Vec<Node> {
 /// The guard `restored-status`: whether its status was written for another object, and so tells of
 /// another time.
 pub fn is_restored(failover: &Failover) -> bool {
-    let written_for = failover.status.as_ref().and_then(|status| status.object_uid.as_ref());
-    written_for.is_some_and(|uid| Some(uid) != failover.metadata.uid.as_ref())
+    let Some(status) = &failover.status else { return false };
+    match (&status.object_uid, status.timeline.first().zip(failover.creation_timestamp())) {
+        (Some(uid), _) => Some(uid) != failover.metadata.uid.as_ref(),
+        // The first release stored no UID.
+        (None, times) => times.is_some_and(|(began, created)| {
+            created.0.duration_since(began.time.0).as_secs() > OLDER_THAN_OBJECT.as_secs() as i64
+        }),
+    }
 }
 
 impl<'a> Facts<'a> {
@@ -154,11 +161,16 @@ impl<'a> Facts<'a> {
     }
 
     /// Whether the node's loss would need a new failover. One that is being unfenced can be lost
-    /// again, unless that is on an administrator's word that it is off.
+    /// again, unless an administrator may have said that it is off, and its fence still stands.
     pub fn is_open_to_failover(&self, node: &str) -> bool {
         self.failover_of(node).is_none_or(|it| {
             let is_called_off = it.status.as_ref().is_some_and(|status| status.called_off);
-            it.phase() == Phase::Unfencing && (is_called_off || it.spec.override_.is_none())
+            let is_lifted =
+                |fence: &Fence| matches!(fence.state, FenceState::Lifted | FenceState::Repeating);
+            it.phase() == Phase::Unfencing
+                && (is_called_off
+                    || it.spec.override_.is_none()
+                    || it.fences().iter().all(is_lifted))
         })
     }
 

@@ -44,6 +44,7 @@ pub enum Topic {
     Restarting,
     Ending,
     FirstReport,
+    NewReport,
     Orphaned,
     NodeGone,
     AgentAway,
@@ -62,6 +63,10 @@ pub enum Topic {
     /// A fence may have been lifted, or an object in this version may have lifted one.
     Doubted,
     TaintOnly,
+    /// The taint has been asked for, on this version of the Node.
+    Tainting(String),
+    /// A failover has given this object up, and has yet to delete it.
+    Retired,
 }
 
 impl Topic {

@@ -21,6 +21,7 @@ use crate::plan::rules::right_addresses::{MAX_FENCES_KIB, Target, size_of_fence}
 use crate::plan::rules::unfence_on_proof::MayUnfence;
 use crate::plan::timing::WAIT_OVERDUE;
 use crate::snapshot::{Node, Pod};
+use crate::time::Moment;
 
 /// Several times what one failover writes. Beyond it, entries go from the middle.
 const MAX_TIMELINE: usize = 64;
@@ -79,13 +80,20 @@ pub struct Draft<'a> {
     waiting: Option<(Finding, Concern)>,
     /// It needs no fence, and cannot end without an override.
     pub is_stuck: bool,
+    /// When the taint was last asked for, if the Node is unchanged, so that the write could land.
+    pub taint_asked: Option<Moment>,
 }
 
 impl<'a> Draft<'a> {
     pub fn of(facts: &'a Facts<'a>, failover: &'a Failover) -> Self {
         let mut status = failover.status.clone().unwrap_or_default();
         status.observed_generation = failover.metadata.generation;
+        let node = facts.snapshot.nodes.get(&failover.spec.node_name);
+        let taint_asked = node.filter(|node| !node.has_taint(FENCED_TAINT)).and_then(|node| {
+            facts.recall(&node.name, Topic::Tainting(node.resource_version.clone()))
+        });
         Self {
+            taint_asked,
             facts,
             preparations: Vec::new(),
             failover,
@@ -229,7 +237,11 @@ impl<'a> Draft<'a> {
     /// Asks for the taint to be there, or not. Returns whether it is as asked already.
     pub fn set_tainted(&mut self, node: &Node, tainted: bool) -> bool {
         let failover = Some(Seen::of(self.failover));
-        self.actions.extend(scheduling::taint(failover, node, FENCED_TAINT, tainted));
+        let request = scheduling::taint(failover, node, FENCED_TAINT, tainted);
+        if tainted && request.is_some() {
+            self.facts.restart(&node.name, Topic::Tainting(node.resource_version.clone()));
+        }
+        self.actions.extend(request);
         node.has_taint(FENCED_TAINT) == tainted
     }
 

@@ -45,18 +45,11 @@ pub fn advance_all(facts: &Facts, plan: &mut Plan) -> Needs {
             continue;
         }
         let mut draft = Draft::of(facts, failover);
-        inherited_status::upgrade(&mut draft);
         if is_restored(failover) {
             inherited_status::end_restored(&mut draft);
-        } else if !adoption::take_over(&mut draft) {
-            match failover.phase() {
-                Phase::Pending => pending::advance(&mut draft, &mut needs.claims, &mut suspects),
-                Phase::Fencing => fencing::advance(&mut draft),
-                Phase::Evacuating => evacuating::advance(&mut draft),
-                Phase::Quarantined => quarantined::advance(&mut draft, &mut needs.cleanups),
-                Phase::Unfencing => unfencing::advance(&mut draft),
-                Phase::Completed | Phase::Aborted | Phase::Observed => {}
-            }
+        } else {
+            inherited_status::upgrade(&mut draft);
+            take_turn(&mut draft, &mut needs, &mut suspects);
         }
         draft.explain_wait(plan);
         overriding::note(&mut draft);
@@ -70,4 +63,18 @@ pub fn advance_all(facts: &Facts, plan: &mut Plan) -> Needs {
     opening::open_for_lost_nodes(facts, plan);
     plan.read(facts);
     needs
+}
+
+fn take_turn(draft: &mut Draft, needs: &mut Needs, suspects: &mut Counted) {
+    if adoption::take_over(draft) {
+        return;
+    }
+    match draft.failover.phase() {
+        Phase::Pending => pending::advance(draft, &mut needs.claims, suspects),
+        Phase::Fencing => fencing::advance(draft),
+        Phase::Evacuating => evacuating::advance(draft),
+        Phase::Quarantined => quarantined::advance(draft, &mut needs.cleanups),
+        Phase::Unfencing => unfencing::advance(draft),
+        Phase::Completed | Phase::Aborted | Phase::Observed => {}
+    }
 }

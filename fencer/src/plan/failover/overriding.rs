@@ -4,7 +4,7 @@ use picket_api::failover::{FenceState, OVERRIDE_IGNORED, Phase};
 
 use super::draft::{Draft, Entry};
 use crate::plan::facts::{Topic, objects_of};
-use crate::plan::reason::{finding, names};
+use crate::plan::reason::{Reason, finding, names};
 use crate::plan::rules::unfence_on_proof::overridden;
 use crate::plan::timing::OVERRIDE_GRACE;
 
@@ -31,7 +31,14 @@ pub fn note(draft: &mut Draft) {
 /// Before the quarantine, an override ends only a failover that is not about to get there.
 /// Returns whether it has.
 pub fn cuts_short(draft: &mut Draft) -> bool {
-    let Some(Ok(permit)) = overridden(draft.facts, draft.failover) else { return false };
+    let permit = match overridden(draft.facts, draft.failover) {
+        Some(Ok(permit)) => permit,
+        Some(Err(blocker)) => {
+            draft.wait(blocker.finding(), true);
+            return false;
+        }
+        None => return false,
+    };
     let is_due = draft.facts.has_lasted(&draft.key(), Topic::Overridden, OVERRIDE_GRACE);
     if is_due {
         draft.enter(Entry::Unfencing(permit));

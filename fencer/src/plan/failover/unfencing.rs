@@ -12,7 +12,7 @@ use crate::plan::facts::{Topic, share_blocklist};
 use crate::plan::fence::network_fence::Unlifted;
 use crate::plan::reason::{Reason, finding};
 use crate::plan::rules::unfence_on_proof::is_overridden;
-use crate::plan::timing::{REQUEST_LINGERS, WAIT_OVERDUE};
+use crate::plan::timing::{REQUEST_LINGERS, WAIT_OVERDUE, WRITE_LINGERS};
 
 pub fn advance(draft: &mut Draft) {
     let (facts, key) = (draft.facts, draft.key());
@@ -40,6 +40,11 @@ pub fn advance(draft: &mut Draft) {
     }
     if let Some(name) = draft.status.retired.first() {
         return draft.wait(Unlifted::FenceNotDeleted(name.clone()).finding(), false);
+    }
+    if draft.taint_asked.is_some_and(|asked| !facts.reached(asked + WRITE_LINGERS)) {
+        let message = "the request to taint the node got no answer, and may still be carried out";
+        draft.is_stuck = false;
+        return draft.wait_out(finding("TaintUnanswered", message));
     }
     // A cached Node may be from before the taint, which nothing would remove after this.
     if repeat_if_need_be(draft)
@@ -69,16 +74,18 @@ fn untaint(draft: &mut Draft) -> bool {
         || draft.any_node().is_none_or(|node| draft.set_tainted(node, false))
 }
 
-/// A node that is lost again gets a new failover at once. What that one has asked Ceph to fence is
-/// no longer this one's to lift. Returns it, once it has asked for all its fences.
+/// A node that is lost again gets a new failover at once. What that one has an object for is no
+/// longer this one's to lift. Returns it, once it has one for each of its fences.
 fn hand_over_if_lost_again<'a>(draft: &mut Draft<'a>) -> Option<&'a Failover> {
     let next = draft.facts.failover_of(draft.node_name()).filter(|it| it.phase().needs_fence())?;
-    let status = next.status.as_ref()?;
+    let objects = &draft.facts.snapshot.fences;
+    let is_raised =
+        |it: &Fence| it.state == FenceState::Confirmed || objects.get(&it.name).is_some();
     let mut index = 0;
     while let Some(own) = draft.status.fences.get(index).cloned() {
         let is_taken = |cidr: &IpNet| {
-            let mut sent = status.fences.iter().filter(|it| !status.unsent.contains(&it.name));
-            sent.any(|theirs| theirs.cidrs.contains(cidr) && share_blocklist(theirs, &own))
+            let mut raised = next.fences().iter().filter(|it| is_raised(it));
+            raised.any(|theirs| theirs.cidrs.contains(cidr) && share_blocklist(theirs, &own))
         };
         let is_open = own.state != FenceState::Lifted || own.unanswered;
         if is_open && own.cidrs.iter().any(is_taken) {
@@ -91,7 +98,7 @@ fn hand_over_if_lost_again<'a>(draft: &mut Draft<'a>) -> Option<&'a Failover> {
             index += 1;
         }
     }
-    status.unsent.is_empty().then_some(next)
+    next.fences().iter().all(is_raised).then_some(next)
 }
 
 /// A request to fence that got no answer may land after the unfence, so that is sent again once it

@@ -15,8 +15,8 @@ use picket_api::failover::{Fence, FenceState, Machine, Phase};
 
 use super::right_addresses::{self, Target, Unfenceable};
 use crate::network_fence::{NetworkFence, Progress, Wanted};
-use crate::plan::facts::{Coverage, Facts, Identity, Seen, Standing, share_blocklist};
-use crate::plan::timing::PODS_TO_ACT;
+use crate::plan::facts::{Coverage, Facts, Identity, Seen, Standing, Topic, share_blocklist};
+use crate::plan::timing::{PODS_TO_ACT, WRITE_LINGERS};
 use crate::snapshot::Node;
 
 /// This machine, in this boot, is cut off at these addresses.
@@ -99,8 +99,17 @@ pub fn threat(facts: &Facts, failover: &Failover, fence: &Fence) -> Option<(Unco
             && other.cidrs.iter().any(|cidr| fence.cidrs.contains(cidr))
             && share_blocklist(fence, other)
     };
-    let earlier = (facts.failovers_of(&failover.spec.node_name))
-        .find(|it| it.phase() == Phase::Unfencing && it.fences().iter().any(could_lift_it))?;
+    // Until such an object is deleted, a write that was to flip it can still be stored.
+    let could_be_flipped = |name: &String| {
+        let mut standing = facts.objects_naming(&fence.cidrs, Wanted::Fenced);
+        standing.any(|(its, object)| its == name && !object.is_being_deleted())
+            && !facts.has_lasted(name, Topic::Retired, WRITE_LINGERS)
+    };
+    let earlier = facts.failovers_of(&failover.spec.node_name).find(|it| {
+        let mut retired = it.status.iter().flat_map(|status| &status.retired);
+        it.phase() == Phase::Unfencing
+            && (it.fences().iter().any(could_lift_it) || retired.any(could_be_flipped))
+    })?;
     Some((Unconfirmed::OtherFailover(earlier.name_any()), Seen::of(earlier)))
 }
 

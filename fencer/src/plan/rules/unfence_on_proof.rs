@@ -242,9 +242,11 @@ fn in_touch<'a>(
 ) -> Result<Returned<'a>, Blocker> {
     let name = node.name.as_str();
     facts.answer(name, roll_call).ok_or(Blocker::NodeAway)?;
-    let report = facts
-        .current_report(node)
-        .map_err(|why| Blocker::ReportOutOfDate(Unfenceable::from(why).to_string()))?;
+    let report = facts.current_report(node).map_err(|why| {
+        // A step of the node's clock ages its report, and the next heartbeat may be minutes away.
+        facts.roll_call(name, Topic::NewReport, &[], ANSWER_LIFETIME);
+        Blocker::ReportOutOfDate(Unfenceable::from(why).to_string())
+    })?;
     // Ready alone says nothing: it stays True for most of a minute after a node is lost.
     let renewing =
         facts.snapshot.leases.get(name).is_some_and(|lease| {

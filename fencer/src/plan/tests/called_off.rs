@@ -1,6 +1,6 @@
 //! Failovers that are called off, and nodes that are lost again meanwhile.
 
-use picket_api::failover::Phase;
+use picket_api::failover::{FENCED_TAINT, Phase};
 
 use super::fence_path::without_a_sidecar;
 use super::world::{CsiAddons, World};
@@ -80,4 +80,53 @@ fn pods_that_may_not_be_restarted_do_not_keep_the_taint() {
     world.run(35);
     assert_eq!((world.status().phase, world.is_tainted("n2")), (Phase::Aborted, false));
     assert!(world.events.iter().any(|it| it == "PodsNotRestarted"));
+}
+
+#[test]
+fn a_fence_is_handed_over_only_to_one_that_exists() {
+    let mut world = World::new(3);
+    world.lose_n2();
+    world.denied = ["Unfence".into(), "CreateFence".into()].into();
+    world.heal("n2");
+    world.run(45);
+    world.add_pod("n2", "late", Some("Job"), serde_json::json!([super::world::claim("data")]));
+    world.lose_n2();
+    world.heal("n2");
+    world.run(5);
+    assert_eq!((world.failovers().len(), world.fenced().len()), (2, 1));
+    world.denied.clear();
+    world.run(10);
+    assert!(world.fenced().is_empty() && !world.is_tainted("n2"));
+}
+
+#[test]
+fn nothing_moves_while_the_earlier_object_could_still_be_flipped() {
+    let mut world = rolling_back();
+    let flipped = world.snapshot.fences.values().next().unwrap();
+    let mut unflipped = serde_json::json!(flipped);
+    unflipped["spec"]["fenceState"] = "Fenced".into();
+    world.denied = ["Unfence".into(), "DeleteFence".into()].into();
+    world.put(|s| &mut s.fences, unflipped);
+    world.csi_addons = CsiAddons::Works;
+    world.lose_n2();
+    world.run(10);
+    assert_eq!((world.failovers()[1].phase(), world.deleted.len()), (Phase::Fencing, 0));
+    world.run(40);
+    assert_eq!(world.deleted, [("db".to_owned(), true)]);
+}
+
+#[test]
+fn a_taint_that_lands_after_the_rollback_began_is_removed() {
+    let mut world = World::new(3);
+    without_a_sidecar(&mut world);
+    world.denied.insert("SetTaints".into());
+    world.lose_n2();
+    world.heal_with_its_node_unchanged("n2");
+    world.run(5);
+    assert_eq!(world.state(), (Phase::Unfencing, "TaintUnanswered"));
+    world.denied.clear();
+    world.machine("n2").taints = serde_json::json!([{"key": FENCED_TAINT, "effect": "NoSchedule"}]);
+    world.publish_node("n2");
+    world.run(10);
+    assert_eq!((world.state(), world.is_tainted("n2")), ((Phase::Aborted, "RolledBack"), false));
 }

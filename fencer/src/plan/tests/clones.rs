@@ -65,3 +65,20 @@ fn a_machine_that_could_be_a_clone_lifts_no_fence() {
     }
     assert_eq!(after_boot(false, &["a"], ("10.0.0.2", "10.1.0.2", &[])), "Unidentified");
 }
+
+#[test]
+fn a_machine_whose_node_was_deleted_first_is_still_known_by_its_address() {
+    for (listed, expected) in [("10.0.0.2", "Rejoined"), ("10.0.0.9", "MachineReplaced")] {
+        let mut world = World::new(3);
+        world.cut("n2");
+        world.delete_node("n2");
+        world.run(5);
+        assert_eq!(world.status().phase, Phase::Quarantined);
+        let machine = world.machine("n2");
+        (machine.boot_id, machine.node_addresses) = ("second".into(), vec![listed.into()]);
+        (machine.has_node, machine.node_uid) = (true, Some("new".into()));
+        world.heal("n2");
+        world.run(45);
+        assert_eq!(world.state().1, expected);
+    }
+}

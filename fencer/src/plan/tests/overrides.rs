@@ -3,7 +3,7 @@
 use picket_api::failover::{OVERRIDE_IGNORED, Phase};
 use serde_json::json;
 
-use super::world::World;
+use super::world::{CsiAddons, World, claim};
 
 /// Edits the one failover's spec, as the API server would store that.
 pub fn set_override(world: &mut World, is_set: bool) {
@@ -57,4 +57,31 @@ fn an_override_that_is_added_before_the_fence_is_requested_does_not_count() {
     world.run(1);
     world.set_policy(json!({"mode": "Enforce"}));
     assert_only_a_new_override_counts(world);
+}
+
+#[test]
+fn an_override_that_the_out_of_service_taint_holds_up_says_so() {
+    let mut world = World::new(3);
+    world.csi_addons = CsiAddons::Absent;
+    world.machine("n2").taints =
+        json!([{"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}]);
+    world.publish_node("n2");
+    world.lose_n2();
+    set_override(&mut world, true);
+    world.run(15);
+    assert_eq!(world.state(), (Phase::Fencing, "OutOfService"));
+}
+
+#[test]
+fn a_spent_override_does_not_hide_the_next_loss() {
+    let mut world = World::new(3);
+    world.lose_n2();
+    world.heal("n2");
+    world.denied.insert("DeleteFence".into());
+    set_override(&mut world, true);
+    world.run(5);
+    assert_eq!((world.status().phase, world.fenced().len()), (Phase::Unfencing, 0));
+    world.add_pod("n2", "late", Some("Job"), json!([claim("data")]));
+    world.lose_n2();
+    assert_eq!(world.failovers().len(), 2);
 }

@@ -307,3 +307,16 @@ fn a_forgotten_copy_of_the_fence_does_not_hold_up_its_unfence_but_another_machin
         assert_eq!((world.status().phase, world.fenced().len()), (phase, fenced));
     }
 }
+
+#[test]
+fn a_node_whose_report_seems_old_is_asked_for_another() {
+    let mut world = quarantined();
+    world.machine("n2").lie = |report| report["time"] = "2000-01-01T00:00:00Z".into();
+    world.heal("n2");
+    world.run(12);
+    assert_eq!(world.state().1, "ReportOutOfDate");
+    let asked = |world: &World| world.snapshot.healths.get("n2").unwrap().spec.roll_call;
+    let before = asked(&world);
+    world.run(21);
+    assert!(asked(&world) > before);
+}

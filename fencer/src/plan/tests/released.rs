@@ -218,3 +218,16 @@ fn one_that_has_ended_is_left_as_it_is() {
         assert_eq!(world.deleted, [], "{name}");
     }
 }
+
+#[test]
+fn one_that_is_restored_from_a_backup_fences_nothing() {
+    let mut cluster = Stored::read("completed");
+    let mut backup = Stored::read("quarantined").of("Failover").next().unwrap().clone();
+    backup["metadata"]["uid"] = "restored".into();
+    backup["metadata"]["creationTimestamp"] = "2099-01-01T00:00:00Z".into();
+    cluster.0.retain(|object| object["kind"] != "Failover");
+    cluster.0.push(backup);
+    let mut world = cluster.world();
+    ends_as(&mut world, (Phase::Aborted, "Restored"));
+    assert_eq!(world.deleted, []);
+}

@@ -78,7 +78,7 @@ fn an_address_that_the_heirs_node_does_not_list_waits_for_the_override() {
 }
 
 #[test]
-fn only_the_inherited_address_is_lifted_and_its_heir_is_fenceable_again() {
+fn only_the_inherited_address_is_lifted_and_its_new_holder_is_fenceable_again() {
     for crashes in [false, true] {
         let mut world = lost_for_good("10.1.0.2 fd00::2");
         world.crashes = crashes;
@@ -98,7 +98,7 @@ fn only_the_inherited_address_is_lifted_and_its_heir_is_fenceable_again() {
 }
 
 #[test]
-fn each_doubt_about_an_heir_keeps_the_fence() {
+fn each_doubt_about_a_new_holder_keeps_the_fence() {
     type Doubt = fn(&mut World);
     let doubts: [Doubt; 4] = [
         |world| world.machine("n3").is_behind_nat = true,

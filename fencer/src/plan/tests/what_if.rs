@@ -30,7 +30,7 @@ fn listed(world: World) -> (Snapshot, Now) {
     let moment = snapshot.leases.values().map(|it| it.unchanged_since).max().unwrap();
     for (node, machine) in world.machines {
         let decoded = machine.pods.into_iter().map(|pod| serde_json::from_value(pod).unwrap());
-        let pods = decoded.filter_map(Pod::distil).collect();
+        let pods = decoded.filter_map(Pod::from_api).collect();
         snapshot.pods.insert(node, PodList { asked: moment, received: moment, pods });
     }
     let wall = Timestamp::from_second(1_800_000_000).unwrap() + moment.since(Moment::default());

@@ -53,6 +53,7 @@ pub fn give(
                 paused_until: node.paused_until.clone(),
                 policy: facts.policy_of(node).map(|policy| policy.name.clone()),
             }),
+            node_addresses: facts.node_addresses(node),
             shares_system_uuid: facts.shares_system_uuid(node),
             cleanup: cleanups.remove(&node.name),
         };

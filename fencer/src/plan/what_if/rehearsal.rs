@@ -141,7 +141,7 @@ impl Rehearsal {
                     ..Default::default()
                 };
                 let object = Lease { spec: Some(spec), ..Default::default() };
-                let mut renewed = crate::snapshot::Lease::distil(object, self.now.moment);
+                let mut renewed = crate::snapshot::Lease::from_api(object, self.now.moment);
                 renewed.succeed(lease, true);
                 *lease = renewed;
             });

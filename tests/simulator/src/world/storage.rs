@@ -139,7 +139,7 @@ impl Cluster for Storage<'_> {
     fn pods(&mut self, node: &str) -> Vec<Pod> {
         let found = node_named(node).into_iter().flat_map(|node| self.world.pods_on(node));
         let objects = found.map(|(number, pod)| manifests::pod(&self.world.layout, number, pod));
-        objects.filter_map(Pod::distil).collect()
+        objects.filter_map(Pod::from_api).collect()
     }
 
     fn mark_failed(&mut self, _: &str, pod: &Pod) -> Result<(), Error> {

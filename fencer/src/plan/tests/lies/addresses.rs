@@ -149,7 +149,7 @@ fn claim_n2s_address(report: &mut Value) {
 }
 
 #[test]
-fn a_false_heir_lifts_no_fence() {
+fn a_false_claim_of_the_address_lifts_no_fence() {
     let losses: [Circumstance; 2] =
         [|world| world.machine("n2").ready = "Unknown", |world| world.delete_node("n2")];
     for loss in losses {

@@ -100,7 +100,7 @@ impl Cluster for World {
 
     fn pods(&mut self, node: &str) -> Vec<Pod> {
         let pods = self.machines.get(node).into_iter().flat_map(|machine| machine.pods.clone());
-        pods.filter_map(|pod| Pod::distil(serde_json::from_value(pod).unwrap())).collect()
+        pods.filter_map(|pod| Pod::from_api(serde_json::from_value(pod).unwrap())).collect()
     }
 
     fn mark_failed(&mut self, node: &str, pod: &Pod) -> Result<(), Error> {

@@ -10,7 +10,7 @@ use super::Echo;
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Testimony {
+pub struct WitnessReport {
     roll_call: i64,
     last_answer: Option<Instant>,
     /// The start of the first unanswered probe, and the end of the last.
@@ -18,7 +18,7 @@ pub struct Testimony {
     in_trouble: bool,
 }
 
-impl Testimony {
+impl WitnessReport {
     pub fn hear(&mut self, echo: Echo, roll_call: i64, began: Instant, ended: Instant) {
         let overtaken = self.last_answer.is_some_and(|answer| answer > began);
         if overtaken && echo != Echo::Answer {
@@ -64,11 +64,11 @@ mod tests {
     fn after(probes: &[(Echo, i64, u64, u64)]) -> (PeerState, i64, Option<u64>) {
         let start = Instant::now();
         let at = |ms| start + Duration::from_millis(ms);
-        let mut testimony = Testimony::default();
+        let mut witness = WitnessReport::default();
         for &(echo, roll_call, began, ended) in probes {
-            testimony.hear(echo, roll_call, at(began), at(ended));
+            witness.hear(echo, roll_call, at(began), at(ended));
         }
-        let report = testimony.report("n2");
+        let report = witness.report("n2");
         (report.state, report.roll_call, report.silent_for_ms)
     }
 
