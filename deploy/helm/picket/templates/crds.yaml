@@ -976,6 +976,7 @@ spec:
                   x-kubernetes-validations:
                   - message: must be an IP address
                     rule: isIP(self)
+                maxItems: 128
                 type: array
               nodeFeature:
                 description: Node Feature Discovery is installed, so the agent is to write a NodeFeature.
