@@ -112,6 +112,7 @@ pub struct NodeHealthSpec {
     pub node: Option<NodeRecord>,
     /// The Node's own addresses, by which its machine is recognised after the Node is deleted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_ADDRESSES))]
     pub node_addresses: Vec<IpAddr>,
     /// Another node has been seen with this one's system UUID, even if it is gone by now.
     #[serde(rename = "sharesSystemUUID", default, skip_serializing_if = "std::ops::Not::not")]
