@@ -9,6 +9,8 @@ use crate::by_hand::{DEADLINE, move_by_force, without_picket};
 
 fn audit_exit_code(writer: &Writer) -> Result<Option<i32>> {
     let mut lab = Command::new(env!("CARGO_BIN_EXE_picket-lab"));
+    // The scenario may be played in any of several labs.
+    lab.env("PICKET_LAB", picket_lab::name().unwrap_or_default());
     Ok(lab.args(["audit", writer.name()]).status()?.code())
 }
 

@@ -58,7 +58,7 @@ pub use replicas::Leader;
 pub use second_ceph::{SECOND_CLUSTER, ipv6_twin};
 pub use stand_ins::Storage;
 pub use tool::Run;
-pub use turns::{folder, take_turn};
+pub use turns::{folder, name, take_turn};
 pub use volume::Volume;
 pub use wait::{holds_for, wait_for, wait_until};
 pub use writer::{Owner, Writer};

@@ -117,10 +117,8 @@ pub fn api_scenario(story: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
 fn check_can_start() -> Result<()> {
     require_root()?;
     tool::check_installed()?;
-    let folder = folder();
-    let name = folder.file_name().and_then(|it| it.to_str()?.strip_prefix(".lab-"));
-    let which = name.map(|name| format!("PICKET_LAB={name} ")).unwrap_or_default();
-    ensure!(!folder.exists(), "a lab is already up; `{which}cargo lab down` takes it down");
+    let which = crate::name().map(|name| format!("PICKET_LAB={name} ")).unwrap_or_default();
+    ensure!(!folder().exists(), "a lab is already up; `{which}cargo lab down` takes it down");
     Ok(())
 }
 

@@ -26,6 +26,11 @@ pub fn folder() -> PathBuf {
     picket_image::checkout().join(folder_name(&name, PLACE.get()))
 }
 
+/// The value of `PICKET_LAB` that leads another process to [`folder`]. The usual lab has none.
+pub fn name() -> Option<String> {
+    Some(folder().file_name()?.to_str()?.strip_prefix(".lab-")?.to_owned())
+}
+
 fn folder_name(name: &str, place: u8) -> String {
     // The folder is removed with the lab, so a name must not lead anywhere else.
     let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
