@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use kube::ResourceExt;
 use picket_api::Failover;
 use picket_api::failover::{FENCED_TAINT, FenceState, Override, Phase, Trigger};
-use picket_fencer::network_fence::Wanted;
+use picket_fencer::network_fence::{Progress, Wanted};
 
 use crate::checker::{Exclusion, machines};
 use crate::world::api::{self, OUT_OF_SERVICE};
@@ -249,12 +249,13 @@ fn lost_its_record(world: &World, node: usize) -> bool {
     deleted.any(|it| it.object.spec.node_name == NODES[node] && it.object.phase() != Phase::Pending)
 }
 
-/// Whether a drill's object was deleted between its fence and its unfence.
-fn lost_its_drill(world: &World, address: IpAddr) -> bool {
+/// Whether a drill's object was deleted before its unfence was done, and while it asked for this.
+fn lost_its_drill(world: &World, address: IpAddr, wanted: Wanted) -> bool {
     let deleted = world.api.fences.history.iter().filter(|change| change.is_deletion);
     deleted.map(|change| &change.object).any(|fence| {
         fence.name_any().starts_with("picket-drill-")
-            && fence.spec.fence_state == Wanted::Fenced
+            && fence.spec.fence_state == wanted
+            && (wanted == Wanted::Fenced || fence.progress() != Progress::Done)
             && csi_addons::addresses(fence).any(|named| named == address)
     })
 }
@@ -263,6 +264,7 @@ fn was_abandoned(world: &World, address: IpAddr) -> bool {
     let versions = world.api.failovers.history.iter().map(|change| &change.object);
     let mut abandoned = versions.filter(|it| is_held_by(it, "FenceAbandoned"));
     abandoned.any(|it| it.fences().iter().any(|fence| fence.cidrs.contains(&address.into())))
+        || lost_its_drill(world, address, Wanted::Unfenced)
 }
 
 fn is_on_record(world: &World, cluster: usize, address: IpAddr) -> bool {
@@ -283,7 +285,7 @@ fn lift_forgotten(world: &mut World) -> Vec<Exclusion> {
         for (address, origin) in world.blocklists[cluster].clone() {
             let owners = world.machines.iter().filter(|it| it.has_had(address));
             let is_orphan = owners.into_iter().any(|owner| lost_its_record(world, owner.node))
-                || lost_its_drill(world, address);
+                || lost_its_drill(world, address, Wanted::Fenced);
             let is_in_use =
                 world.clients().any(|(_, it)| it.address == address && it.old.is_some());
             let why = match origin {

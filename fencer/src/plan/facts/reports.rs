@@ -5,8 +5,8 @@ use std::time::Duration;
 use picket_api::NodeHealth;
 use picket_api::node_health::{FENCEABLE, Report};
 
-use super::{Backend, Facts};
-use crate::plan::timing::REPORT_LIFETIME;
+use super::{Backend, Facts, Topic};
+use crate::plan::timing::{ANSWER_LIFETIME, REPORT_LIFETIME};
 use crate::snapshot::Node;
 
 /// Why a node's report does not speak for it now.
@@ -49,6 +49,11 @@ impl<'a> Facts<'a> {
         } else {
             Ok(report)
         }
+    }
+
+    /// A step of the node's clock ages its report, and the next heartbeat may be minutes away.
+    pub fn ask_for_a_new_report(&self, node: &str) {
+        self.roll_call(node, Topic::NewReport, &[], ANSWER_LIFETIME);
     }
 
     /// Whether a number in the node's report answers that roll call. One that the node has not

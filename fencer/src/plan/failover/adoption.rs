@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
+use picket_api::Failover;
 use picket_api::failover::{
     FENCED_TAINT, FailoverSpec, Fence, FenceState, Machine, Phase, Trigger,
 };
@@ -30,9 +31,7 @@ pub fn open(facts: &Facts, plan: &mut Plan) {
             if facts.has_lasted(&fence.name, Topic::Orphaned, ORPHANED_FOR) {
                 plan.act(Action::DiscardFence(Seen::of(*object)));
             }
-        } else if facts.failover_of(node_name).is_none()
-            && facts.has_lasted(node_name, Topic::Orphaned, ORPHANED_FOR)
-        {
+        } else if needs_a_failover(facts, node_name) {
             by_node.entry(node_name).or_default().push(Seen::of(*object));
         }
     }
@@ -52,6 +51,18 @@ pub fn open(facts: &Facts, plan: &mut Plan) {
             ..Default::default()
         };
         opening::create(facts, plan, spec, fences);
+    }
+}
+
+/// A failover that is under way takes an orphan over, unless it is `Unfencing`. Then it either deletes
+/// the orphan as one that it had forgotten, or would wait for it for ever.
+fn needs_a_failover(facts: &Facts, node: &str) -> bool {
+    match facts.failover_of(node).map(Failover::waiting) {
+        None => facts.has_lasted(node, Topic::Orphaned, ORPHANED_FOR),
+        Some(Some(held)) if held.reason == "AddressStillFenced" => {
+            facts.has_lasted(node, Topic::Orphaned, 2 * ORPHANED_FOR)
+        }
+        Some(_) => false,
     }
 }
 

@@ -213,7 +213,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn is_in_trouble(&self) -> bool {
+    pub fn is_in_trouble(&self) -> bool {
         matches!(self.waiting, Some((_, Concern::Trouble)))
     }
 

@@ -1,16 +1,16 @@
 //! `Evacuating`: behind a confirmed fence, movable pods are removed and their volumes released.
 
-use picket_api::failover::{Finding, PodOutcome};
+use picket_api::failover::PodOutcome;
 
 use super::draft::{Draft, Entry};
+use super::further_fences::{catch_up, fence_new_backends};
 use super::{fencing, overriding, requests};
 use crate::plan::action::Action;
 use crate::plan::facts::{Read, Topic};
 use crate::plan::fence::scheduling;
-use crate::plan::reason::{Reason, count, finding, names};
-use crate::plan::rules::fence_first::{self, Fenced, NotFenced};
-use crate::plan::rules::only_fenced::{self, Classified, NotMovable, Releasable, movable_among};
-use crate::plan::rules::right_addresses::{self, Target, Unfenceable};
+use crate::plan::reason::{Reason, count, finding};
+use crate::plan::rules::fence_first::{self, Fenced};
+use crate::plan::rules::only_fenced::{self, Classified, Releasable, movable_among};
 use crate::plan::timing::PODS_TO_WAIT;
 use crate::snapshot::{Attachment, Pod};
 
@@ -117,36 +117,6 @@ fn act(draft: &mut Draft, behind: Fenced, pods: &[Pod], attachments: &[Attachmen
     }
 }
 
-/// Adds to the status what the fence lacks, or says why that cannot be done.
-fn catch_up(draft: &mut Draft, why: NotFenced) {
-    match why {
-        NotFenced::NotYet => {}
-        NotFenced::Unfenceable(why) => draft.wait(why.finding(), true),
-        NotFenced::Changed { targets, boot } => {
-            for target in targets {
-                let addresses = names(target.cidrs.iter().map(|cidr| cidr.addr()));
-                let message = format!("Ceph now sees the node as {addresses}; fencing that too");
-                if !add_fence(draft, target, finding("NewAddress", message)) {
-                    return;
-                }
-            }
-            draft.add_boots(boot);
-        }
-    }
-}
-
-/// Returns whether there was room for it.
-fn add_fence(draft: &mut Draft, target: Target, why: Finding) -> bool {
-    let has_room = draft.has_room(target.size());
-    if has_room {
-        draft.record(why);
-        draft.plan_fence(target);
-    } else {
-        draft.wait(Unfenceable::TooManyFences(target.backend.to_owned()).finding(), true);
-    }
-    has_room
-}
-
 /// Kubernetes keeps a deleted Node's volumes attached for seven minutes. `None` until they are listed.
 fn attachments_to_delete(
     draft: &mut Draft,
@@ -167,24 +137,4 @@ fn attachments_to_delete(
         facts.since(node, Topic::Detached(pods.len()));
     }
     Some(free)
-}
-
-/// A pod that stays for want of a CephBackend can move once there is one. Returns whether there is.
-fn fence_new_backends(draft: &mut Draft, pods: &[Classified]) -> bool {
-    let is_wanted = pods.iter().any(|it| matches!(it.stays, Some(NotMovable::UnfencedCluster(_))));
-    let facts = draft.facts;
-    let node = facts.node(draft.node_name()).filter(|_| is_wanted && !draft.status.node_returned);
-    let targets = node.and_then(|node| right_addresses::targets(facts, node).ok());
-    let mut new = targets.map(|targets| targets.each).unwrap_or_default();
-    let known = draft.status.fences.iter().chain(&draft.status.ceded);
-    let known: Vec<_> = known.filter_map(|fence| facts.backend_for(fence)).collect();
-    new.retain(|target| known.iter().all(|backend| backend.name != target.backend));
-    let mut is_any = false;
-    if right_addresses::once_all_have_reported(facts, &new).is_ok() {
-        for target in new {
-            let message = format!("fencing {} on {} too", names(&target.cidrs), target.backend);
-            is_any |= add_fence(draft, target, finding("NewBackend", message));
-        }
-    }
-    is_any
 }

@@ -3,7 +3,7 @@
 use picket_api::failover::{Fence, FenceState, Phase};
 
 use super::draft::{Draft, Entry};
-use super::{overriding, requests, rollback};
+use super::{further_fences, overriding, requests, rollback};
 use crate::network_fence::Progress;
 use crate::plan::facts::{Standing, Topic};
 use crate::plan::reason::{Reason, finding, names};
@@ -26,6 +26,11 @@ pub fn advance(draft: &mut Draft) {
         let addresses = names(standing.iter().flat_map(|fence| &fence.cidrs));
         let why = finding("FenceConfirmed", format!("Ceph has blocklisted {addresses}"));
         draft.enter(Entry::Evacuating(why));
+    } else if draft.is_in_trouble()
+        && let Some(pods) = draft.facts.pods(draft.node_name(), PODS_TO_WAIT)
+    {
+        // A fence that fails must not hold back the pods of a cluster that can be fenced by now.
+        further_fences::fence_new_backends(draft, &draft.classify(pods));
     }
 }
 

@@ -5,6 +5,7 @@ mod cleanup;
 mod draft;
 mod evacuating;
 mod fencing;
+mod further_fences;
 mod handover;
 mod inherited_status;
 mod opening;

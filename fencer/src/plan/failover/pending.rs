@@ -12,7 +12,7 @@ use crate::plan::reason::{Reason, count, finding, names};
 use crate::plan::rules::fresh_evidence::{self, SignOfLife, Suspicion};
 use crate::plan::rules::no_stampede::{self, Admitted, Claim, Hold, Limit};
 use crate::plan::rules::only_fenced::{Classified, classify, classify_unfenced, movable_among};
-use crate::plan::rules::right_addresses::{self, Target};
+use crate::plan::rules::right_addresses::{self, Target, Unfenceable};
 use crate::plan::timing::{PODS_TO_WAIT, READ_PATH_OFTEN};
 use crate::plan::triggers::{self, is_worth_it};
 use crate::snapshot::Node;
@@ -120,6 +120,9 @@ fn consider(
     let targets = match targets {
         Ok(targets) => targets,
         Err(unfenceable) => {
+            if matches!(unfenceable, Unfenceable::ReportOutOfDate(_)) {
+                facts.ask_for_a_new_report(&node.name);
+            }
             draft.wait(unfenceable.finding(), true);
             return Ok(());
         }

@@ -1,6 +1,6 @@
 //! A failover that is called off before anything has moved.
 
-use picket_api::failover::FenceState;
+use picket_api::failover::{FenceState, Phase};
 
 use super::cleanup;
 use super::draft::{Draft, Entry};
@@ -58,9 +58,10 @@ pub fn restart_pods(draft: &mut Draft) -> bool {
     let Some(pods) = facts.pods(&node.name, PODS_TO_ACT) else { return false };
     let stop = cleanup::stop_cut_off_pods(draft, pods, |pod| pod.controller.is_some());
     // With no fence and no kubelet to stop it, a deleted pod would write beside its replacement.
+    // And a later failover could no longer be called off.
     let is_alone = facts
         .failovers_of(&node.name)
-        .all(|it| it.metadata.uid == draft.failover.metadata.uid || facts.is_superseded(it));
+        .all(|it| it.phase() == Phase::Unfencing || facts.is_superseded(it));
     if stop.is_some() && !(is_alone && fresh_evidence::is_in_touch(facts, node)) {
         let why = if facts.is_doubted(node) { Blocker::NodeAway } else { Blocker::AwaitingAnswer };
         draft.wait(why.finding(), why.is_trouble());

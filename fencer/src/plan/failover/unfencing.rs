@@ -57,6 +57,9 @@ pub fn advance(draft: &mut Draft) {
             finding("LostAgain", format!("Failover {} has taken the fence over", next.name_any()))
         }
         (None, false) => finding("Rejoined", "the fence and the taint are gone"),
+        (None, true) if draft.status.fences.is_empty() => {
+            finding("LostAgain", "a later Failover has taken the fence over")
+        }
         (None, true) if rollback::has_sent_any(draft) => finding(
             "RolledBack",
             "the fence and the taint are gone, and pods with Ceph volumes were restarted",

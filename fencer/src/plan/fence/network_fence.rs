@@ -8,7 +8,7 @@ use picket_api::failover::{Fence, FenceState, Phase};
 
 use crate::network_fence::{NetworkFence, NetworkFenceSpec, Progress, Record, Wanted};
 use crate::plan::action::Action;
-use crate::plan::facts::{Facts, Seen, Standing};
+use crate::plan::facts::{Facts, Seen, Standing, share_blocklist};
 use crate::plan::rules::unfence_on_proof::MayUnfence;
 
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
@@ -99,9 +99,23 @@ pub fn lift(
         }
         (None, _) => create(failover, fence),
         (Some(_), Some(other)) => return Some((Unlifted::AddressStillFenced(other), None)),
-        (Some(object), None) => Action::Unfence { leave, fence: Seen::of(object) },
+        (Some(object), None) => match could_overtake(facts, fence) {
+            Some(earlier) => return Some((Unlifted::UnfenceUnanswered(earlier.to_owned()), None)),
+            None => Action::Unfence { leave, fence: Seen::of(object) },
+        },
     };
     Some((Unlifted::UnfenceUnanswered(name), Some(request)))
+}
+
+/// An earlier object of ours, for which csi-addons may still be working on the request to fence. That
+/// could land after this unfence, and once the object is deleted nothing would undo it.
+fn could_overtake<'a>(facts: &Facts<'a>, fence: &Fence) -> Option<&'a str> {
+    let mut others = facts.objects_naming(&fence.cidrs, Wanted::Unfenced);
+    let (name, _) = others.find(|(_, object)| {
+        object.progress() == Progress::Unanswered
+            && object.record().is_some_and(|record| share_blocklist(&record.fence, fence))
+    })?;
+    Some(name)
 }
 
 /// Another failover counts from the moment that it has recorded the address.

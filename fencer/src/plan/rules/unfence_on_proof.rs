@@ -243,8 +243,7 @@ fn in_touch<'a>(
     let name = node.name.as_str();
     facts.answer(name, roll_call).ok_or(Blocker::NodeAway)?;
     let report = facts.current_report(node).map_err(|why| {
-        // A step of the node's clock ages its report, and the next heartbeat may be minutes away.
-        facts.roll_call(name, Topic::NewReport, &[], ANSWER_LIFETIME);
+        facts.ask_for_a_new_report(name);
         Blocker::ReportOutOfDate(Unfenceable::from(why).to_string())
     })?;
     // Ready alone says nothing: it stays True for most of a minute after a node is lost.

@@ -57,6 +57,24 @@ fn a_second_loss_during_a_rollback_is_fenced_first_and_at_once() {
 }
 
 #[test]
+fn two_rollbacks_of_one_node_do_not_wait_for_each_other() {
+    let mut world = rolling_back();
+    world.denied.insert("CreateFence".into());
+    world.lose_n2();
+    world.denied = ["SetTaints".into()].into();
+    world.heal("n2");
+    world.run(3);
+    let phases = |world: &World| world.failovers().iter().map(|it| it.phase()).collect::<Vec<_>>();
+    assert_eq!(phases(&world), [Phase::Unfencing; 2]);
+    world.csi_addons = CsiAddons::Works;
+    world.run(10);
+    assert_eq!(world.deleted, [("db".to_owned(), false)]);
+    world.denied.clear();
+    world.run(10);
+    assert_eq!((phases(&world), world.is_tainted("n2")), (vec![Phase::Aborted; 2], false));
+}
+
+#[test]
 fn a_second_loss_during_the_unfence_of_a_rejoin_is_fenced_too() {
     let mut world = World::new(3);
     world.lose_n2();

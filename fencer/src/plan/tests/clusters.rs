@@ -51,6 +51,18 @@ fn a_backend_that_is_not_ready_holds_back_only_its_own_pods() {
 }
 
 #[test]
+fn a_cluster_that_becomes_ready_is_fenced_while_the_other_still_fails() {
+    let mut world = two_clusters();
+    world.remove(|s| &mut s.storage_classes, "far");
+    world.cluster_down = Some("rook-ceph");
+    world.lose_n2();
+    assert_eq!((world.state(), world.deleted.len()), ((Phase::Fencing, "FenceFailed"), 0));
+    world.add_class("far", RBD, "far", "secret");
+    world.run(2);
+    assert_eq!(world.deleted, [("far".to_owned(), true)]);
+}
+
+#[test]
 fn a_fence_that_would_free_no_pod_is_not_worth_making() {
     let mut world = two_clusters();
     world.machine("n2").pods.remove(0);

@@ -17,6 +17,8 @@ const ROUND_TRIPS: Ms = 25 * SECOND;
 const REPEAT_AFTER: Ms = 210 * SECOND;
 /// After which a rollback gives up on a pod that it may not delete.
 const LONGEST_RESTART: Ms = MINUTE;
+/// For which a write that got no answer may still be stored.
+const WRITE_LINGERS: Ms = 35 * SECOND;
 const MOST_DOUBLINGS: usize = 4;
 /// Ends a run in which Picket keeps giving others something to do.
 const LONGEST: Ms = 30 * MINUTE;
@@ -93,17 +95,25 @@ fn to_recover(world: &World) -> Ms {
             || world.api.failovers.all().any(|it| it.spec.node_name == NODES[*node])
     };
     let is_storm = (0..world.layout.nodes).filter(is_troubled).count() > 2;
-    let hang = match world.api.trouble.map(|trouble| trouble.symptom) {
-        Some(api::Symptom::Hangs(hang)) => hang,
-        _ => 0,
-    };
     ROUND_TRIPS
         + policy.silence
         + 2 * renewal_period(world)
         + if lacks_witnesses(world) { policy.unwitnessed } else { 0 }
         + if is_storm { policy.storm_wait } else { 0 }
-        // A pod is marked, and then deleted.
-        + 2 * hang
+        + to_remove_a_pod(world)
+}
+
+/// A pod is marked, and then deleted.
+fn to_remove_a_pod(world: &World) -> Ms {
+    match world.api.trouble.map(|trouble| trouble.symptom) {
+        Some(api::Symptom::Hangs(hang)) => 2 * hang,
+        _ => 0,
+    }
+}
+
+fn awaits_a_taint(world: &World, node: usize) -> bool {
+    let own = world.api.unfinished_failovers().filter(|it| it.spec.node_name == NODES[node]);
+    own.filter_map(|it| it.waiting()).any(|held| held.reason == "TaintUnanswered")
 }
 
 fn to_rejoin(world: &World) -> Ms {
@@ -119,6 +129,8 @@ fn to_rejoin(world: &World) -> Ms {
         let is_protected =
             world.pods_on(node).any(|(_, it)| world.protection_of(it.workload).is_some());
         ROUND_TRIPS
+            + to_remove_a_pod(world)
+            + if awaits_a_taint(world, node) { WRITE_LINGERS } else { 0 }
             + if is_protected { LONGEST_RESTART } else { 0 }
             + world.layout.renewal_period(node)
             + (policy.settle_for << earlier.count().min(MOST_DOUBLINGS))
