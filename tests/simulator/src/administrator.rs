@@ -114,6 +114,7 @@ pub fn make_rounds(world: &mut World) -> Vec<Exclusion> {
         // Picket's own cleanup is only for a node that it has fenced.
         let is_left_to_picket = world.layout.policy.cleanup != "Wait"
             && !world.layout.policy.observes
+            && world.layout.opted_out_node != Some(node)
             && world.api.unfinished_failovers().any(|it| it.spec.node_name == name);
         let is_overdue = |since| world.now > since + MINUTE || !is_left_to_picket;
         let clients = machine.clients.len();
@@ -262,7 +263,9 @@ fn lost_its_drill(world: &World, address: IpAddr, wanted: Wanted) -> bool {
 
 fn was_abandoned(world: &World, address: IpAddr) -> bool {
     let versions = world.api.failovers.history.iter().map(|change| &change.object);
-    let mut abandoned = versions.filter(|it| is_held_by(it, "FenceAbandoned"));
+    let mut abandoned = versions.filter(|it| {
+        it.status.iter().flat_map(|it| &it.timeline).any(|it| it.reason == "FenceAbandoned")
+    });
     abandoned.any(|it| it.fences().iter().any(|fence| fence.cidrs.contains(&address.into())))
         || lost_its_drill(world, address, Wanted::Unfenced)
 }
@@ -285,7 +288,8 @@ fn lift_forgotten(world: &mut World) -> Vec<Exclusion> {
         for (address, origin) in world.blocklists[cluster].clone() {
             let owners = world.machines.iter().filter(|it| it.has_had(address));
             let is_orphan = owners.into_iter().any(|owner| lost_its_record(world, owner.node))
-                || lost_its_drill(world, address, Wanted::Fenced);
+                || lost_its_drill(world, address, Wanted::Fenced)
+                || world.deleted_unadopted.contains(&address);
             let is_in_use =
                 world.clients().any(|(_, it)| it.address == address && it.old.is_some());
             let why = match origin {

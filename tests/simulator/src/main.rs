@@ -1,3 +1,4 @@
+use std::io::Write;
 use std::num::NonZero;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -53,7 +54,7 @@ fn main() -> anyhow::Result<ExitCode> {
         }
         Command::Replay { seed } => {
             let outcome = picket_simulator::run(seed, true);
-            outcome.trace.iter().for_each(|line| println!("{line}"));
+            writeln!(std::io::stdout(), "{}", outcome.trace.join("\n"))?;
             match &outcome.violation {
                 Some(violation) => println!("seed {seed}: {violation}"),
                 None => println!("seed {seed}: no violation"),

@@ -156,14 +156,15 @@ impl Run {
         let mut patience = Patience::new(began);
         // When the goal was last missed, and the most of its time that Picket had used by then.
         let (mut missed, mut used) = (goal(&self.world).is_err().then_some(began), 0);
+        patience.observe(&self.world);
         loop {
-            patience.observe(&self.world);
             let next = self.world.now + ROUNDS_EVERY;
             while self.world.step(next) {
                 self.judge()?;
             }
             self.checker.exclusions.extend(administrator::make_rounds(&mut self.world));
             self.judge()?;
+            patience.observe(&self.world);
             let (now, reached) = (self.world.now, goal(&self.world));
             let is_overdue = patience.used(now) >= 100;
             match reached {

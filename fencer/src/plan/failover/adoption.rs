@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 use picket_api::Failover;
 use picket_api::failover::{
-    FENCED_TAINT, FailoverSpec, Fence, FenceState, Machine, Phase, Trigger,
+    FENCED_TAINT, FailoverSpec, FailoverStatus, Fence, FenceState, Machine, Phase, Trigger,
 };
 
 use super::draft::{Draft, Entry};
@@ -89,20 +89,26 @@ pub fn report_lost_records(draft: &mut Draft) -> bool {
     is_lost
 }
 
+/// Whether the record names only this failover's machine, and only addresses among these fences.
+fn adds_nothing(status: &FailoverStatus, known: &[&[Fence]], record: &Record) -> bool {
+    let Record { machine, fence, .. } = record;
+    let is_known = |cidr| {
+        let mut known = known.iter().copied().flatten();
+        known.any(|it| it.backend == fence.backend && it.cidrs.contains(cidr))
+    };
+    status.machine.as_ref().is_some_and(|own| {
+        is_same_machine(own, &status.fences, machine, fence)
+            && machine.boot_ids.iter().all(|boot| own.boot_ids.contains(boot))
+    }) && fence.state != FenceState::Repeating
+        && fence.cidrs.iter().all(is_known)
+}
+
 /// A stale cache can make a failover forget an object that it has replaced. That one would hold up
 /// the unfence for ever, so an orphan that says nothing beyond what is being lifted is deleted.
 pub fn retire_forgotten(draft: &mut Draft) {
-    let Some(own) = &draft.status.machine else { return };
-    for (object, Record { machine, fence, .. }) in draft.facts.orphans_of(draft.node_name()) {
-        let is_lifted = |cidr| {
-            let mut lifted = draft.status.fences.iter().chain(&draft.status.ceded);
-            lifted.any(|it| it.backend == fence.backend && it.cidrs.contains(cidr))
-        };
-        if is_same_machine(own, &draft.status.fences, machine, fence)
-            && machine.boot_ids.iter().all(|boot| own.boot_ids.contains(boot))
-            && fence.state != FenceState::Repeating
-            && fence.cidrs.iter().all(is_lifted)
-            && draft.facts.has_lasted(&fence.name, Topic::Orphaned, ORPHANED_FOR)
+    for (object, record) in draft.facts.orphans_of(draft.node_name()) {
+        if adds_nothing(&draft.status, &[&draft.status.fences, &draft.status.ceded], record)
+            && draft.facts.has_lasted(&record.fence.name, Topic::Orphaned, ORPHANED_FOR)
         {
             draft.status.retired.push(object.name_any());
         }
@@ -117,9 +123,18 @@ pub fn take_over(draft: &mut Draft) -> bool {
     if !leads || draft.status.phase == Phase::Unfencing {
         return false;
     }
-    let mut adopted = Vec::new();
+    let (mut adopted, mut has_retired) = (Vec::new(), false);
     let orphans = facts.orphans_of(node).filter(|it| it.1.fence.state != FenceState::Repeating);
-    for (_, Record { machine, fence, .. }) in orphans {
+    for (_, record @ Record { machine, fence, .. }) in orphans {
+        // One that it has replaced itself. Adopted, it would be sent again too, and so multiply.
+        if draft.status.phase > Phase::Fencing
+            && fence.name.starts_with(&draft.fence_prefix())
+            && adds_nothing(&draft.status, &[&draft.status.fences], record)
+        {
+            draft.status.retired.push(fence.name.clone());
+            has_retired = true;
+            continue;
+        }
         let has_room = draft.has_room(size_of_fence(&fence.covers, &fence.cidrs));
         let own = draft.status.machine.get_or_insert_with(|| machine.clone());
         if has_room && is_same_machine(own, &draft.status.fences, machine, fence) {
@@ -137,5 +152,5 @@ pub fn take_over(draft: &mut Draft) -> bool {
         draft.status.override_after = None;
         draft.enter(Entry::Quarantined(finding("Adopted", message)));
     }
-    !adopted.is_empty()
+    has_retired || !adopted.is_empty()
 }

@@ -246,10 +246,15 @@ impl<'a> Draft<'a> {
     }
 
     /// The UID makes the name new for each attempt, even if a `Failover`'s name is used again.
-    fn next_fence_name(&self) -> String {
+    /// How the name of every object that this failover makes begins.
+    pub fn fence_prefix(&self) -> String {
         let uid = self.failover.uid().unwrap_or_default();
         let attempt = uid.split('-').next().unwrap_or_default();
-        let prefix = format!("picket-{}-{attempt}-", stem(self.node_name()));
+        format!("picket-{}-{attempt}-", stem(self.node_name()))
+    }
+
+    fn next_fence_name(&self) -> String {
+        let prefix = self.fence_prefix();
         let numbers = objects_of(&self.status)
             .filter_map(|name| name.strip_prefix(&prefix)?.parse::<u32>().ok());
         format!("{prefix}{}", numbers.max().map_or(0, |last| u64::from(last) + 1))

@@ -12,7 +12,7 @@ use crate::plan::rules::right_addresses::{self, Target, Unfenceable};
 pub fn catch_up(draft: &mut Draft, why: NotFenced) {
     match why {
         NotFenced::NotYet => {}
-        NotFenced::Unfenceable(why) => draft.wait(why.finding(), true),
+        NotFenced::Unfenceable(why) => wait_until_fenceable(draft, &why),
         NotFenced::Changed { targets, boot } => {
             for target in targets {
                 let addresses = names(target.cidrs.iter().map(|cidr| cidr.addr()));
@@ -24,6 +24,13 @@ pub fn catch_up(draft: &mut Draft, why: NotFenced) {
             draft.add_boots(boot);
         }
     }
+}
+
+pub fn wait_until_fenceable(draft: &mut Draft, why: &Unfenceable) {
+    if matches!(why, Unfenceable::ReportOutOfDate(_)) {
+        draft.facts.ask_for_a_new_report(draft.node_name());
+    }
+    draft.wait(why.finding(), true);
 }
 
 /// Returns whether there was room for it.

@@ -6,13 +6,14 @@ use picket_api::failover_policy::Mode;
 
 use super::adoption;
 use super::draft::{Draft, Entry};
+use super::further_fences::wait_until_fenceable;
 use super::suspects::Counted;
 use crate::plan::facts::{Policy, Topic};
 use crate::plan::reason::{Reason, count, finding, names};
 use crate::plan::rules::fresh_evidence::{self, SignOfLife, Suspicion};
 use crate::plan::rules::no_stampede::{self, Admitted, Claim, Hold, Limit};
 use crate::plan::rules::only_fenced::{Classified, classify, classify_unfenced, movable_among};
-use crate::plan::rules::right_addresses::{self, Target, Unfenceable};
+use crate::plan::rules::right_addresses::{self, Target};
 use crate::plan::timing::{PODS_TO_WAIT, READ_PATH_OFTEN};
 use crate::plan::triggers::{self, is_worth_it};
 use crate::snapshot::Node;
@@ -120,10 +121,7 @@ fn consider(
     let targets = match targets {
         Ok(targets) => targets,
         Err(unfenceable) => {
-            if matches!(unfenceable, Unfenceable::ReportOutOfDate(_)) {
-                facts.ask_for_a_new_report(&node.name);
-            }
-            draft.wait(unfenceable.finding(), true);
+            wait_until_fenceable(draft, &unfenceable);
             return Ok(());
         }
     };

@@ -309,6 +309,19 @@ fn a_forgotten_copy_of_the_fence_does_not_hold_up_its_unfence_but_another_machin
 }
 
 #[test]
+fn an_object_that_was_replaced_and_shows_again_is_deleted_and_not_adopted() {
+    let mut world = quarantined();
+    let replaced = world.snapshot.fences.values().find_map(NetworkFence::record).unwrap();
+    world.run(300);
+    let standing = world.status().fences.clone();
+    assert_ne!(standing[0].name, replaced.fence.name);
+    world.put(|s| &mut s.fences, json!(NetworkFence::from_record(&replaced, Wanted::Fenced)));
+    world.run(3);
+    assert_eq!(world.status().fences, standing);
+    assert!(world.snapshot.fences.get(&replaced.fence.name).is_none());
+}
+
+#[test]
 fn a_node_whose_report_seems_old_is_asked_for_another() {
     let mut world = quarantined();
     world.machine("n2").lie = |report| report["time"] = "2000-01-01T00:00:00Z".into();

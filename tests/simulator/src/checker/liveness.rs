@@ -10,6 +10,7 @@ use picket_fencer::network_fence::Wanted;
 use super::data::why_immovable;
 use super::verdicts::{budget, governed};
 use super::{Exclusion, Promise, Violation, machines, require};
+use crate::world::csi_addons::Origin;
 use crate::world::layout::{NODES, Protection, cluster_named};
 use crate::world::{World, api, csi_addons};
 
@@ -155,8 +156,16 @@ fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
     }
     match holders.find(|node| is_lost(world, *node)) {
         Some(lost) => why_it_is_not_fenced(world, lost),
+        None if has_foreign_fence_for_good(world, node) => Some(Exclusion::ForeignFence),
         None => is_blocked(node).then_some(Exclusion::AddressInherited),
     }
+}
+
+/// Without csi-addons, the object keeps its finalizer.
+fn has_foreign_fence_for_good(world: &World, node: usize) -> bool {
+    let address = world.machines[world.machine_of(node)].address;
+    world.is_fence_path_stranded()
+        && world.blocklists.iter().any(|list| matches!(list.get(&address), Some(Origin::Foreign)))
 }
 
 fn why_it_is_not_fenced(world: &World, node: usize) -> Option<Exclusion> {

@@ -3,6 +3,7 @@
 //! Its time runs from when it last had to wait for something that it does not control.
 
 use picket_api::failover::Phase;
+use picket_api::node_health::{PeerReport, PeerState};
 
 use super::data::why_immovable;
 use super::liveness::is_lost;
@@ -66,7 +67,13 @@ fn lacks_witnesses(world: &World) -> bool {
         [machine.off, machine.cut_from_api, machine.agent_down].iter().any(|it| it.since(0))
             || world.kubernetes.deleted[machine.node].is_some()
     };
+    // It was lost before this witness had heard it once.
+    let is_unknown = |peer: &PeerReport| {
+        peer.state == PeerState::Unknown && lost(world).any(|node| NODES[node] == peer.name)
+    };
+    let reports = world.api.healths.all().filter_map(|health| health.report());
     world.machines.iter().filter(has_been_away).count() > 1
+        || reports.flat_map(|report| &report.peers).any(is_unknown)
 }
 
 /// Someone else has removed its pods, so Picket has nothing to fence it for.
@@ -111,9 +118,9 @@ fn to_remove_a_pod(world: &World) -> Ms {
     }
 }
 
-fn awaits_a_taint(world: &World, node: usize) -> bool {
+fn is_held_by(world: &World, node: usize, reason: &str) -> bool {
     let own = world.api.unfinished_failovers().filter(|it| it.spec.node_name == NODES[node]);
-    own.filter_map(|it| it.waiting()).any(|held| held.reason == "TaintUnanswered")
+    own.filter_map(|it| it.waiting()).any(|held| held.reason == reason)
 }
 
 fn to_rejoin(world: &World) -> Ms {
@@ -128,15 +135,18 @@ fn to_rejoin(world: &World) -> Ms {
         let is_stuck = world.machines[world.machine_of(node)].clients.iter().any(|it| it.is_stuck);
         let is_protected =
             world.pods_on(node).any(|(_, it)| world.protection_of(it.workload).is_some());
+        // A sidecar on a node that only seemed lost counts as one that did not answer.
+        let is_repeated = world.csi_addons.has_left_unanswered
+            || (world.layout.sidecars > 0 && is_held_by(world, node, "Repeating"));
         ROUND_TRIPS
             + to_remove_a_pod(world)
-            + if awaits_a_taint(world, node) { WRITE_LINGERS } else { 0 }
+            + if is_held_by(world, node, "TaintUnanswered") { WRITE_LINGERS } else { 0 }
             + if is_protected { LONGEST_RESTART } else { 0 }
             + world.layout.renewal_period(node)
             + (policy.settle_for << earlier.count().min(MOST_DOUBLINGS))
             // The kubelet has its turn, then the agent, which may reboot the machine.
             + if is_stuck && policy.cleanup != "Wait" { 30 * SECOND } else { 0 }
-            + if world.csi_addons.has_left_unanswered { REPEAT_AFTER } else { 0 }
+            + if is_repeated { REPEAT_AFTER } else { 0 }
     });
     each.max().unwrap_or(0)
 }

@@ -11,7 +11,7 @@ use picket_fencer::network_fence::{NetworkFence, Wanted};
 use super::Fault;
 use crate::administrator;
 use crate::world::api::OUT_OF_SERVICE;
-use crate::world::csi_addons::{FOREIGN, is_foreign};
+use crate::world::csi_addons::{FOREIGN, addresses, is_foreign};
 use crate::world::layout::NODES;
 use crate::world::machine::Mover;
 use crate::world::time::Ms;
@@ -47,7 +47,7 @@ impl Fault {
                 let name = dice.any(standing)?.name_any();
                 note!(world, "it hits {name}");
                 if self == Self::FenceDeleted {
-                    return world.api.fences.delete(now, &name, None).ok().map(drop);
+                    return delete_fence(world, &name);
                 }
                 let flipped = world.api.fences.update(now, &name, None, |fence| {
                     fence.spec.fence_state = Wanted::Unfenced;
@@ -67,7 +67,7 @@ impl Fault {
             Self::FenceCopied => {
                 let original = dice.any(api.fences.all().filter(|it| !is_foreign(it)))?.clone();
                 if dice.percent(50) {
-                    api.fences.delete(now, &original.name_any(), None).ok()?;
+                    delete_fence(world, &original.name_any())?;
                 }
                 let mut copy = NetworkFence { status: None, ..from_backup(&original) };
                 copy.metadata.name = Some(format!("{FOREIGN}copy-{now}"));
@@ -121,6 +121,16 @@ fn from_backup<K: Resource + Clone>(object: &Rc<K>) -> K {
     let ObjectMeta { name, labels, annotations, .. } = std::mem::take(object.meta_mut());
     *object.meta_mut() = ObjectMeta { name, labels, annotations, ..Default::default() };
     object
+}
+
+fn delete_fence(world: &mut World, name: &str) -> Option<()> {
+    let fence = Rc::clone(world.api.fences.get(name)?);
+    world.api.fences.delete(world.now, name, None).ok()?;
+    let mut recorded = world.api.unfinished_failovers().flat_map(|failover| failover.fences());
+    let is_orphan = !is_foreign(&fence) && recorded.all(|it| it.name != name);
+    drop(recorded);
+    world.deleted_unadopted.extend(addresses(&fence).filter(|_| is_orphan));
+    Some(())
 }
 
 fn apply_fence(world: &mut World, fence: NetworkFence) -> Option<()> {

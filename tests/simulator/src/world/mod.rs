@@ -145,6 +145,8 @@ pub struct World {
     pub backend_names: [String; 2],
     /// Other people's NetworkFences, and when they will delete them.
     pub foreign_fences: Vec<(String, Ms)>,
+    /// The addresses of orphaned NetworkFences that a person has deleted.
+    pub deleted_unadopted: Vec<IpAddr>,
     /// When the administrator last did something by hand.
     pub attended: Ms,
     path: fence_path::Path,
@@ -190,6 +192,7 @@ impl World {
             policy_name: "default".into(),
             backend_names: layout::CLUSTERS.map(String::from),
             foreign_fences: Vec::new(),
+            deleted_unadopted: Vec::new(),
             attended: 0,
             path: Default::default(),
             calls: BTreeMap::new(),
