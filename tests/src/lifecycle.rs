@@ -235,6 +235,6 @@ impl Lab {
             self.wait_for_picket()?;
             progress("Picket is running");
         }
-        Ok(())
+        nodes.iter().try_for_each(|it| self.wait_for_lease(it))
     }
 }

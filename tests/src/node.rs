@@ -154,6 +154,14 @@ impl Lab {
             Ok(takes_pods(&self.get(&format!("node/{}", self.node_name(node)))?, &boot_id))
         })
     }
+
+    /// A kubelet that finds no Node at its first try makes its Lease a whole period later.
+    pub(crate) fn wait_for_lease(&self, node: &str) -> Result<()> {
+        wait_until(&format!("{node} to have a Lease"), READY_DEADLINE, || {
+            let leases = self.list("-n kube-node-lease leases")?;
+            Ok(leases.iter().any(|it| it["metadata"]["name"] == *self.node_name(node)))
+        })
+    }
 }
 
 /// Whether Kubernetes has nothing against this boot of the node. Others' taints do not count.

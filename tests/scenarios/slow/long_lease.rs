@@ -1,19 +1,16 @@
 //! Kubelets that renew their Leases only every 30 s.
 
 use anyhow::Result;
-use picket_lab::{Options, Storage, scenario, wait_until};
+use picket_lab::{Options, Storage, scenario};
 
-use crate::expect::{self, DEADLINE};
+use crate::expect;
 
 #[test]
 fn a_node_with_a_lease_of_two_minutes_fails_over_and_rejoins() -> Result<()> {
     scenario(Options { lease_seconds: Some(120), ..expect::tuned() }, |lab| {
-        // A kubelet that finds no Node at its first try makes its Lease a whole period later.
-        wait_until("every node to have such a Lease", DEADLINE, || {
-            let leases = lab.list("-n kube-node-lease leases")?;
-            let long = leases.iter().filter(|it| it["spec"]["leaseDurationSeconds"] == 120);
-            Ok(long.count() == lab.nodes().len())
-        })?;
+        let leases = lab.list("-n kube-node-lease leases")?;
+        let long = leases.iter().filter(|it| it["spec"]["leaseDurationSeconds"] == 120);
+        assert_eq!(long.count(), lab.nodes().len());
         let writers = [lab.start_writer("db", Storage::CephFs, "n2")?];
         lab.power_off("n2")?;
         expect::moved_off("n2", &writers, 1)?;
