@@ -249,7 +249,7 @@ impl Checker {
             let is_recorded = status.pods.iter().any(|it| it.uid == manifests::pod_uid(client.pod));
             let could_be_known = match (mover, status.called_off) {
                 // It was let back in before this failover, which has moved nothing.
-                (_, true) if self.excuses.contains_key(&client.id) => false,
+                (Mover::PicketByForce, true) if self.excuses.contains_key(&client.id) => false,
                 (Mover::PicketByForce, _) => true,
                 (_, true) => is_recorded && since + POD_LIST_AGE < basis.planned,
                 (_, false) => since + PROOF_AGE + POD_LIST_AGE < basis.planned,
