@@ -44,7 +44,7 @@ pub struct Connections {
 impl Connections {
     async fn of(&self, pool: Pool) -> Result<Client, Error> {
         match pool {
-            Pool::Reads | Pool::UpkeepReads => Ok(self.reads.clone()),
+            Pool::Reads | Pool::PodLists | Pool::UpkeepReads => Ok(self.reads.clone()),
             Pool::Records | Pool::Writes => Ok(self.failovers.clone()),
             Pool::UpkeepWrites => Ok(self.upkeep.clone()),
             // One node's pods are enough to fill a connection.

@@ -4,7 +4,7 @@
 //! There is a lane for each node that has a failover or is suspected, one for what all failovers
 //! share, and one for upkeep. Actions wait here, not in the executor, so each plan replaces them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
 
@@ -29,6 +29,8 @@ enum Lane {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::VariantArray)]
 pub enum Pool {
     Reads,
+    /// An API server may decode every pod of the cluster for each, so more at once only time out.
+    PodLists,
     /// A failover's writes to Picket's own objects.
     Records,
     /// A failover's writes to Nodes and `NetworkFence`s.
@@ -44,6 +46,7 @@ impl Pool {
     pub const fn bound(self) -> usize {
         match self {
             Self::UpkeepReads => 4,
+            Self::PodLists => 8,
             Self::Reads | Self::Records | Self::UpkeepWrites => 32,
             Self::Writes => 48,
             Self::Deletions => 64,
@@ -109,12 +112,17 @@ impl Lanes {
         let running = &mut self.running;
         let mut in_pool = BTreeMap::<Pool, usize>::new();
         running.values().for_each(|it| *in_pool.entry(it.pool).or_default() += 1);
+        // A Node counts only if it is read after its pod list was asked for.
+        let lists_must_wait = in_pool.get(&Pool::PodLists) >= Some(&Pool::PodLists.bound());
+        let lists = self.waiting.iter().filter(|it| lists_must_wait && it.pool == Pool::PodLists);
+        let unlisted: BTreeSet<_> = lists.map(|it| it.lane.clone()).collect();
         let starts = self.waiting.extract_if(.., |it| {
             let (pool, taken) = (it.pool, in_pool.entry(it.pool).or_default());
             let alike = |other: &&Running| other.pool == pool && other.lane == it.lane;
             let may_start = *taken < pool.bound()
                 && (leads || it.action.is_read())
                 && !running.contains_key(&it.key)
+                && !(matches!(it.action, Action::ReadNode { .. }) && unlisted.contains(&it.lane))
                 && (!matches!(it.lane, Lane::Node(_))
                     || running.values().filter(alike).count() < PER_NODE);
             if may_start {
@@ -163,8 +171,8 @@ fn outdated_by(write: &Action) -> Option<Action> {
 fn place(action: &Action, snapshot: &Snapshot, is_failing_over: bool) -> (Lane, Pool) {
     let of = |node: &str| Lane::Node(node.to_owned());
     match action {
-        Action::ListPods { node }
-        | Action::ReadLease { node }
+        Action::ListPods { node } => (of(node), Pool::PodLists),
+        Action::ReadLease { node }
         | Action::ReadNode { node }
         | Action::ListAttachments { node } => (of(node), Pool::Reads),
         Action::ReadFencePath { .. } => (Lane::Shared, Pool::Reads),

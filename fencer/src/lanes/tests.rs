@@ -152,3 +152,17 @@ fn a_failure_stands_for_as_long_as_the_next_try_hangs() {
     assert_eq!(it.pass([action.clone()]).len(), 1);
     assert_eq!(it.lanes.failures(it.now + Duration::from_secs(70))[&action.key()], "denied");
 }
+
+#[test]
+fn hundreds_of_pod_lists_hold_up_no_lease_read_and_a_node_is_read_only_with_its_list() {
+    let mut it = Loop::default();
+    assert_eq!(it.pass(nodes(500).map(list)).len(), Pool::PodLists.bound());
+    let reads = [
+        Action::ReadNode { node: "n499".into() },
+        Action::ReadLease { node: "n499".into() },
+        Action::ReadNode { node: "n0".into() },
+    ];
+    let started = it.pass(nodes(500).map(list).chain(reads.clone()));
+    let keys = |actions: &[Action]| Vec::from_iter(actions.iter().map(Action::key));
+    assert_eq!(keys(&started), keys(&reads[1..]));
+}

@@ -30,6 +30,7 @@ pub use store::{Cached, Store, Tag};
 
 /// Older than any uncached read that the planner would still use.
 const KEEP_READS: Duration = Duration::from_secs(60);
+const LONGEST_KEPT_LIST: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -89,9 +90,15 @@ fn is_set(value: Option<&String>) -> bool {
 }
 
 impl Snapshot {
+    /// A second for each pod list that is kept, which is as fast as a busy API server gives them.
+    pub fn time_to_list_all(&self) -> Duration {
+        Duration::from_secs(self.pods.len() as u64).min(LONGEST_KEPT_LIST)
+    }
+
     pub fn forget_old_reads(&mut self, now: Moment) {
         let oldest = now - KEEP_READS;
-        self.pods.retain(|_, list| list.received > oldest);
+        let keep_lists = KEEP_READS.max(self.time_to_list_all());
+        self.pods.retain(|_, list| list.received + keep_lists > now);
         self.lease_reads.retain(|_, asked| *asked > oldest);
         self.node_reads.retain(|_, asked| *asked > oldest);
         self.attachments.retain(|_, (asked, _)| *asked > oldest);

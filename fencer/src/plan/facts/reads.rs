@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::{Facts, Topic};
+use crate::plan::timing::PODS_TO_WAIT;
 use crate::snapshot::{Attachment, FencePath, Pod};
 use crate::time::Moment;
 
@@ -58,6 +59,15 @@ impl<'a> Facts<'a> {
             self.ask_for(Read::Pods(node.to_owned()));
         }
         list.filter(|list| self.now.moment <= list.received + max_age).map(|list| &list.pods[..])
+    }
+
+    /// The same for a node that is away. With many of those, an older list will do if the Lease has
+    /// not been renewed since, as then the node has started no pod. Nothing is removed on such a list.
+    pub fn pods_while_away(&self, node: &str) -> Option<&'a [Pod]> {
+        let renewed = self.snapshot.leases.get(node).map(|lease| lease.unchanged_since);
+        let is_still_away = self.snapshot.pods.get(node).map(|list| list.asked) > renewed;
+        let longer = is_still_away.then(|| self.snapshot.time_to_list_all());
+        self.pods(node, PODS_TO_WAIT.max(longer.unwrap_or_default()))
     }
 
     /// The node's VolumeAttachments, if they have been listed since then.

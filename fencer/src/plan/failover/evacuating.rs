@@ -45,7 +45,11 @@ pub fn evacuate<'a>(draft: &mut Draft<'a>) -> Option<Remaining<'a>> {
         return Some(Remaining { pods: &[], are_released: true });
     }
     requests::clear_attachers(draft);
-    let pods = facts.pods(draft.node_name(), PODS_TO_WAIT)?;
+    let pods = if draft.status.node_returned {
+        facts.pods(draft.node_name(), PODS_TO_WAIT)?
+    } else {
+        facts.pods_while_away(draft.node_name())?
+    };
     let (name, coverage) = (draft.node_name(), draft.coverage());
     let classified =
         only_fenced::classify_for_removal(facts, name, &draft.status.pods, pods, &coverage);

@@ -12,7 +12,6 @@ use crate::plan::facts::{Facts, Seen, Topic};
 use crate::plan::reason::{finding, names, stem};
 use crate::plan::rules::fresh_evidence::lease_renew_time;
 use crate::plan::rules::only_fenced::{Classified, classify_unfenced};
-use crate::plan::timing::PODS_TO_WAIT;
 use crate::plan::triggers::{self, is_worth_it};
 use crate::snapshot::Node;
 
@@ -29,7 +28,7 @@ pub fn open_for_lost_nodes(facts: &Facts, plan: &mut Plan) {
         if suspicions.is_empty() {
             continue;
         }
-        let Some(pods) = facts.pods(&node.name, PODS_TO_WAIT) else { continue };
+        let Some(pods) = facts.pods_while_away(&node.name) else { continue };
         let classified = classify_unfenced(facts, node, pods);
         suspicions.retain(|suspicion| is_worth_it(facts, node, &classified, suspicion.trigger));
         if suspicions.is_empty() {

@@ -14,7 +14,7 @@ use crate::plan::rules::fresh_evidence::{self, SignOfLife, Suspicion};
 use crate::plan::rules::no_stampede::{self, Admitted, Claim, Hold, Limit};
 use crate::plan::rules::only_fenced::{Classified, classify, classify_unfenced, movable_among};
 use crate::plan::rules::right_addresses::{self, Target};
-use crate::plan::timing::{PODS_TO_WAIT, READ_PATH_OFTEN};
+use crate::plan::timing::READ_PATH_OFTEN;
 use crate::plan::triggers::{self, is_worth_it};
 use crate::snapshot::Node;
 
@@ -101,7 +101,7 @@ fn consider(
         .node(draft.node_name())
         .ok_or_else(|| Ending::NodeNotFound(draft.node_name().to_owned()))?;
     let mut automatic = suspicions(draft, node)?;
-    let Some(pods) = facts.pods(&node.name, PODS_TO_WAIT) else { return Ok(()) };
+    let Some(pods) = facts.pods_while_away(&node.name) else { return Ok(()) };
     let classified = classify_unfenced(facts, node, pods);
     if let Some((_, suspicions)) = &mut automatic {
         suspicions.retain(|suspicion| is_worth_it(facts, node, &classified, suspicion.trigger));

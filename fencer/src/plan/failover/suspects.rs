@@ -9,7 +9,6 @@ use crate::plan::facts::{Facts, Policy};
 use crate::plan::rules::no_stampede::{Suspects, pause};
 use crate::plan::rules::only_fenced::{classify_unfenced, movable_among};
 use crate::plan::rules::right_addresses;
-use crate::plan::timing::PODS_TO_WAIT;
 use crate::plan::triggers;
 use crate::snapshot::Node;
 
@@ -35,7 +34,7 @@ fn count(facts: &Facts, policy: &Policy, trigger: Trigger) -> Suspects {
         }
         let has_movable =
             |pods| movable_among(&classify_unfenced(facts, node, pods)).next().is_some();
-        match facts.pods(&node.name, PODS_TO_WAIT).map(has_movable) {
+        match facts.pods_while_away(&node.name).map(has_movable) {
             Some(true) => listed.extend([node.name.clone()]),
             Some(false) => {}
             None => unlisted.extend([node.name.clone()]),

@@ -36,3 +36,18 @@ fn another_nodes_late_list_is_not_waited_for_if_it_cannot_matter() {
     world.run(62);
     assert_eq!(world.fenced(), ["10.1.0.2/32", "10.1.0.3/32"]);
 }
+
+#[test]
+fn the_more_nodes_are_away_the_less_often_their_pods_are_listed() {
+    let mut world = World::bare(24);
+    let lost = Vec::from_iter((2..=23).map(|number| format!("n{number}")));
+    world.run(11);
+    lost.iter().for_each(|node| world.cut(node));
+    world.run(70);
+    let mut lists = std::collections::BTreeSet::new();
+    for _ in 0..22 {
+        world.run(1);
+        lists.extend(world.snapshot.pods.get("n2").map(|list| list.received));
+    }
+    assert!((2..=3).contains(&lists.len()), "{lists:?}");
+}
