@@ -12,6 +12,7 @@ use crate::faults::Fault;
 use crate::world::World;
 use crate::world::api::Kind;
 use crate::world::layout::Layout;
+use crate::world::machine::Mover;
 use crate::world::time::{Ms, SECOND};
 
 pub const PLOTTED_SEEDS: Range<u64> = 1_000_000_000..1_000_000_100;
@@ -32,7 +33,7 @@ pub struct Plot {
     pub script: &'static [Act],
 }
 
-const PLOTS: [Plot; 5] = [
+const PLOTS: [Plot; 6] = [
     // A fence is flipped between its confirmation and the evacuation, behind the cache's back.
     Plot {
         fencers: 1,
@@ -104,6 +105,26 @@ const PLOTS: [Plot; 5] = [
                 backup.status.iter_mut().for_each(|status| status.phase = Phase::Unfencing);
                 let _ = world.api.failovers.delete(now, &name, None);
                 let _ = world.api.failovers.create(now, backup);
+            }),
+        ],
+    },
+    // While the fence fails, a person deletes the node's pods. Then all but its kubelet comes back.
+    Plot {
+        fencers: 1,
+        script: &[
+            (Cue::After(12 * SECOND), |world| {
+                world.csi_addons.failing.extend(world.now, world.now + 45 * SECOND);
+                cut_off(world, 1);
+            }),
+            (Cue::Entered(Phase::Fencing), |world| {
+                for pod in Vec::from_iter(world.pods_on(1).map(|(pod, _)| pod)) {
+                    world.remove_pod(pod, Mover::SomeoneElse);
+                }
+            }),
+            (Cue::After(20 * SECOND), |world| {
+                let (now, number) = (world.now, world.machine_of(1));
+                strike(world, Fault::Return, 1);
+                world.machines[number].kubelet_down.extend(now, now + THROUGHOUT);
             }),
         ],
     },
