@@ -42,7 +42,10 @@ fn the_more_nodes_are_away_the_less_often_their_pods_are_listed() {
     let mut world = World::bare(24);
     let lost = Vec::from_iter((2..=23).map(|number| format!("n{number}")));
     world.run(11);
-    lost.iter().for_each(|node| world.cut(node));
+    for node in &lost {
+        world.cut(node);
+        world.machine(node).ready = "Unknown";
+    }
     world.run(70);
     let mut lists = std::collections::BTreeSet::new();
     for _ in 0..22 {
