@@ -79,13 +79,13 @@ impl Judgement {
                 health.status.as_ref().map(|it| it.hardware_addresses.clone());
         }
         for ordered in &orders.backends {
-            let backend = self.backends.entry(ordered.name.clone()).or_insert_with(|| {
-                let mut backend = Backend::default();
-                if let Some(reported) = earlier.and_then(|report| report.backend(&ordered.name)) {
-                    backend.book.inherit(&reported.addresses);
-                }
-                backend
-            });
+            let inherited = if self.backends.contains_key(&ordered.name) {
+                Vec::new()
+            } else {
+                self.known_addresses(ordered, earlier.map_or(&[], |report| &report.backends))
+            };
+            let backend = self.backends.entry(ordered.name.clone()).or_default();
+            backend.book.inherit(&inherited);
             backend.book.keep_monitors(&ordered.monitors);
             backend.monitors.retain(|name, _| ordered.monitors.contains(name));
             backend.resolved.retain(|name, _| ordered.monitors.contains(name));
@@ -98,6 +98,17 @@ impl Judgement {
         };
         self.health.passages.retain(|(backend, monitor), _| is_ordered(backend, monitor));
         self.orders = orders.clone();
+    }
+
+    /// A backend that shares a monitor is the same cluster, perhaps renamed, with the same clients.
+    fn known_addresses(&self, ordered: &BackendOrders, earlier: &[BackendReport]) -> Vec<IpAddr> {
+        let is_shared = |monitor: &String| ordered.monitors.contains(monitor);
+        let reported = earlier.iter().filter(|it| {
+            it.name == ordered.name || it.monitors.iter().any(|monitor| is_shared(&monitor.name))
+        });
+        let remembered = self.backends.values().filter(|it| it.monitors.keys().any(is_shared));
+        let reported = reported.flat_map(|it| it.addresses.iter().copied());
+        reported.chain(remembered.flat_map(|it| it.book.addresses())).collect()
     }
 
     pub fn observe(&mut self, Observation { roll_call, began, ended, seen }: Observation) {

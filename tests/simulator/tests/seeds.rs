@@ -26,8 +26,10 @@ fn the_first_seeds_keep_every_promise_and_reach_what_matters() {
 /// Each needs several rare faults to meet, as long as the world's dice fall as they do.
 #[test]
 fn the_seeds_that_once_failed_keep_every_promise() {
-    for seed in [2560, 4604, 4668, 8499, 17663, 37464, 71479, 84759, 84795, 100023, 145426, 228077]
-    {
+    for seed in [
+        2560, 4604, 4668, 8499, 17663, 37464, 71479, 84759, 84795, 100023, 145426, 228077, 287956,
+        349331,
+    ] {
         assert_eq!(run(seed, false).violation, None, "seed {seed}");
     }
 }

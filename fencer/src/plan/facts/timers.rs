@@ -28,6 +28,8 @@ pub enum Topic {
     PathObstructed,
     SchedulingBlocked,
     Detaching,
+    /// A removal of the node's pods was last asked for.
+    Removing,
     /// A deleted Node had no attachment left to delete, while it had this many pods.
     Detached(usize),
     Quarantined,

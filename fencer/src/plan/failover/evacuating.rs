@@ -11,7 +11,7 @@ use crate::plan::fence::scheduling;
 use crate::plan::reason::{Reason, count, finding};
 use crate::plan::rules::fence_first::{self, Fenced};
 use crate::plan::rules::only_fenced::{self, Classified, Releasable, movable_among};
-use crate::plan::timing::PODS_TO_WAIT;
+use crate::plan::timing::{PODS_TO_WAIT, WRITE_LINGERS};
 use crate::snapshot::{Attachment, Pod};
 
 pub fn advance(draft: &mut Draft) {
@@ -117,8 +117,21 @@ fn act(draft: &mut Draft, behind: Fenced, pods: &[Pod], attachments: &[Attachmen
     }
     if let Some(behind) = movable {
         let pods = behind.pods().to_vec();
+        facts.restart(&node(), Topic::Removing);
         draft.actions.push(Action::RemovePods { behind, node: node(), pods });
     }
+}
+
+/// Whether a refused removal was tried again, and has had no answer. Were it to land after the
+/// unfence, it would take a pod that is writing again.
+pub fn removal_may_land(draft: &Draft, pods: &[Pod]) -> bool {
+    let facts = draft.facts;
+    let Some(asked) = facts.recall(draft.node_name(), Topic::Removing) else { return false };
+    let mut refused = draft.status.pods.iter().filter(|it| only_fenced::refusal_in(it).is_some());
+    refused.any(|record| {
+        pods.iter().any(|pod| pod.uid == record.uid)
+            && facts.snapshot.refusals.get(&record.uid).is_none_or(|it| it.received < asked)
+    }) && !facts.reached(asked + WRITE_LINGERS)
 }
 
 /// Kubernetes keeps a deleted Node's volumes attached for seven minutes. `None` until they are listed.

@@ -19,6 +19,7 @@ const MAX_BLOCKERS: usize = 20;
 pub fn advance(draft: &mut Draft, cleanups: &mut BTreeMap<String, CleanupOrder>) {
     let (facts, failover) = (draft.facts, draft.failover);
     free_slot(draft);
+    facts.recall(draft.node_name(), Topic::Removing);
     if let Some(permit) = proof::all_handed_over(failover) {
         return draft.enter(Entry::Unfencing(permit));
     }
@@ -116,6 +117,9 @@ fn rejoin(
     let complaint =
         order.as_ref().and(returned.report.cleanup_error.clone()).map(Blocker::CleanupFailed);
     cleanups.extend(order.map(|order| (returned.node.name.clone(), order)));
+    if evacuating::removal_may_land(draft, pods) {
+        return Err(vec![Blocker::RemovalUnanswered]);
+    }
     proof::prove(draft.facts, returned, draft.failover, &draft.status, pods)
         .map_err(|blockers| complaint.into_iter().chain(blockers).collect())
 }

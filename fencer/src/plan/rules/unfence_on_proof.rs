@@ -80,6 +80,8 @@ pub enum Blocker {
     ReportOutOfDate(String),
     #[error("the agent has yet to answer the last roll call in full")]
     AwaitingAnswer,
+    #[error("a request to remove one of its pods got no answer, and may still be carried out")]
+    RemovalUnanswered,
     #[error("the agent cannot rule out old Ceph clients: {0}")]
     ClientsUnknown(String),
     #[error("an old Ceph client is still on the node, and could write again: {name}; {}, or reboot the node", remedy(*kind))]
@@ -116,7 +118,11 @@ impl Blocker {
     pub fn is_trouble(&self) -> bool {
         !matches!(
             self,
-            Self::AwaitingAnswer | Self::Settling(_) | Self::KubeletNotReady | Self::Unidentified
+            Self::AwaitingAnswer
+                | Self::RemovalUnanswered
+                | Self::Settling(_)
+                | Self::KubeletNotReady
+                | Self::Unidentified
         )
     }
 }
