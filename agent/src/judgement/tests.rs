@@ -65,6 +65,19 @@ fn addresses_survive_a_restart_of_the_agent_but_not_a_reboot() {
 }
 
 #[test]
+fn addresses_survive_a_new_name_for_the_backend_but_do_not_pass_to_another_cluster() {
+    for (its_monitor, expected) in [("mon", &["10.1.0.1"][..]), ("another", &[])] {
+        let mut health = health(0, "earlier boot");
+        let mut judgement = following(&health);
+        see(&mut judgement, 0, monitor(Ok([10, 1, 0, 1])));
+        let backend = &mut health.spec.backends[0];
+        (backend.name, backend.monitors) = ("renamed".into(), vec![its_monitor.into()]);
+        judgement.follow(&health);
+        assert_eq!(addresses(&judgement.report(Time(Timestamp::now()))), expected);
+    }
+}
+
+#[test]
 fn kernel_clients_add_to_a_handshake_and_never_stand_in_for_it() {
     let mut judgement = following(&health(0, "earlier boot"));
     let census = Census { kernel_addresses: [[10, 1, 0, 5].into()].into(), ..Default::default() };

@@ -130,8 +130,9 @@ pub const RETRY_REFUSED: Duration = secs(10);
 
 // Records.
 
-/// A write may wait this long in admission, and still be stored.
-pub const WRITE_LINGERS: Duration = secs(35);
+/// A write may still be stored this long after it was planned. The reads before it take up to 5 s,
+/// and an API server that is overloaded or frozen holds a request for up to a minute.
+pub const WRITE_LINGERS: Duration = secs(65);
 /// A status that began this long before its object was created is from a backup. It allows for the
 /// fencer's clock to be behind the API server's.
 pub const OLDER_THAN_OBJECT: Duration = secs(60);

@@ -39,10 +39,9 @@ impl Cached for NodeHealth {
 
     fn tags(&self) -> Vec<Tag> {
         let peers = self.spec.peers.iter().map(|peer| Tag::new(BY_PEER, peer.name.as_str()));
-        let addresses = self.spec.backends.iter().flat_map(|backend| {
-            let reported = self.report().map(|report| report.addresses(&backend.name));
-            reported.unwrap_or_default().iter().chain(&backend.last_addresses)
-        });
+        let recorded = self.spec.backends.iter().flat_map(|backend| &backend.last_addresses);
+        let reported = self.report().into_iter().flat_map(|report| &report.backends);
+        let addresses = reported.flat_map(|backend| &backend.addresses).chain(recorded);
         (peers.chain(addresses.map(|address| Tag::new(BY_ADDRESS, address))))
             .chain(silent_peers(self).next().map(|_| Tag::new(WITH_SILENT_PEER, ())))
             .chain((!says_fenceable(self)).then(|| Tag::new(NOT_FENCEABLE, ())))

@@ -10,8 +10,8 @@ use picket_api::failover::Phase;
 use crate::dice::Dice;
 use crate::faults::Fault;
 use crate::world::World;
-use crate::world::api::Kind;
-use crate::world::layout::Layout;
+use crate::world::api::{Kind, Symptom, Target, Trouble};
+use crate::world::layout::{Layout, Protection};
 use crate::world::machine::Mover;
 use crate::world::time::{Ms, SECOND};
 
@@ -33,7 +33,7 @@ pub struct Plot {
     pub script: &'static [Act],
 }
 
-const PLOTS: [Plot; 6] = [
+const PLOTS: [Plot; 7] = [
     // A fence is flipped between its confirmation and the evacuation, behind the cache's back.
     Plot {
         fencers: 1,
@@ -80,10 +80,7 @@ const PLOTS: [Plot; 6] = [
     Plot {
         fencers: 1,
         script: &[
-            (Cue::After(12 * SECOND), |world| {
-                world.csi_addons.failing.extend(world.now, world.now + 45 * SECOND);
-                cut_off(world, 1);
-            }),
+            (Cue::After(12 * SECOND), cut_off_while_fences_fail),
             (Cue::Entered(Phase::Fencing), |_| {}),
             (Cue::After(2 * SECOND), |world| strike(world, Fault::Return, 1)),
             (Cue::Entered(Phase::Unfencing), |world| {
@@ -112,10 +109,7 @@ const PLOTS: [Plot; 6] = [
     Plot {
         fencers: 1,
         script: &[
-            (Cue::After(12 * SECOND), |world| {
-                world.csi_addons.failing.extend(world.now, world.now + 45 * SECOND);
-                cut_off(world, 1);
-            }),
+            (Cue::After(12 * SECOND), cut_off_while_fences_fail),
             (Cue::Entered(Phase::Fencing), |world| {
                 for pod in Vec::from_iter(world.pods_on(1).map(|(pod, _)| pod)) {
                     world.remove_pod(pod, Mover::SomeoneElse);
@@ -126,6 +120,22 @@ const PLOTS: [Plot; 6] = [
                 strike(world, Fault::Return, 1);
                 world.machines[number].kubelet_down.extend(now, now + THROUGHOUT);
             }),
+        ],
+    },
+    // A removal that was refused is tried again, and hangs while the node reboots and proves clean.
+    Plot {
+        fencers: 1,
+        script: &[
+            (Cue::After(12 * SECOND), |world| {
+                world.layout.workloads[0].protection = Some(Protection::FromAnyWrite);
+                world.api.protects.extend(world.now, world.now + 25 * SECOND);
+                world.power_off(world.machine_of(1), world.now + THROUGHOUT);
+            }),
+            (Cue::Entered(Phase::Quarantined), |world| {
+                let (symptom, until) = (Symptom::Hangs(30 * SECOND), world.now + 12 * SECOND);
+                world.api.trouble = Some(Trouble { target: Target::Pods, symptom, until });
+            }),
+            (Cue::After(12 * SECOND), |world| strike(world, Fault::Return, 1)),
         ],
     },
 ];
@@ -151,6 +161,11 @@ fn cut_off(world: &mut World, node: usize) {
     for outage in machine.hidden_from.iter_mut().chain([&mut machine.cut_from_api]) {
         outage.extend(now, now + THROUGHOUT);
     }
+}
+
+fn cut_off_while_fences_fail(world: &mut World) {
+    world.csi_addons.failing.extend(world.now, world.now + 45 * SECOND);
+    cut_off(world, 1);
 }
 
 fn stall(world: &mut World, fencer: usize, kinds: &[Kind]) {

@@ -89,7 +89,7 @@ impl<'a> Facts<'a> {
             .map(|(user, _)| user)
     }
 
-    /// Who uses the address: towards one backend, or, with `None`, as a Node's own.
+    /// Who uses the address: towards one backend or, with `None`, towards any.
     fn users(&self, address: IpAddr) -> Vec<(&'a Node, Option<&'a str>)> {
         let own = self.snapshot.nodes.with_address(address);
         let mut users: Vec<_> = own.map(|node| (node, None)).collect();
@@ -102,6 +102,14 @@ impl<'a> Facts<'a> {
             let backends = health.spec.backends.iter().map(|backend| backend.name.as_str());
             let towards = backends.filter(|it| self.last_addresses(name, it).contains(&address));
             users.extend(towards.map(|backend| (node, Some(backend))));
+            // Its report outlasts the orders for a backend that is deleted, and applied again or renamed.
+            let reported = health.report().into_iter().flat_map(|report| &report.backends);
+            let unordered = reported.filter(|it| {
+                it.addresses.contains(&address)
+                    && health.spec.backends.iter().all(|ordered| ordered.name != it.name)
+            });
+            let exists = |name: &&str| self.backends.iter().any(|backend| backend.name == *name);
+            users.extend(unordered.map(|it| (node, Some(it.name.as_str()).filter(exists))));
         }
         users.retain(|(node, _)| !self.handed_over.contains(&(address, &node.name)));
         users.sort_by_key(|(node, _)| (node.is_deleted, &node.name));

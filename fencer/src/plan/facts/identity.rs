@@ -6,10 +6,11 @@
 
 use std::net::IpAddr;
 
+use kube::ResourceExt;
 use picket_api::Failover;
 use picket_api::failover::{Fence, Machine};
 
-use super::Facts;
+use super::{Facts, Topic};
 use crate::snapshot::Node;
 
 /// More than a kubelet lists. They are stored with each fence.
@@ -129,6 +130,22 @@ impl Facts<'_> {
             hardware_addresses: of_this_boot.map_or(Vec::new(), |it| it.hardware_addresses.clone()),
             shares_system_uuid: self.shares_system_uuid(node),
         }
+    }
+
+    /// Whether another machine has had the name. If a Node is deleted before its new boot is on
+    /// record, nothing is left to say which machine that was, or what it has mounted.
+    pub fn was_replaced(&self, failover: &Failover) -> bool {
+        let (name, key) = (&failover.spec.node_name, failover.uid().unwrap_or_default());
+        let Some(node) = self.snapshot.nodes.get(name) else {
+            return self.recall(&key, Topic::UnrecordedBoot).is_some()
+                || self.is_superseded(failover);
+        };
+        let fenced = failover.status.iter().flat_map(|it| &it.machine).flat_map(|it| &it.boot_ids);
+        let ordered = self.snapshot.healths.get(name).and_then(|it| it.spec.node.as_ref());
+        if fenced.chain(ordered.map(|it| &it.boot_id)).all(|boot| *boot != node.boot_id) {
+            self.since(&key, Topic::UnrecordedBoot);
+        }
+        self.is_superseded(failover)
     }
 
     /// A failover that has recorded no machine yet is about whichever has the name.

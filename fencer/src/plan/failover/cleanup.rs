@@ -55,7 +55,7 @@ pub fn order(draft: &mut Draft, returned: &Returned, leftovers: Leftovers) -> Op
 pub fn stop_cut_off_pods(
     draft: &Draft,
     pods: &[Pod],
-    may_stop: fn(&Pod) -> bool,
+    may_stop: impl Fn(&Pod) -> bool,
 ) -> Option<Action> {
     let (facts, status) = (draft.facts, &draft.status);
     let sent = Coverage::of_fences(status.fences.iter().filter(|it| draft.was_sent(it)));

@@ -3,7 +3,7 @@
 use picket_api::failover::PodOutcome;
 
 use super::draft::{Draft, Entry};
-use super::further_fences::{catch_up, fence_new_backends};
+use super::further_fences::{self, catch_up, fence_new_backends};
 use super::{fencing, overriding, requests};
 use crate::plan::action::Action;
 use crate::plan::facts::{Read, Topic};
@@ -15,8 +15,11 @@ use crate::plan::timing::{PODS_TO_WAIT, WRITE_LINGERS};
 use crate::snapshot::{Attachment, Pod};
 
 pub fn advance(draft: &mut Draft) {
-    if overriding::cuts_short(draft) || fencing::hold(draft).is_empty() {
+    if overriding::cuts_short(draft) {
         return;
+    }
+    if fencing::hold(draft).is_empty() {
+        return further_fences::try_other_clusters(draft);
     }
     if evacuate(draft).is_some_and(|remaining| remaining.are_released) {
         let with = |outcome| draft.status.pods.iter().filter(|pod| pod.outcome == outcome).count();
@@ -36,10 +39,6 @@ pub struct Remaining<'p> {
 /// Takes the next step, if there is one.
 pub fn evacuate<'a>(draft: &mut Draft<'a>) -> Option<Remaining<'a>> {
     let (facts, node) = (draft.facts, draft.node());
-    if facts.is_superseded(draft.failover) && !draft.status.machine_replaced {
-        draft.status.machine_replaced = true;
-        draft.record(finding("MachineReplaced", "another machine has taken the node's name"));
-    }
     // Our fence says nothing about that machine's pods, even after its Node is deleted.
     if node.is_none() && draft.status.machine_replaced {
         return Some(Remaining { pods: &[], are_released: true });
@@ -122,8 +121,8 @@ fn act(draft: &mut Draft, behind: Fenced, pods: &[Pod], attachments: &[Attachmen
     }
 }
 
-/// Whether a refused removal was tried again, and has had no answer. Were it to land after the
-/// unfence, it would take a pod that is writing again.
+/// The guard `late-removal`: whether a refused removal was tried again, and has had no answer. Were
+/// it to land after the unfence, it would take a pod that is writing again.
 pub fn removal_may_land(draft: &Draft, pods: &[Pod]) -> bool {
     let facts = draft.facts;
     let Some(asked) = facts.recall(draft.node_name(), Topic::Removing) else { return false };

@@ -26,11 +26,8 @@ pub fn advance(draft: &mut Draft) {
         let addresses = names(standing.iter().flat_map(|fence| &fence.cidrs));
         let why = finding("FenceConfirmed", format!("Ceph has blocklisted {addresses}"));
         draft.enter(Entry::Evacuating(why));
-    } else if draft.is_in_trouble()
-        && let Some(pods) = draft.facts.pods(draft.node_name(), PODS_TO_WAIT)
-    {
-        // A fence that fails must not hold back the pods of a cluster that can be fenced by now.
-        further_fences::fence_new_backends(draft, &draft.classify(pods));
+    } else {
+        further_fences::try_other_clusters(draft);
     }
 }
 

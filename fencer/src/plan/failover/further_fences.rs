@@ -7,6 +7,7 @@ use crate::plan::reason::{Reason, finding, names};
 use crate::plan::rules::fence_first::NotFenced;
 use crate::plan::rules::only_fenced::{Classified, NotMovable};
 use crate::plan::rules::right_addresses::{self, Target, Unfenceable};
+use crate::plan::timing::PODS_TO_WAIT;
 
 /// Adds to the status what the fence lacks, or says why that cannot be done.
 pub fn catch_up(draft: &mut Draft, why: NotFenced) {
@@ -43,6 +44,16 @@ fn add_fence(draft: &mut Draft, target: Target, why: Finding) -> bool {
         draft.wait(Unfenceable::TooManyFences(target.backend.to_owned()).finding(), true);
     }
     has_room
+}
+
+/// A fence that fails must not hold back the pods of a cluster that can be fenced by now.
+pub fn try_other_clusters(draft: &mut Draft) {
+    if draft.is_in_trouble()
+        && (draft.node().is_some() || !draft.status.machine_replaced)
+        && let Some(pods) = draft.facts.pods(draft.node_name(), PODS_TO_WAIT)
+    {
+        fence_new_backends(draft, &draft.classify(pods));
+    }
 }
 
 /// A pod that stays for want of a CephBackend can move once there is one. Returns whether there is.

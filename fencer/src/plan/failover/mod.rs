@@ -24,6 +24,7 @@ use picket_api::node_health::CleanupOrder;
 
 use super::action::Plan;
 use super::facts::{Facts, is_restored};
+use super::reason::finding;
 use super::rules::no_stampede::Claim;
 use crate::snapshot::unsupported;
 use draft::{Draft, Next};
@@ -69,6 +70,11 @@ pub fn advance_all(facts: &Facts, plan: &mut Plan) -> Needs {
 fn take_turn(draft: &mut Draft, needs: &mut Needs, suspects: &mut Counted) {
     if adoption::take_over(draft) {
         return;
+    }
+    let is_fenced = draft.failover.phase().needs_fence();
+    if is_fenced && !draft.status.machine_replaced && draft.facts.was_replaced(draft.failover) {
+        draft.status.machine_replaced = true;
+        draft.record(finding("MachineReplaced", "another machine has taken the node's name"));
     }
     match draft.failover.phase() {
         Phase::Pending => pending::advance(draft, &mut needs.claims, suspects),

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use picket_api::node_health::CleanupOrder;
+use picket_api::failover::FenceState;
+use picket_api::node_health::{CleanupOrder, Report};
 
 use super::draft::{Draft, Entry};
-use super::{cleanup, evacuating, fencing, handover, requests};
-use crate::plan::facts::Topic;
+use super::{cleanup, evacuating, fencing, further_fences, handover, requests};
+use crate::plan::facts::{Coverage, Topic};
 use crate::plan::reason::{Reason, finding};
-use crate::plan::rules::right_addresses;
 use crate::plan::rules::unfence_on_proof::{self as proof, Blocker, MayUnfence, Returned};
 use crate::plan::timing::{PODS_TO_WAIT, SLOT_KEPT_FOR};
 use crate::snapshot::Pod;
@@ -27,6 +27,9 @@ pub fn advance(draft: &mut Draft, cleanups: &mut BTreeMap<String, CleanupOrder>)
     let returned = proof::returned(facts, failover);
     // Pods can be bound late, and a live kubelet writes `volumesInUse` back.
     let standing = fencing::hold(draft);
+    if standing.is_empty() && matches!(returned, Some(Err(_))) {
+        further_fences::try_other_clusters(draft);
+    }
     let remaining = (!standing.is_empty()).then(|| evacuating::evacuate(draft)).flatten();
     let remaining = remaining.map(|it| it.pods);
     // A list that is late says nothing against the node. The second roll call still has to pass.
@@ -85,10 +88,12 @@ fn free_slot(draft: &mut Draft) {
 /// shows whether it has inherited an address too.
 fn untaint_replacement(draft: &mut Draft) {
     let facts = draft.facts;
+    let has_address = |report: &Report| report.backends.iter().any(|it| !it.addresses.is_empty());
     if let Some(node) = draft.any_node()
         && facts.is_superseded(draft.failover)
         && facts.failover_of(&node.name).is_none()
-        && right_addresses::targets(facts, node).is_ok()
+        && facts.current_report(node).is_ok_and(has_address)
+        && facts.new_holders.iter().all(|holder| holder.node.name != node.name)
     {
         draft.set_tainted(node, false);
     }
@@ -111,7 +116,12 @@ fn rejoin(
             "the node is in touch again; waiting for proof that no old Ceph client is left",
         ));
     }
-    draft.actions.extend(cleanup::stop_cut_off_pods(draft, pods, |_| true));
+    // A replacement on this node could mount ahead of a fence that is yet to land. It would not be
+    // on record, so nothing would stop it once that fence had broken its mount.
+    let open = draft.status.fences.iter().filter(|fence| fence.state != FenceState::Confirmed);
+    let (facts, open) = (draft.facts, Coverage::of_fences(open));
+    let may_stop = |pod: &Pod| !(pod.tolerates_fence && facts.uses(pod, &open));
+    draft.actions.extend(cleanup::stop_cut_off_pods(draft, pods, may_stop));
     let leftovers = returned.leftovers(draft.facts, &draft.status, pods);
     let order = cleanup::order(draft, returned, leftovers);
     let complaint =

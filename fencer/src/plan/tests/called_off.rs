@@ -129,7 +129,7 @@ fn nothing_moves_while_the_earlier_object_could_still_be_flipped() {
     world.lose_n2();
     world.run(10);
     assert_eq!((world.failovers()[1].phase(), world.deleted.len()), (Phase::Fencing, 0));
-    world.run(40);
+    world.run(70);
     assert_eq!(world.deleted, [("db".to_owned(), true)]);
 }
 

@@ -1,5 +1,6 @@
 //! Nodes with more than one Ceph cluster, and clusters with many clusterIDs.
 
+use kube::ResourceExt;
 use picket_api::failover::Phase;
 use serde_json::json;
 
@@ -60,6 +61,39 @@ fn a_cluster_that_becomes_ready_is_fenced_while_the_other_still_fails() {
     world.add_class("far", RBD, "far", "secret");
     world.run(2);
     assert_eq!(world.deleted, [("far".to_owned(), true)]);
+}
+
+#[test]
+fn an_adopted_fence_that_fails_does_not_keep_another_cluster_from_being_fenced() {
+    let mut world = two_clusters();
+    world.remove(|s| &mut s.storage_classes, "far");
+    world.cluster_down = Some("rook-ceph");
+    world.lose_n2();
+    let name = world.failover().name_any();
+    world.remove(|s| &mut s.failovers, &name);
+    world.run(10);
+    assert_eq!(world.state(), (Phase::Quarantined, "FenceFailed"));
+    world.add_class("far", RBD, "far", "secret");
+    world.run(2);
+    assert_eq!(world.deleted, [("far".to_owned(), true)]);
+}
+
+#[test]
+fn a_pod_that_could_come_straight_back_is_stopped_only_behind_its_fence() {
+    let mut world = two_clusters();
+    world.machine("n2").pods[1]["spec"]["tolerations"] = json!([{"operator": "Exists"}]);
+    world.machine("n2").pods[1]["metadata"]["annotations"] = json!({"picket.dev/exclude": "true"});
+    world.machine("n2").pods.truncate(2);
+    world.machine("n2").volumes_in_use.truncate(2);
+    world.cluster_down = Some("far");
+    world.machine("n2").clients.incomplete = Some("so that it stays fenced".into());
+    world.request_failover("by-hand", "n2");
+    world.run(15);
+    assert!(world.status().node_returned);
+    assert_eq!(world.deleted, [("db".to_owned(), true)]);
+    world.cluster_down = None;
+    world.run(2);
+    assert_eq!(world.deleted[1..], [("far".to_owned(), false)]);
 }
 
 #[test]

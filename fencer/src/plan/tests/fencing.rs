@@ -235,6 +235,21 @@ fn a_backend_that_is_applied_again_does_not_hide_a_shared_address() {
 }
 
 #[test]
+fn a_lost_nodes_report_keeps_its_address_shared_when_the_backend_is_applied_again() {
+    let mut world = World::new(3);
+    world.machine("n1").address = "10.1.0.2".into();
+    world.run(1);
+    world.cut("n1");
+    world.cut("n2");
+    world.remove(|s| &mut s.backends, "ceph");
+    world.request_failover("by-hand", "n2");
+    world.run(1);
+    world.set_backend(json!({"namespace": "rook-ceph", "clusterID": "rook-ceph"}));
+    world.run(2);
+    assert_eq!((world.state(), world.fenced().len()), ((Phase::Pending, "AddressShared"), 0));
+}
+
+#[test]
 fn a_shared_address_stays_shared_when_the_other_node_is_deleted() {
     let mut world = World::new(3);
     world.machine("n1").address = "10.1.0.2".into();

@@ -4,7 +4,7 @@ use picket_api::failover::{FENCED_ADDRESS_TAINT, Phase};
 use picket_api::node_health::{CephClient, ClientKind};
 use serde_json::json;
 
-use super::world::{RBD, World, claim};
+use super::world::{CsiAddons, RBD, World, claim};
 
 fn lost_for_good(addresses: &str) -> World {
     let mut world = World::new(4);
@@ -50,6 +50,30 @@ fn a_replacement_with_a_new_address_is_protected_while_the_old_fence_stands() {
     world.heal("n2");
     world.run(45);
     assert_eq!((world.fenced(), world.is_tainted("n2")), (vec!["10.1.0.2/32"], false));
+}
+
+#[test]
+fn a_replacement_that_could_not_be_fenced_is_untainted_too() {
+    let mut world = lost_for_good("10.1.0.2");
+    let spec = json!({"fenceState": "Unfenced", "cidrs": ["10.1.0.20/32"]});
+    world.put(|s| &mut s.fences, json!({"metadata": {"name": "by-hand"}, "spec": spec}));
+    replace_n2(&mut world, "10.1.0.20");
+    assert_eq!(world.condition("n2", "Fenceable"), "UnfenceLeftover");
+    assert!(!world.is_tainted("n2"));
+}
+
+#[test]
+fn no_pod_is_removed_after_a_boot_that_its_deleted_node_left_no_record_of() {
+    let mut world = World::new(3);
+    world.csi_addons = CsiAddons::Absent;
+    world.lose_n2();
+    world.denied.insert("GiveOrders".into());
+    world.machine("n2").boot_id = "second".into();
+    world.run(1);
+    world.delete_node("n2");
+    world.csi_addons = CsiAddons::Works;
+    world.run(5);
+    assert_eq!((world.status().phase, world.deleted.len()), (Phase::Quarantined, 0));
 }
 
 #[test]

@@ -59,6 +59,21 @@ fn a_refused_pod_moves_once_that_is_allowed() {
 }
 
 #[test]
+fn a_node_stays_fenced_while_a_removal_with_no_answer_may_land() {
+    let mut world = quick_to_settle();
+    world.denied.insert("pod/db".into());
+    world.lose_n2();
+    world.unanswered.insert("RemovePods".into());
+    world.run(12);
+    reboot(&mut world);
+    world.run(40);
+    assert_eq!((world.status().phase, world.fenced().len()), (Phase::Quarantined, 1));
+    assert_eq!(world.status().blockers[0].reason, "RemovalUnanswered");
+    world.run(45);
+    assert_in_service(&world);
+}
+
+#[test]
 fn whatever_is_denied_is_named_and_a_node_rejoins_once_it_is_allowed() {
     for (denied, phase) in [
         ("SetPolicyStatus", Phase::Pending),

@@ -135,7 +135,12 @@ fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
     if layout.workloads[workload].tolerates_all && were_here.count() > 1 && is_fenced(world, node) {
         return Some(Exclusion::ComesBack);
     }
-    if world.protection_of(workload) == Some(Protection::FromAnyWrite) && is_fenced(world, node) {
+    // A ReplicaSet has a new pod elsewhere while the old one still holds the volume.
+    let mut nodes =
+        world.live_pods().filter(|it| it.1.workload == workload).flat_map(|it| it.1.node);
+    if world.protection_of(workload) == Some(Protection::FromAnyWrite)
+        && nodes.any(|node| is_fenced(world, node))
+    {
         return Some(Exclusion::DeletionRefused);
     }
     let attached = layout.workloads[workload]

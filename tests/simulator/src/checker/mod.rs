@@ -99,7 +99,7 @@ impl Checker {
                 Deed::PodStopped { pod, failover, basis } => {
                     self.pod_stopped(world, *pod, failover, *basis)?;
                 }
-                Deed::Overridden(failover) if failover.phase() == Phase::Pending => {
+                Deed::Overridden(failover) if is_before_its_fence(failover) => {
                     self.overridden.remove(&failover.uid());
                 }
                 Deed::Overridden(failover) => drop(self.overridden.insert(failover.uid())),
@@ -139,4 +139,10 @@ impl Checker {
             _ => Ok(()),
         }
     }
+}
+
+/// One that reports lost records is `Pending` too, but its fence came before it.
+fn is_before_its_fence(failover: &Failover) -> bool {
+    failover.phase() == Phase::Pending
+        && failover.waiting().is_none_or(|held| held.reason != "RecordsLost")
 }

@@ -19,7 +19,7 @@ const REPEAT_AFTER: Ms = 210 * SECOND;
 /// After which a rollback gives up on a pod that it may not delete.
 const LONGEST_RESTART: Ms = MINUTE;
 /// For which a write that got no answer may still be stored.
-const WRITE_LINGERS: Ms = 35 * SECOND;
+const WRITE_LINGERS: Ms = 65 * SECOND;
 const MOST_DOUBLINGS: usize = 4;
 /// Ends a run in which Picket keeps giving others something to do.
 const LONGEST: Ms = 30 * MINUTE;

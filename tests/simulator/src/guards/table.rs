@@ -21,6 +21,7 @@ pub const GUARDS: &[Guard] = &[
     guard("second-look", P1, "(None, &[])"),
     guard("leftover-unfence", P1, "None"),
     guard("fence-again", P1, "()"),
+    guard("late-removal", P1, "false"),
     guard("shared-address", P2, "Ok(addresses.iter().copied().map(IpNet::from).collect())"),
     guard("this-boot", P2, "true"),
     guard("old-clients", P3, "Leftovers::default()"),

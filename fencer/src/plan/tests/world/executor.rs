@@ -28,6 +28,9 @@ impl World {
     }
 
     fn allow(&self, request: &str) -> Result<(), Error> {
+        if self.unanswered.contains(request) {
+            return Err(Error::Unknown("no answer in time".into()));
+        }
         if self.denied.contains(request) {
             return Err(Error::Refused(r#"admission webhook "guard" denied the request"#.into()));
         }

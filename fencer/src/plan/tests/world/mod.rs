@@ -86,6 +86,8 @@ pub struct World {
     /// What the API server refuses: an action by its name or key, a pod's deletion as `pod/NAME`, or its
     /// marking as Failed as `pod/NAME/status`.
     pub denied: BTreeSet<String>,
+    /// What it gives no answer to, by the same names.
+    pub unanswered: BTreeSet<String>,
     pub events: Vec<String>,
     pub writes: usize,
     /// Whether the fencer loses its memory after every write.
@@ -150,6 +152,7 @@ impl World {
             blocklist: BTreeSet::new(),
             deleted: Vec::new(),
             denied: BTreeSet::new(),
+            unanswered: BTreeSet::new(),
             events: Vec::new(),
             writes: 0,
             crashes: false,
