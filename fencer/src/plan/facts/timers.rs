@@ -30,6 +30,8 @@ pub enum Topic {
     Detaching,
     /// A removal of the node's pods was last asked for.
     Removing,
+    /// A failover has this pod on record as one to remove.
+    Recorded(String),
     /// Its Node has shown a boot that neither the failover nor the node's orders have on record.
     UnrecordedBoot,
     /// A deleted Node had no attachment left to delete, while it had this many pods.

@@ -44,11 +44,15 @@ pub fn evacuate<'a>(draft: &mut Draft<'a>) -> Option<Remaining<'a>> {
         return Some(Remaining { pods: &[], are_released: true });
     }
     requests::clear_attachers(draft);
+    let is_list_new_enough = is_list_newer_than_records(draft);
     let pods = if draft.status.node_returned {
         facts.pods(draft.node_name(), PODS_TO_WAIT)?
     } else {
         facts.pods_while_away(draft.node_name())?
     };
+    if !is_list_new_enough {
+        return None;
+    }
     let (name, coverage) = (draft.node_name(), draft.coverage());
     let classified =
         only_fenced::classify_for_removal(facts, name, &draft.status.pods, pods, &coverage);
@@ -90,6 +94,21 @@ pub fn evacuate<'a>(draft: &mut Draft<'a>) -> Option<Remaining<'a>> {
         }
     }
     are_moved.then_some(Remaining { pods, are_released })
+}
+
+/// Another fencer may have recorded a pod that was bound after our list was made, and may be removing
+/// it now. So a pod counts as gone only if it is missing from a list that is newer than its record.
+fn is_list_newer_than_records(draft: &Draft) -> bool {
+    let (facts, node) = (draft.facts, draft.node_name());
+    let listed = facts.snapshot.pods.get(node).map_or(&[][..], |list| &list.pods);
+    let late = draft.status.pods.iter().filter(|it| it.bound_late_by.is_some());
+    let late = late.filter(|it| it.outcome == PodOutcome::Movable);
+    let stale = late.filter(|record| {
+        let topic = Topic::Recorded(record.uid.clone());
+        facts.since(node, topic.clone());
+        listed.iter().all(|pod| pod.uid != record.uid) && !facts.has_listed_since(node, topic)
+    });
+    stale.count() == 0
 }
 
 fn act(draft: &mut Draft, behind: Fenced, pods: &[Pod], attachments: &[Attachment]) {

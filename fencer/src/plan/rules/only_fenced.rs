@@ -236,9 +236,12 @@ pub fn classify_for_removal<'p>(
     coverage: &Coverage,
 ) -> Vec<Classified<'p>> {
     let mut classified = classify(facts, node, records, pods, coverage);
+    let is_away = facts.node(node).is_none_or(|node| node.ready.is_none());
     for it in classified.iter_mut().filter(|it| it.stays.is_none()) {
         let refused = refusal(facts, records, it.pod).map(NotMovable::DeletionRefused);
-        it.stays = refused.or(comes_back(records, it.pod).then_some(NotMovable::ComesBack));
+        // With no kubelet to end it, a deleted pod would keep its volumes from its replacement.
+        let comes_back = comes_back(records, it.pod) && !(it.pod.terminating && is_away);
+        it.stays = refused.or(comes_back.then_some(NotMovable::ComesBack));
     }
     classified
 }

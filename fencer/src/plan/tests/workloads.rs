@@ -115,6 +115,26 @@ fn a_controller_that_ignores_the_taint_is_not_fought_for_ever() {
     }
     assert_eq!(world.deleted.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["db", "db.1"]);
     assert_eq!(world.status().pods[2].why.as_ref().unwrap().reason, "ComesBack");
+
+    // Nothing else would end it, and free the volume for a replacement on another node.
+    world.machine("n2").pods[0]["metadata"]["deletionTimestamp"] = json!("2027-01-15T08:00:00Z");
+    world.machine("n2").ready = "Unknown";
+    world.run(10);
+    assert_eq!(world.deleted[2..], [("db.2".to_owned(), true)]);
+}
+
+#[test]
+fn a_pod_that_another_fencer_has_recorded_is_not_taken_for_gone_on_an_older_list() {
+    let mut world = World::new(3);
+    world.lose_n2();
+    world.unanswered.insert("RemovePods".into());
+    world.add_pod("n2", "late", Some("Job"), json!([claim("data")]));
+    let mut failover = json!(world.failover());
+    let record = json!({"namespace": "default", "name": "late", "uid": "late", "outcome": "Movable", "boundLateBy": "late"});
+    failover["status"]["pods"].as_array_mut().unwrap().push(record);
+    world.put(|s| &mut s.failovers, failover);
+    world.run(1);
+    assert_eq!(world.status().pods[1].outcome, PodOutcome::Movable);
 }
 
 fn reasons(world: &World) -> Vec<(&str, &str)> {

@@ -45,9 +45,11 @@ fn is_fenced(world: &World, node: usize) -> bool {
 
 /// The fence of an earlier machine of its name does nothing for a node's pods.
 fn is_itself_fenced(world: &World, node: usize) -> bool {
-    let shown = world.api.node(node).and_then(|it| world.machine_in_boot(api::boot_id(it)));
+    let boot = world.api.node(node).map(|it| api::boot_id(it));
+    let shown = boot.and_then(|boot| world.machine_in_boot(boot));
     fences_of(world, node)
         .filter(|failover| failover.phase().needs_fence())
+        .filter(|failover| boot.is_none_or(|it| !machines::is_boot_in_doubt(world, failover, it)))
         .any(|failover| shown.is_none_or(|it| machines::counts_as_fenced(world, failover, it)))
 }
 
@@ -60,9 +62,12 @@ fn is_contested(world: &World, cluster: Option<usize>, address: IpAddr) -> bool 
     })
 }
 
-/// Why the node's failover cannot end before the repair, even if the node is back.
+/// Why a fence of the node, or of an address that it has inherited, cannot end before the repair.
 fn why_it_stays_fenced(world: &World, node: usize) -> Option<Exclusion> {
-    fences_of(world, node).flat_map(|failover| failover.fences()).find_map(|fence| {
+    let address = world.machines[world.machine_of(node)].address.into();
+    let statuses = world.api.unfinished_failovers().flat_map(|failover| &failover.status);
+    let inherited = statuses.flat_map(|it| &it.ceded).filter(|it| it.cidrs.contains(&address));
+    fences_of(world, node).flat_map(|it| it.fences()).chain(inherited).find_map(|fence| {
         let is_down = world.csi_addons.second_cluster_down.at(world.now);
         if is_down && cluster_named(&fence.backend) == Some(1) {
             return Some(Exclusion::ClusterNotFenced);

@@ -57,3 +57,10 @@ pub fn is_in_doubt(world: &World, number: usize) -> bool {
         && machine.addresses.iter().any(|(had, _)| *had != machine.address)
         && (has_twin(world, machine) || world.kubernetes.deleted[machine.node].is_some())
 }
+
+/// Whether a boot that the failover does not know is of such a machine. It then counts as another.
+pub fn is_boot_in_doubt(world: &World, failover: &Failover, boot: &str) -> bool {
+    let mut known = failover.status.iter().flat_map(|it| &it.machine).flat_map(|it| &it.boot_ids);
+    known.all(|it| it != boot)
+        && world.machine_in_boot(boot).is_some_and(|number| is_in_doubt(world, number))
+}

@@ -32,7 +32,8 @@ impl Checker {
             require!(world, !has_stood, Promise::P7, "{name} is dropped as unsent, but was sent");
             self.dropped.insert(name.clone());
         }
-        if status.fences.iter().all(|fence| status.unsent.contains(&fence.name)) {
+        let mut fences = status.fences.iter().chain(&status.ceded);
+        if fences.all(|fence| status.unsent.contains(&fence.name)) {
             self.untouched.insert(after.uid());
         }
         Ok(())

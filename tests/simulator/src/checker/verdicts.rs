@@ -158,18 +158,14 @@ fn out_of_touch_since(world: &World, node: usize) -> Option<Ms> {
     since(machine.off).into_iter().chain(isolated).min()
 }
 
-/// A slot comes free when the fence is lifted, or the Node is deleted or replaced. A machine in
-/// doubt counts as another.
+/// A slot comes free when the fence is lifted, or the Node is deleted or replaced.
 fn takes_slot(world: &World, failover: &Failover) -> bool {
     let recorded = failover.status.as_ref().and_then(|status| status.machine.as_ref());
     let is_same_node =
         recorded.zip(world.api.nodes.get(&failover.spec.node_name)).is_some_and(|(own, node)| {
-            let shown = world.machine_in_boot(api::boot_id(node));
-            let is_in_doubt = !own.boot_ids.iter().any(|boot| boot == api::boot_id(node))
-                && shown.is_some_and(|number| machines::is_in_doubt(world, number));
             node.metadata.uid.as_ref() == Some(&own.node_uid)
-                && shown == world.machine_fenced_by(failover)
-                && !is_in_doubt
+                && world.machine_in_boot(api::boot_id(node)) == world.machine_fenced_by(failover)
+                && !machines::is_boot_in_doubt(world, failover, api::boot_id(node))
         });
     let stands = |fence: &Fence| matches!(fence.state, FenceState::Planned | FenceState::Confirmed);
     let is_own = failover
