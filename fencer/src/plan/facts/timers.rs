@@ -30,6 +30,8 @@ pub enum Topic {
     Detaching,
     /// A removal of the node's pods was last asked for.
     Removing,
+    /// A fenced node counts as back.
+    Back,
     /// A failover has this pod on record as one to remove.
     Recorded(String),
     /// Its Node has shown a boot that neither the failover nor the node's orders have on record.

@@ -10,7 +10,7 @@ use picket_api::failover::{
 
 use super::draft::{Draft, Entry};
 use super::opening;
-use crate::network_fence::Record;
+use crate::network_fence::{Progress, Record};
 use crate::plan::action::{Action, Plan};
 use crate::plan::facts::{Facts, Identity, Seen, Sighting, Topic};
 use crate::plan::reason::{finding, names};
@@ -125,7 +125,7 @@ pub fn take_over(draft: &mut Draft) -> bool {
     }
     let (mut adopted, mut has_retired) = (Vec::new(), false);
     let orphans = facts.orphans_of(node).filter(|it| it.1.fence.state != FenceState::Repeating);
-    for (_, record @ Record { machine, fence, .. }) in orphans {
+    for (object, record @ Record { machine, fence, .. }) in orphans {
         // One that it has replaced itself. Adopted, it would be sent again too, and so multiply.
         if draft.status.phase > Phase::Fencing
             && fence.name.starts_with(&draft.fence_prefix())
@@ -140,6 +140,9 @@ pub fn take_over(draft: &mut Draft) -> bool {
         if has_room && is_same_machine(own, &draft.status.fences, machine, fence) {
             draft.add_boots(machine.boot_ids.clone());
             draft.status.fences.push(fence.clone());
+            // Whatever was known to have lifted it was on the lost record, so it is sent again.
+            let is_done = object.progress() == Progress::Done;
+            draft.status.doubted.extend(is_done.then(|| fence.name.clone()));
             adopted.push(&fence.name);
         }
     }

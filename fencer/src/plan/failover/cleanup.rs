@@ -2,7 +2,7 @@
 //! for that, by an order to its agent.
 
 use kube::ResourceExt;
-use picket_api::failover::OrderedCleanup;
+use picket_api::failover::{FenceState, OrderedCleanup};
 use picket_api::failover_policy::Mode;
 use picket_api::node_health::{CleanupAction, CleanupOrder};
 
@@ -10,10 +10,10 @@ use super::draft::Draft;
 use crate::plan::action::Action;
 use crate::plan::facts::{Coverage, Seen, Topic};
 use crate::plan::reason::finding;
-use crate::plan::rules::only_fenced;
 use crate::plan::rules::unfence_on_proof::{Leftovers, Returned};
-use crate::plan::timing::KUBELETS_TURN;
-use crate::snapshot::Pod;
+use crate::plan::rules::{fresh_evidence, only_fenced};
+use crate::plan::timing::{KUBELETS_TURN, VERDICT_LIFETIME};
+use crate::snapshot::{Node, Pod};
 
 /// The order for the agent, once the status says that it was given.
 pub fn order(draft: &mut Draft, returned: &Returned, leftovers: Leftovers) -> Option<CleanupOrder> {
@@ -49,6 +49,19 @@ pub fn order(draft: &mut Draft, returned: &Returned, leftovers: Leftovers) -> Op
         clients: leftovers.clients.into_iter().cloned().collect(),
         pod_volumes: leftovers.directories.into_iter().cloned().collect(),
     })
+}
+
+/// Stops the pods of a returned node, so that they let go of their dead mounts.
+pub fn stop_pods_on_return(draft: &Draft, node: &Node, pods: &[Pod]) -> Option<Action> {
+    // A replacement on this node could mount ahead of a fence that is yet to land. It would not be
+    // on record, so nothing would stop it once that fence had broken its mount.
+    let open = draft.status.fences.iter().filter(|fence| fence.state != FenceState::Confirmed);
+    let (facts, open) = (draft.facts, Coverage::of_fences(open));
+    let may_stop = |pod: &Pod| !(pod.tolerates_fence && facts.uses(pod, &open));
+    let stop = stop_cut_off_pods(draft, pods, may_stop)?;
+    // If the node is lost again, a pod that has mounted at a new address would go on writing.
+    let is_just_back = facts.now.moment < facts.since(&node.name, Topic::Back) + VERDICT_LIFETIME;
+    (is_just_back || fresh_evidence::is_in_touch(facts, node)).then_some(stop)
 }
 
 /// The graceful deletion of recorded pods whose mounts a fence has broken, if there are any.

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use picket_api::failover::FenceState;
 use picket_api::node_health::{CleanupOrder, Report};
 
 use super::draft::{Draft, Entry};
 use super::{cleanup, evacuating, fencing, further_fences, handover, requests};
-use crate::plan::facts::{Coverage, Topic};
+use crate::plan::facts::Topic;
 use crate::plan::reason::{Reason, finding};
 use crate::plan::rules::unfence_on_proof::{self as proof, Blocker, MayUnfence, Returned};
 use crate::plan::timing::{PODS_TO_WAIT, SLOT_KEPT_FOR};
@@ -25,6 +24,9 @@ pub fn advance(draft: &mut Draft, cleanups: &mut BTreeMap<String, CleanupOrder>)
     }
     untaint_replacement(draft);
     let returned = proof::returned(facts, failover);
+    if matches!(returned, Some(Ok(_))) {
+        facts.since(draft.node_name(), Topic::Back);
+    }
     // Pods can be bound late, and a live kubelet writes `volumesInUse` back.
     let standing = fencing::hold(draft);
     if standing.is_empty() && matches!(returned, Some(Err(_))) {
@@ -116,12 +118,7 @@ fn rejoin(
             "the node is in touch again; waiting for proof that no old Ceph client is left",
         ));
     }
-    // A replacement on this node could mount ahead of a fence that is yet to land. It would not be
-    // on record, so nothing would stop it once that fence had broken its mount.
-    let open = draft.status.fences.iter().filter(|fence| fence.state != FenceState::Confirmed);
-    let (facts, open) = (draft.facts, Coverage::of_fences(open));
-    let may_stop = |pod: &Pod| !(pod.tolerates_fence && facts.uses(pod, &open));
-    draft.actions.extend(cleanup::stop_cut_off_pods(draft, pods, may_stop));
+    draft.actions.extend(cleanup::stop_pods_on_return(draft, returned.node, pods));
     let leftovers = returned.leftovers(draft.facts, &draft.status, pods);
     let order = cleanup::order(draft, returned, leftovers);
     let complaint =

@@ -36,6 +36,19 @@ fn a_foreign_unfence_is_undone_named_and_stops_pods_from_moving() {
 }
 
 #[test]
+fn a_fence_that_was_lifted_while_it_had_no_failover_is_sent_again_before_a_pod_moves() {
+    let mut world = quarantined();
+    let name = world.failover().name_any();
+    world.remove(|s| &mut s.failovers, &name);
+    world.blocklist.clear();
+    world.add_volume("late", RBD, "rook-ceph", "ReadWriteOnce");
+    world.add_pod("n2", "late", Some("Job"), json!([claim("late")]));
+    world.run(10);
+    assert_eq!((world.fenced().len(), world.deleted.len()), (1, 2));
+    assert_eq!(world.snapshot.fences.values().len(), 1);
+}
+
+#[test]
 fn a_failover_from_a_backup_does_nothing_by_its_old_status() {
     for phase in [Phase::Fencing, Phase::Quarantined, Phase::Unfencing] {
         let mut world = quarantined();

@@ -74,6 +74,27 @@ fn a_node_stays_fenced_while_a_removal_with_no_answer_may_land() {
 }
 
 #[test]
+fn a_pod_is_not_stopped_on_a_returned_node_that_is_lost_again() {
+    let mut world = World::new(3);
+    world.machine("n2").lease_seconds = 120;
+    world.add_volume("kept", RBD, "rook-ceph", "ReadWriteOnce");
+    world.add_pod("n2", "kept", None, json!([claim("kept")]));
+    world.denied.insert("StopPods".into());
+    world.request_failover("by-hand", "n2");
+    world.machine("n2").clients.incomplete = Some("so that it stays fenced".into());
+    world.run(35);
+    assert!(world.status().node_returned);
+    world.cut("n2");
+    world.run(7);
+    world.denied.clear();
+    world.run(45);
+    assert_eq!(world.deleted, [("db".to_owned(), true)]);
+    world.heal("n2");
+    world.run(45);
+    assert_eq!(world.deleted[1..], [("kept".to_owned(), false)]);
+}
+
+#[test]
 fn whatever_is_denied_is_named_and_a_node_rejoins_once_it_is_allowed() {
     for (denied, phase) in [
         ("SetPolicyStatus", Phase::Pending),
