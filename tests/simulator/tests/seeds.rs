@@ -28,7 +28,8 @@ fn the_first_seeds_keep_every_promise_and_reach_what_matters() {
 fn the_seeds_that_once_failed_keep_every_promise() {
     for seed in [
         2560, 4604, 4668, 8499, 17663, 37464, 71479, 84759, 84795, 100023, 145426, 228077, 287956,
-        349331,
+        349331, 266844, 342422, 352231, 391579, 419124, 522473, 526688, 622027, 644594, 684693,
+        732956, 739803,
     ] {
         assert_eq!(run(seed, false).violation, None, "seed {seed}");
     }

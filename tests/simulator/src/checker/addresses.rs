@@ -14,9 +14,14 @@ use crate::world::machine::Machine;
 use crate::world::time::{Ms, SECOND};
 use crate::world::{Basis, World, api};
 
-/// When a report from the machine's present boot first named the address.
-fn first_reported(world: &World, machine: &Machine, cluster: usize, address: IpAddr) -> Option<Ms> {
-    let found = world.api.healths.history.iter().find(|change| {
+/// When, from `since` on, a report from the machine's present boot first named the address.
+fn first_reported(
+    world: &World,
+    machine: &Machine,
+    (cluster, address): (usize, IpAddr),
+    since: Ms,
+) -> Option<Ms> {
+    let found = world.api.healths.history.iter().filter(|it| it.at >= since).find(|change| {
         let report = change.object.report().filter(|report| report.boot_id == machine.boot_id);
         let mut backends = report.into_iter().flat_map(|report| &report.backends);
         backends
@@ -36,7 +41,14 @@ pub fn first_shown(
     let booted =
         world.api.nodes.history.iter().find(|it| api::boot_id(&it.object) == machine.boot_id);
     let booted = booted.filter(|_| came_with_boot).map(|change| change.at);
-    first_reported(world, machine, cluster, address).into_iter().chain(booted).min()
+    first_reported(world, machine, (cluster, address), 0).into_iter().chain(booted).min()
+}
+
+/// When its NodeHealth, and every report in it, had last been deleted. That follows its Node's deletion.
+fn health_made_anew(world: &World, machine: &Machine) -> Ms {
+    let mut deletions = world.api.healths.history.iter().filter(|change| change.is_deletion);
+    let last = deletions.rfind(|change| change.object.name_any() == NODES[machine.node]);
+    last.map_or(0, |change| change.at + 1)
 }
 
 /// Whether no NodeHealth ties the address to the machine any more, and it cannot report it again.
@@ -103,7 +115,12 @@ impl Checker {
                     "{name} fences {address}, which its machine never had"
                 );
                 for other in world.machines.iter().filter(|it| !is_its(it) && it.uses(address)) {
-                    let reported = first_reported(world, other, cluster, address);
+                    let reported = first_reported(
+                        world,
+                        other,
+                        (cluster, address),
+                        health_made_anew(world, other),
+                    );
                     require!(
                         world,
                         reported.is_none_or(|at| at >= basis.view)

@@ -111,13 +111,19 @@ pub fn workloads_run(world: &World) -> Result<Vec<Exclusion>, Violation> {
     stopped.map(excuse).collect()
 }
 
-fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
+/// Whether P4 keeps its pod where it is, for its own sake or for one that shares its volume.
+pub fn stays(world: &World, workload: usize) -> bool {
     let layout = &world.layout;
     let shares =
         |other: usize| layout.workloads[other].volumes[0] == layout.workloads[workload].volumes[0];
     let is_tied =
         world.live_pods().any(|(_, pod)| pod.workload != workload && shares(pod.workload));
-    if why_immovable(world, workload).is_some() || is_tied {
+    why_immovable(world, workload).is_some() || is_tied
+}
+
+fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
+    let layout = &world.layout;
+    if stays(world, workload) {
         return Some(Exclusion::NotMovable);
     }
     let is_blocked = |node: usize| {

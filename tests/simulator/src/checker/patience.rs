@@ -5,8 +5,7 @@
 use picket_api::failover::Phase;
 use picket_api::node_health::{PeerReport, PeerState};
 
-use super::data::why_immovable;
-use super::liveness::is_lost;
+use super::liveness::{is_lost, stays};
 use crate::world::layout::{NODES, node_named};
 use crate::world::machine::Machine;
 use crate::world::time::{MINUTE, Ms, SECOND};
@@ -79,7 +78,7 @@ fn lacks_witnesses(world: &World) -> bool {
 /// Someone else has removed its pods, so Picket has nothing to fence it for.
 fn awaits_forced_detach(world: &World, node: usize) -> bool {
     world.kubernetes.attachments.iter().flatten().any(|attachment| attachment.node == node)
-        && world.pods_on(node).all(|(_, pod)| why_immovable(world, pod.workload).is_some())
+        && world.pods_on(node).all(|(_, pod)| stays(world, pod.workload))
         && world.api.unfinished_failovers().all(|it| it.spec.node_name != NODES[node])
 }
 
