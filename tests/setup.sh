@@ -5,6 +5,7 @@ cd "$(dirname "$0")/.."
 
 conda_prefix=$PWD/target/lab-tools
 guest_files=$PWD/target/lab-guest
+current_ceph=$PWD/target/lab-ceph
 PATH=$PATH:/usr/sbin:/sbin:$conda_prefix/bin
 
 fail() {
@@ -85,6 +86,31 @@ unpack_for_guest() (
     mv root "$guest_files"
 )
 
+# Debian's newest Ceph, with the libraries that it needs. apt keeps its state for that in a folder of
+# ours, so the machine's own packages and lists stay as they are.
+unpack_current_ceph() (
+    scratch=$current_ceph.partial
+    rm -rf "$scratch"
+    mkdir -p "$scratch"/{state/lists/partial,cache/archives/partial,root}
+    trap 'rm -rf "$scratch"' EXIT
+    cd "$scratch"
+    apt-get update -qq
+    # shellcheck disable=SC2016 # apt fills it in.
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | head -n 1)
+    [[ $mirror ]] || fail "The tests of a current Ceph need Debian's packages, and apt has no mirror of them."
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror sid main" >sources.list
+    touch state/status
+    apt=(apt-get -qq -o APT::Sandbox::User=root -o Dir::Etc::sourceparts=- -o "Dir::Cache=$scratch/cache"
+        -o "Dir::Etc::sourcelist=$scratch/sources.list" -o "Dir::State=$scratch/state"
+        -o "Dir::State::status=$scratch/state/status")
+    "${apt[@]}" update
+    "${apt[@]}" install --download-only --no-install-recommends ceph-mon >/dev/null
+    for package in cache/archives/*.deb; do
+        dpkg-deb --extract "$package" root
+    done
+    mv root "$current_ceph"
+)
+
 command -v cargo >/dev/null ||
     fail "cargo is not on the PATH. Install Rust 1.95 or later, with rustup for instance." \
         "sudo resets the PATH; this keeps it: sudo -E env \"PATH=\$PATH\" make ..."
@@ -111,6 +137,11 @@ if [[ ! -d $guest_files ]]; then
     command -v apt-get >/dev/null || fail "The lab's guest is made of Debian's packages, and needs apt."
     echo "Unpacking Debian's kernel, busybox and QEMU into target/lab-guest; installing QEMU's libraries"
     unpack_for_guest
+fi
+
+if [[ ! -d $current_ceph ]]; then
+    echo "Unpacking the Ceph of Debian's sid into target/lab-ceph"
+    unpack_current_ceph
 fi
 
 if ((${#conda[@]})); then

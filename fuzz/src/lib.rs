@@ -4,6 +4,7 @@
 //! Its `sample` draws one for the fuzzer to start from. Its `check` asserts what must hold for any
 //! bytes at all.
 
+pub mod commands;
 #[cfg(test)]
 mod damage;
 pub mod handshake;
@@ -39,4 +40,4 @@ macro_rules! parsers {
     };
 }
 
-parsers!(handshake, kernel_text, monitor, mountinfo, netlink, vol_data);
+parsers!(commands, handshake, kernel_text, monitor, mountinfo, netlink, vol_data);

@@ -1,6 +1,5 @@
 //! Asks Ceph's monitors which address they see this node at, and whether full-size packets reach them.
 
-pub mod handshake;
 mod mtu;
 
 use std::collections::{BTreeSet, HashSet};
@@ -12,6 +11,7 @@ use futures::StreamExt;
 use futures::future::join_all;
 use futures::stream::FuturesUnordered;
 use picket_api::ceph_csi::{MONITOR_PORT_V1, MONITOR_PORT_V2, Monitor};
+pub use picket_ceph::handshake;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};

@@ -18,11 +18,12 @@ use crate::PLOTTED_SEEDS;
 /// A guard whose removal this many seeds do not show has failed the test.
 const SEEDS: u64 = 30_000;
 /// All that cargo needs in order to load the workspace and build the simulator.
-const SOURCES: [&str; 10] = [
+const SOURCES: [&str; 11] = [
     "Cargo.toml",
     "Cargo.lock",
     "agent",
     "api",
+    "ceph",
     "daemon",
     "deploy",
     "fencer",

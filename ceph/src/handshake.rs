@@ -6,18 +6,17 @@ use std::net::IpAddr;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
+use crate::frame::{Frame, Frames, Transcript, tag};
+use crate::wire::{AF_INET, AF_INET6};
+
 const V1_BANNER: &[u8; 9] = b"ceph v027";
 /// A type, a nonce and a `sockaddr_storage`.
 const V1_ADDRESS_LEN: usize = 136;
 const V2_BANNER: &[u8; 8] = b"ceph v2\n";
 /// The one feature that we speak: revision 1 of the frame format.
 const V2_REVISION_1: u64 = 1;
-const V2_HELLO_TAG: u8 = 1;
 /// Several times the size of a real banner or HELLO.
 const V2_MAX_LEN: usize = 512;
-/// Linux's numbers, which are Ceph's on the wire.
-const AF_INET: u16 = 2;
-const AF_INET6: u16 = 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -30,7 +29,7 @@ pub enum Error {
 }
 
 #[derive(PartialEq)]
-pub(super) enum Version {
+pub enum Version {
     One,
     Two,
 }
@@ -44,7 +43,7 @@ pub async fn seen_as(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Resu
 }
 
 /// Lets the server speak first, because a monitor logs an error for a banner of the wrong version.
-pub(super) async fn version(stream: &mut (impl AsyncRead + Unpin)) -> Result<Version, Error> {
+pub async fn version(stream: &mut (impl AsyncRead + Unpin)) -> Result<Version, Error> {
     let opening = read(stream, V2_BANNER.len()).await?;
     if opening == V2_BANNER {
         Ok(Version::Two)
@@ -56,12 +55,27 @@ pub(super) async fn version(stream: &mut (impl AsyncRead + Unpin)) -> Result<Ver
 }
 
 /// The rest of the v2 handshake, with our banner padded to `size` bytes if it is shorter.
-pub(super) async fn v2(
+pub async fn v2(
     stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
     size: usize,
 ) -> Result<IpAddr, Error> {
-    let banner_len = usize::from(stream.read_u16_le().await?);
-    let banner = read(stream, banner_len).await?;
+    exchange_banners(stream, size).await?;
+    let Frame { tag: tag::HELLO, segments: [hello, ..] } =
+        Frames::new(stream, V2_MAX_LEN).read().await?
+    else {
+        return Err(Error::Malformed("first frame"));
+    };
+    // Before the sockaddr: the entity type, three version bytes, and a length, type, nonce and length.
+    address(hello.get(20..), u16::from_le_bytes)
+}
+
+/// Reads what follows the opening of a v2 banner, and sends ours. Returns both whole.
+pub(crate) async fn exchange_banners(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    size: usize,
+) -> Result<Transcript, Error> {
+    let banner_len = stream.read_u16_le().await?;
+    let banner = read(stream, banner_len.into()).await?;
     let supported = u64::from_le_bytes(field(&banner, 0).ok_or(Error::Malformed("banner"))?);
     if supported & V2_REVISION_1 == 0 {
         return Err(Error::Malformed("feature set; use its v1 port"));
@@ -69,18 +83,10 @@ pub(super) async fn v2(
     // After the length come the features that we support, and those that we require: none.
     let length =
         u16::try_from(size.saturating_sub(V2_BANNER.len() + 2)).unwrap_or(u16::MAX).max(16);
-    let mut ours = [&V2_BANNER[..], &length.to_le_bytes(), &V2_REVISION_1.to_le_bytes()].concat();
-    ours.resize(V2_BANNER.len() + 2 + usize::from(length), 0);
-    stream.write_all(&ours).await?;
-
-    let preamble = read_checked(stream, 28, 0).await?;
-    let hello_len = match preamble[..] {
-        [V2_HELLO_TAG, 1, a, b, c, d, ..] => u32::from_le_bytes([a, b, c, d]) as usize,
-        _ => return Err(Error::Malformed("first frame")),
-    };
-    let hello = read_checked(stream, hello_len, u32::MAX).await?;
-    // Before the sockaddr: the entity type, three version bytes, and a length, type, nonce and length.
-    address(hello.get(20..), u16::from_le_bytes)
+    let mut sent = [&V2_BANNER[..], &length.to_le_bytes(), &V2_REVISION_1.to_le_bytes()].concat();
+    sent.resize(V2_BANNER.len() + 2 + usize::from(length), 0);
+    stream.write_all(&sent).await?;
+    Ok(Transcript { received: [&V2_BANNER[..], &banner_len.to_le_bytes(), &banner].concat(), sent })
 }
 
 async fn read(stream: &mut (impl AsyncRead + Unpin), len: usize) -> Result<Vec<u8>, Error> {
@@ -90,23 +96,6 @@ async fn read(stream: &mut (impl AsyncRead + Unpin), len: usize) -> Result<Vec<u
     let mut bytes = vec![0; len];
     stream.read_exact(&mut bytes).await?;
     Ok(bytes)
-}
-
-async fn read_checked(
-    stream: &mut (impl AsyncRead + Unpin),
-    len: usize,
-    seed: u32,
-) -> Result<Vec<u8>, Error> {
-    let bytes = read(stream, len).await?;
-    if stream.read_u32_le().await? != checksum(seed, &bytes) {
-        return Err(Error::Malformed("checksum"));
-    }
-    Ok(bytes)
-}
-
-/// Ceph's CRC-32C leaves out the usual inversions, so they are undone here.
-fn checksum(seed: u32, bytes: &[u8]) -> u32 {
-    !crc32c::crc32c_append(!seed, bytes)
 }
 
 fn address(sockaddr: Option<&[u8]>, family: fn([u8; 2]) -> u16) -> Result<IpAddr, Error> {
