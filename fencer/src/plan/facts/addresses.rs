@@ -99,17 +99,19 @@ impl<'a> Facts<'a> {
             let Some(node) = self.node(name).filter(|node| !(node.is_deleted && is_fenced)) else {
                 continue;
             };
-            let backends = health.spec.backends.iter().map(|backend| backend.name.as_str());
-            let towards = backends.filter(|it| self.last_addresses(name, it).contains(&address));
-            users.extend(towards.map(|backend| (node, Some(backend))));
-            // Its report outlasts the orders for a backend that is deleted, and applied again or renamed.
+            // A node that is away keeps its report, and a deleted one its orders, when a backend is
+            // deleted and then applied again, perhaps under another name.
+            let ordered = health.spec.backends.iter().map(|backend| backend.name.as_str());
             let reported = health.report().into_iter().flat_map(|report| &report.backends);
-            let unordered = reported.filter(|it| {
-                it.addresses.contains(&address)
-                    && health.spec.backends.iter().all(|ordered| ordered.name != it.name)
-            });
+            let unordered = reported
+                .map(|it| it.name.as_str())
+                .filter(|it| !ordered.clone().any(|name| name == *it));
+            let towards = ordered
+                .clone()
+                .chain(unordered)
+                .filter(|it| self.last_addresses(name, it).contains(&address));
             let exists = |name: &&str| self.backends.iter().any(|backend| backend.name == *name);
-            users.extend(unordered.map(|it| (node, Some(it.name.as_str()).filter(exists))));
+            users.extend(towards.map(|backend| (node, Some(backend).filter(exists))));
         }
         users.retain(|(node, _)| !self.handed_over.contains(&(address, &node.name)));
         users.sort_by_key(|(node, _)| (node.is_deleted, &node.name));

@@ -170,7 +170,9 @@ impl<'a> Facts<'a> {
             it.phase() == Phase::Unfencing
                 && (is_called_off
                     || it.spec.override_.is_none()
-                    || it.fences().iter().all(is_lifted))
+                    || it.fences().iter().all(is_lifted)
+                    // A cluster that cannot be unfenced must not hold the pods of another.
+                    || it.waiting().is_some_and(|held| held.reason == "UnfenceFailed"))
         })
     }
 

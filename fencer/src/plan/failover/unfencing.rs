@@ -80,8 +80,17 @@ fn untaint(draft: &mut Draft) -> bool {
 /// A node that is lost again gets a new failover at once. What that one has an object for is no
 /// longer this one's to lift. Returns it, once it has one for each of its fences.
 fn hand_over_if_lost_again<'a>(draft: &mut Draft<'a>) -> Option<&'a Failover> {
-    let next = draft.facts.failover_of(draft.node_name()).filter(|it| it.phase().needs_fence())?;
-    let objects = &draft.facts.snapshot.fences;
+    let (facts, node) = (draft.facts, draft.node_name());
+    // One whose machine has been replaced since would wait for this one, and this one for it.
+    let has_ours = |other: &&Failover| {
+        let mut theirs = other.fences().iter().flat_map(|fence| &fence.cidrs);
+        theirs.any(|cidr| draft.status.fences.iter().any(|own| own.cidrs.contains(cidr)))
+    };
+    let mut later =
+        facts.failover_of(node).into_iter().chain(facts.failovers_of(node).filter(has_ours));
+    let next = later.find(|it| it.phase().needs_fence())?;
+    drop(later);
+    let objects = &facts.snapshot.fences;
     let is_raised =
         |it: &Fence| it.state == FenceState::Confirmed || objects.get(&it.name).is_some();
     let mut index = 0;

@@ -134,6 +134,44 @@ fn nothing_moves_while_the_earlier_object_could_still_be_flipped() {
 }
 
 #[test]
+fn a_node_that_registers_anew_gets_witnesses_while_it_is_being_unfenced() {
+    let mut world = World::new(3);
+    world.lose_n2();
+    world.csi_addons = CsiAddons::Absent;
+    world.delete_node("n2");
+    world.run(2);
+    (world.machine("n2").has_node, world.machine("n2").boot_id) = (true, "second".into());
+    world.heal("n2");
+    world.run(50);
+    assert_eq!(world.state(), (Phase::Unfencing, "UnfenceUnanswered"));
+    assert_eq!(world.snapshot.healths.watching("n2").len(), 2);
+}
+
+#[test]
+fn a_rollback_hands_its_fence_to_a_failover_whose_machine_has_been_replaced_since() {
+    let mut world = World::new(3);
+    world.csi_addons = CsiAddons::Absent;
+    world.lose_n2();
+    world.heal("n2");
+    world.run(2);
+    world.denied.insert("CreateFence".into());
+    world.lose_n2();
+    let machine = world.machine("n2");
+    (machine.system_uuid, machine.boot_id, machine.address) =
+        ("new".into(), "new".into(), "10.1.0.20".into());
+    world.heal("n2");
+    world.run(2);
+    world.denied.clear();
+    world.csi_addons = CsiAddons::Works;
+    world.run(90);
+    let phases = Vec::from_iter(world.failovers().iter().map(|it| it.phase()));
+    assert_eq!(
+        (phases, world.fenced()),
+        (vec![Phase::Aborted, Phase::Quarantined], vec!["10.1.0.2/32"])
+    );
+}
+
+#[test]
 fn a_taint_that_lands_after_the_rollback_began_is_removed() {
     let mut world = World::new(3);
     without_a_sidecar(&mut world);

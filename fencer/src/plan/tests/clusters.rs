@@ -97,6 +97,20 @@ fn a_pod_that_could_come_straight_back_is_stopped_only_behind_its_fence() {
 }
 
 #[test]
+fn an_overridden_failover_that_one_cluster_cannot_lift_holds_no_pod_of_another() {
+    let mut world = two_clusters();
+    world.cluster_down = Some("far");
+    world.denied.insert("SetTaints".into());
+    world.lose_n2();
+    super::overrides::set_override(&mut world, true);
+    world.run(12);
+    assert_eq!((world.failovers()[0].phase(), world.deleted.len()), (Phase::Unfencing, 0));
+    world.denied.clear();
+    world.run(60);
+    assert_eq!(world.deleted, [("db".to_owned(), true)]);
+}
+
+#[test]
 fn a_fence_that_would_free_no_pod_is_not_worth_making() {
     let mut world = two_clusters();
     world.machine("n2").pods.remove(0);

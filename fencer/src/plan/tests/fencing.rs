@@ -250,13 +250,18 @@ fn a_lost_nodes_report_keeps_its_address_shared_when_the_backend_is_applied_agai
 }
 
 #[test]
-fn a_shared_address_stays_shared_when_the_other_node_is_deleted() {
+fn a_shared_address_stays_shared_when_the_other_node_is_deleted_and_the_backend_renamed() {
     let mut world = World::new(3);
     world.machine("n1").address = "10.1.0.2".into();
     world.run(1);
     world.delete_node("n1");
     world.request_failover("by-hand", "n2");
     world.run(2);
+    assert_eq!(world.state(), (Phase::Pending, "AddressShared"));
+    world.remove(|s| &mut s.backends, "ceph");
+    let spec = json!({"namespace": "rook-ceph", "clusterID": "rook-ceph"});
+    world.put(|s| &mut s.backends, json!({"metadata": {"name": "renamed"}, "spec": spec}));
+    world.run(15);
     assert_eq!(world.state(), (Phase::Pending, "AddressShared"));
 }
 

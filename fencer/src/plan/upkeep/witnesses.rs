@@ -22,8 +22,11 @@ fn is_suspect(facts: &Facts, node: &Node) -> bool {
     let is_heard = |witness| {
         facts.snapshot.nodes.get(witness).is_some_and(|witness| can_witness(facts, witness))
     };
+    // One that has registered anew has none to keep, and may be lost again while it is being unfenced.
+    let needs_new =
+        || facts.is_open_to_failover(&node.name) && facts.witnesses_of(&node.name).is_empty();
     node.ready.is_none()
-        || facts.failover_of(&node.name).is_some()
+        || (facts.failover_of(&node.name).is_some() && !needs_new())
         || facts.silent_to(&node.name).any(|(witness, _)| is_heard(witness))
 }
 

@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 use picket_api::Failover;
+use picket_api::failover::Phase;
 use picket_fencer::network_fence::NetworkFence;
 
 use super::data::PROOF_AGE;
@@ -32,8 +33,9 @@ impl Checker {
             require!(world, !has_stood, Promise::P7, "{name} is dropped as unsent, but was sent");
             self.dropped.insert(name.clone());
         }
-        let mut fences = status.fences.iter().chain(&status.ceded);
-        if fences.all(|fence| status.unsent.contains(&fence.name)) {
+        // With none left after `Pending`, it has handed them to another failover or another machine.
+        let has_handed_over = status.fences.is_empty() && status.phase != Phase::Pending;
+        if !has_handed_over && status.fences.iter().all(|it| status.unsent.contains(&it.name)) {
             self.untouched.insert(after.uid());
         }
         Ok(())
