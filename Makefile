@@ -54,8 +54,8 @@ setup:
 check: setup
 	cargo fmt --all --check
 	cargo-deny --locked check licenses bans sources
-	cargo clippy --workspace --all-targets --locked -- -D warnings
-	cargo clippy --workspace --test scenarios --test faults --locked -- -D warnings
+	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
+	cargo clippy --workspace --test scenarios --test faults --all-features --locked -- -D warnings
 	shellcheck .ci/run $$(find . -name '*.sh' -not -path './target/*' -not -path './.lab*')
 	actionlint .github/workflows/*.yaml
 	cargo test --workspace --locked
