@@ -124,9 +124,12 @@ fn rejoin(
     let complaint =
         order.as_ref().and(returned.report.cleanup_error.clone()).map(Blocker::CleanupFailed);
     cleanups.extend(order.map(|order| (returned.node.name.clone(), order)));
+    let permit = proof::prove(draft.facts, returned, draft.failover, &draft.status, pods)
+        .map_err(|blockers| Vec::from_iter(complaint.into_iter().chain(blockers)))?;
+    // Only this fencer knows of it. Were it to come first, a second one would keep writing another
+    // status, and neither would get to stop the pod.
     if evacuating::removal_may_land(draft, pods) {
         return Err(vec![Blocker::RemovalUnanswered]);
     }
-    proof::prove(draft.facts, returned, draft.failover, &draft.status, pods)
-        .map_err(|blockers| complaint.into_iter().chain(blockers).collect())
+    Ok(permit)
 }
