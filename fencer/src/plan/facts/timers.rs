@@ -30,6 +30,8 @@ pub enum Topic {
     Detaching,
     /// A removal of the node's pods was last asked for.
     Removing,
+    /// The last removal of this pod was known to have been refused.
+    Refused,
     /// A fenced node counts as back.
     Back,
     /// A failover has this pod on record as one to remove.

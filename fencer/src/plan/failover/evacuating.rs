@@ -140,16 +140,29 @@ fn act(draft: &mut Draft, behind: Fenced, pods: &[Pod], attachments: &[Attachmen
     }
 }
 
-/// The guard `late-removal`: whether a refused removal was tried again, and has had no answer. Were
-/// it to land after the unfence, it would take a pod that is writing again.
-pub fn removal_may_land(draft: &Draft, pods: &[Pod]) -> bool {
+/// The pods whose refused removal was tried again, with no answer so far. It has to be asked in every
+/// pass, because the snapshot forgets an answer sooner than a request can land.
+pub fn unanswered_removals<'a>(draft: &Draft<'a>) -> Vec<&'a str> {
     let facts = draft.facts;
-    let Some(asked) = facts.recall(draft.node_name(), Topic::Removing) else { return false };
-    let mut refused = draft.status.pods.iter().filter(|it| only_fenced::refusal_in(it).is_some());
-    refused.any(|record| {
-        pods.iter().any(|pod| pod.uid == record.uid)
-            && facts.snapshot.refusals.get(&record.uid).is_none_or(|it| it.received < asked)
-    }) && !facts.reached(asked + WRITE_LINGERS)
+    let Some(asked) = facts.recall(draft.node_name(), Topic::Removing) else { return Vec::new() };
+    let records = draft.failover.status.iter().flat_map(|status| &status.pods);
+    let refused = records.filter(|it| only_fenced::refusal_in(it).is_some());
+    let is_unanswered = |uid: &&str| {
+        if facts.snapshot.refusals.get(*uid).is_some_and(|it| it.received >= asked) {
+            facts.restart(uid, Topic::Refused);
+        }
+        facts.recall(uid, Topic::Refused).is_none_or(|refused| refused <= asked)
+    };
+    refused.map(|record| record.uid.as_str()).filter(is_unanswered).collect()
+}
+
+/// The guard `late-removal`. Were such a removal to land after the unfence, it would take a pod that
+/// is writing again.
+pub fn removal_may_land(draft: &Draft, pods: &[Pod]) -> bool {
+    let (unanswered, facts) = (unanswered_removals(draft), draft.facts);
+    pods.iter().any(|pod| unanswered.contains(&pod.uid.as_str()))
+        && (facts.recall(draft.node_name(), Topic::Removing))
+            .is_some_and(|asked| !facts.reached(asked + WRITE_LINGERS))
 }
 
 /// Kubernetes keeps a deleted Node's volumes attached for seven minutes. `None` until they are listed.

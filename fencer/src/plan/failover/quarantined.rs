@@ -18,7 +18,7 @@ const MAX_BLOCKERS: usize = 20;
 pub fn advance(draft: &mut Draft, cleanups: &mut BTreeMap<String, CleanupOrder>) {
     let (facts, failover) = (draft.facts, draft.failover);
     free_slot(draft);
-    facts.recall(draft.node_name(), Topic::Removing);
+    evacuating::unanswered_removals(draft);
     if let Some(permit) = proof::all_handed_over(failover) {
         return draft.enter(Entry::Unfencing(permit));
     }

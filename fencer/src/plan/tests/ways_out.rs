@@ -74,6 +74,17 @@ fn a_node_stays_fenced_while_a_removal_with_no_answer_may_land() {
 }
 
 #[test]
+fn a_removal_that_was_refused_holds_up_no_rejoin_however_long_ago() {
+    let mut world = World::new(3);
+    world.set_policy(json!({"mode": "Enforce", "rejoin": {"settleFor": "40s"}}));
+    world.denied.insert("pod/db".into());
+    world.lose_n2();
+    reboot(&mut world);
+    world.run(52);
+    assert_in_service(&world);
+}
+
+#[test]
 fn a_pod_is_not_stopped_on_a_returned_node_that_is_lost_again() {
     let mut world = World::new(3);
     world.machine("n2").lease_seconds = 120;
