@@ -1,4 +1,4 @@
-.PHONY: demo test test-all image chart generate crds kustomize configuration setup check faults scenarios bench soak bench-detection bench-fence-path bench-api-server fuzz simulate guards
+.PHONY: demo test test-all image chart generate crds kustomize configuration setup check faults scenarios bench soak bench-detection bench-fence-path bench-ways bench-api-server fuzz simulate guards
 .NOTPARALLEL:
 
 # Where `make setup` puts the tools that are not on the PATH.
@@ -86,6 +86,10 @@ bench-detection: setup image
 bench-fence-path: setup
 	cargo bench --workspace --locked --profile test --bench fence_path
 
+# Times a fence at the monitors beside one through csi-addons.
+bench-ways: setup
+	cargo bench --workspace --locked --profile test --bench ways
+
 # Times how long the daemons take to notice an API server that is frozen or has vanished.
 bench-api-server: setup
 	cargo bench --workspace --locked --profile test --bench api_server
@@ -95,11 +99,19 @@ FOR = 20
 fuzz: setup
 	fuzz/run.sh $(FOR) $(ONLY)
 
-# Runs SEEDS seeds of the simulator. SEED=N replays that one, with a trace.
+# Runs SEEDS seeds of the simulator with csi-addons alone, and KEY_SEEDS in each way with a key.
+# SEED=N replays that one, with a trace.
 SEEDS = 1000000
+KEY_SEEDS = 50000
 SIMULATOR = target/simulate/picket-simulator
 simulate: $(SIMULATOR)
-	$(SIMULATOR) $(if $(SEED),replay $(SEED),run --seeds $(SEEDS))
+ifdef SEED
+	$(SIMULATOR) replay $(SEED)
+else
+	$(SIMULATOR) run --seeds $(SEEDS)
+	$(SIMULATOR) run --seeds $(KEY_SEEDS) --fence monitors
+	$(SIMULATOR) run --seeds $(KEY_SEEDS) --fence both
+endif
 
 # Removes each of the fencer's guards in turn, and requires a violation. Takes ONLY too.
 guards: $(SIMULATOR)

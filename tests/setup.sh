@@ -104,10 +104,12 @@ unpack_current_ceph() (
         -o "Dir::Etc::sourcelist=$scratch/sources.list" -o "Dir::State=$scratch/state"
         -o "Dir::State::status=$scratch/state/status")
     "${apt[@]}" update
-    "${apt[@]}" install --download-only --no-install-recommends ceph-mon >/dev/null
+    "${apt[@]}" install --download-only --no-install-recommends >/dev/null \
+        ceph-{mon,osd,mds,common,fuse} rbd-fuse bash coreutils grep sed mount e2fsprogs iproute2
     for package in cache/archives/*.deb; do
         dpkg-deb --extract "$package" root
     done
+    rm -rf "$current_ceph"
     mv root "$current_ceph"
 )
 
@@ -139,7 +141,7 @@ if [[ ! -d $guest_files ]]; then
     unpack_for_guest
 fi
 
-if [[ ! -d $current_ceph ]]; then
+if [[ ! -f $current_ceph/usr/bin/rbd-fuse ]]; then
     echo "Unpacking the Ceph of Debian's sid into target/lab-ceph"
     unpack_current_ceph
 fi

@@ -14,6 +14,8 @@ use crate::failover_policy::Delay;
 pub const DRILLED: &str = "Drilled";
 /// The condition that is false when ceph-csi could lift one of Picket's fences.
 pub const EXCLUSIVE: &str = "Exclusive";
+/// The condition that says whether the fencer can read the blocklist with `spec.monitorSecret`.
+pub const BLOCKLIST_READABLE: &str = "BlocklistReadable";
 pub const DEFAULT_DRILL_EVERY: Duration = Duration::from_secs(24 * 3600);
 
 /// The most monitors that a backend can have.
@@ -83,6 +85,11 @@ pub struct CephBackendSpec {
         inner(length(max = 63), regex(pattern = r"^(.+\.)?(rbd|cephfs)\.csi\.ceph\.com$"))
     )]
     pub drivers: Option<Vec<String>>,
+    /// A Secret with `userID` and `userKey`, or `adminID` and `adminKey`, of a Ceph user that may
+    /// edit the blocklist. With it the fencer fences at the monitors, and reads its fences back.
+    /// The fencer needs a Role that lets it get this Secret.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub monitor_secret: Option<SecretName>,
     /// The Secret that csi-addons fences with. Default: a StorageClass's provisioner secret, RBD's
     /// if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -136,8 +143,10 @@ pub struct ExpectedNetwork {
     pub bond_members: Option<u8>,
 }
 
-/// Names a Secret. Picket never reads it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// Names a Secret.
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub struct SecretName {
     /// The name of the Secret.
     #[schemars(length(min = 1, max = 253))]
@@ -154,6 +163,31 @@ pub struct FenceRoute {
     #[serde(rename = "clusterID")]
     pub cluster_id: String,
     pub secret: SecretName,
+}
+
+impl FenceRoute {
+    /// Whether it is the default, which stands for a cluster with no csi-addons.
+    pub fn is_empty(&self) -> bool {
+        self.driver.is_empty()
+    }
+}
+
+/// What the fencer needs in order to command one Ceph cluster's monitors.
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+pub struct MonitorRoute {
+    pub secret: SecretName,
+    pub monitors: Vec<String>,
+    /// Monitors with another are not asked. It is unset only until the first connection.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fsid: Option<String>,
+}
+
+impl std::fmt::Display for SecretName {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "{}/{}", self.namespace, self.name)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -176,9 +210,25 @@ pub struct CephBackendStatus {
     pub drivers: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fence_via: Option<FenceRoute>,
-    /// The last drill that passed. The condition `Drilled` tells of the latest.
+    /// Of the Ceph cluster that answered the first connection with `spec.monitorSecret`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fsid: Option<String>,
+    /// The last drill through csi-addons that passed. The condition `Drilled` tells of the latest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drill: Option<Drill>,
+    /// The last drill at the monitors that passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub monitor_drill: Option<MonitorDrill>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MonitorDrill {
+    pub passed_at: Time,
+    /// The generation of the CephBackend that it tried.
+    pub generation: i64,
+    /// The range that it fenced and unfenced.
+    pub cidr: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

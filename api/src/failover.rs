@@ -8,13 +8,15 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ceph_backend::FenceRoute;
+use crate::ceph_backend::{FenceRoute, MonitorRoute};
 use crate::node_health::{CleanupAction, MAX_ADDRESSES};
 
 /// The key of the `NoSchedule` taint on a node that is fenced, or about to be.
 pub const FENCED_TAINT: &str = "picket.dev/fenced";
 /// The key of the `NoSchedule` taint on a node that uses an address which is fenced for another.
 pub const FENCED_ADDRESS_TAINT: &str = "picket.dev/fenced-address";
+/// Keeps a `Failover` that is the only record of its fence, as no `NetworkFence` tells of that.
+pub const FENCE_FINALIZER: &str = "picket.dev/fence";
 /// The condition that is true when Kubernetes may have moved volumes ahead of the fence.
 pub const BEST_EFFORT: &str = "BestEffort";
 /// The condition that a failover has only while its `spec.override` does not count.
@@ -166,7 +168,7 @@ pub struct FailoverStatus {
     /// NetworkFences that have been succeeded by others, and are to be deleted without an unfence.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub retired: Vec<String>,
-    /// The fences for which no NetworkFence has been requested yet.
+    /// The fences for which no request has been made yet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unsent: Vec<String>,
     /// The fences that an `Unfenced` object may have lifted, and that are to be sent again.
@@ -267,13 +269,18 @@ pub struct Machine {
     pub shares_system_uuid: bool,
 }
 
-/// One `NetworkFence`, with all that is needed to create it and to lift it.
+/// One fence on one Ceph cluster, with all that is needed to raise it and to lift it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fence {
     pub name: String,
     /// The name of the CephBackend.
     pub backend: String,
+    /// How its NetworkFence reaches Ceph. Unset if it has none.
+    #[serde(default, skip_serializing_if = "FenceRoute::is_empty")]
     pub via: FenceRoute,
+    /// Set if it is raised at the monitors, and read back from them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub monitors: Option<MonitorFence>,
     #[schemars(schema_with = "cidrs")]
     pub cidrs: Vec<IpNet>,
     /// The volumes that it cuts the node off from.
@@ -282,6 +289,32 @@ pub struct Fence {
     /// A request to raise it got no answer, and may yet reach Ceph.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unanswered: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MonitorFence {
+    pub via: MonitorRoute,
+    /// Its entries in the blocklist are ADDRESS:PORT/PREFIX. The port tells them from all others,
+    /// and does not narrow what they block.
+    pub port: u16,
+    /// The OSD map in which it was first read back, or was read back after it had gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<u64>,
+    /// While it is gone from the blocklist: when it was last known to be there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_seen: Option<MicroTime>,
+    /// The entries that someone else had made where its NetworkFence makes them, and that are not
+    /// Picket's to lift. Unset until the blocklist has been read, and there is no NetworkFence till then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<Vec<BlocklistEntry>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BlocklistEntry {
+    /// As `ceph osd blocklist ls` prints it.
+    pub address: String,
+    pub until: MicroTime,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -19,6 +19,10 @@ pub const FENCEABLE: &str = "Fenceable";
 pub const WITNESSED: &str = "Witnessed";
 /// The condition that a node has only while another has the same system UUID.
 pub const SHARED_SYSTEM_UUID: &str = "SharedSystemUUID";
+/// The condition that a node has only while Ceph blocklists it, and no `Failover` explains that.
+pub const BLOCKLISTED: &str = "Blocklisted";
+/// The conditions that the fencer writes. The agent writes the others.
+pub const FENCERS_CONDITIONS: [&str; 4] = [FENCEABLE, WITNESSED, SHARED_SYSTEM_UUID, BLOCKLISTED];
 
 /// An agent with no news still reports this often, so that its absence shows.
 pub const HEARTBEAT: Duration = Duration::from_secs(300);

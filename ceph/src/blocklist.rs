@@ -72,6 +72,12 @@ pub struct Blocklist {
     pub entries: Vec<Entry>,
 }
 
+impl Blocklist {
+    pub fn get(&self, key: Key) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.key == key)
+    }
+}
+
 impl Client {
     /// Returns the epoch from which on the list has it. Read the list first: a Ceph that has no
     /// ranges takes one for a single client, and reports success.

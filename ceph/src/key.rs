@@ -62,7 +62,8 @@ pub struct User {
 impl User {
     /// Takes the name with or without `client.`, and both with any white space around them.
     pub fn new(name: &str, key: &str) -> Result<Self, BadKey> {
-        let name = name.trim();
+        // A Secret that was made from a file has the file's byte order mark too.
+        let [name, key] = [name, key].map(|text| text.trim_start_matches('\u{feff}').trim());
         let id = name.strip_prefix("client.").unwrap_or(name);
         if id.is_empty() || id.len() > MAX_TEXT || id.contains(char::is_whitespace) {
             return Err(BadKey::Name);

@@ -28,6 +28,14 @@ impl fmt::Display for Fsid {
     }
 }
 
+impl std::str::FromStr for Fsid {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        u128::from_str_radix(&text.replace('-', ""), 16).map(|number| Self(number.to_be_bytes()))
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Reply {
     pub fsid: Fsid,

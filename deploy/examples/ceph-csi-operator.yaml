@@ -1,5 +1,6 @@
 # For ceph-csi-operator without Rook. Apply it after the chart.
 # The RBD Driver needs `deployCsiAddons: true`, and should leave `enableFencing` off.
+# To do without csi-addons, add the Secret, the Role and `monitorSecret` of external-ceph.yaml.
 apiVersion: picket.dev/v1
 kind: CephBackend
 metadata:

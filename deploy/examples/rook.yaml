@@ -1,4 +1,37 @@
-# For a default Rook cluster. Apply it after the chart.
+# For Rook as it comes, with or without csi-addons. Apply it after the chart.
+#
+# A Ceph user that may read the blocklist, and add and remove single addresses. Rook writes its key
+# to the Secret rook-ceph-client-picket.
+apiVersion: ceph.rook.io/v1
+kind: CephClient
+metadata:
+  name: picket
+  namespace: rook-ceph
+spec:
+  caps:
+    mon: >-
+      allow command "osd blocklist ls",
+      allow command "osd blocklist" with range=range addr regex "^([0-9]+[.][0-9.:]+/32|[^/]+/128)$"
+---
+# The chart gives the fencer no Secret. This gives it that one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: picket-monitor-secret
+  namespace: rook-ceph
+rules:
+  - {apiGroups: [""], resources: [secrets], resourceNames: [rook-ceph-client-picket], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: picket-monitor-secret
+  namespace: rook-ceph
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: picket-monitor-secret}
+subjects:
+  # The namespace is the one that the chart is installed in.
+  - {kind: ServiceAccount, name: picket-fencer, namespace: picket-system}
+---
 apiVersion: picket.dev/v1
 kind: CephBackend
 metadata:
@@ -7,6 +40,9 @@ spec:
   # Where ceph-csi runs, and the clusterID in your StorageClasses.
   namespace: rook-ceph
   clusterID: rook-ceph
+  monitorSecret:
+    name: rook-ceph-client-picket
+    namespace: rook-ceph
 ---
 apiVersion: picket.dev/v1
 kind: FailoverPolicy

@@ -134,6 +134,27 @@ spec:
                 - name
                 - namespace
                 type: object
+              monitorSecret:
+                description: |-
+                  A Secret with `userID` and `userKey`, or `adminID` and `adminKey`, of a Ceph user that may
+                  edit the blocklist. With it the fencer fences at the monitors, and reads its fences back.
+                  The fencer needs a Role that lets it get this Secret.
+                nullable: true
+                properties:
+                  name:
+                    description: The name of the Secret.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  namespace:
+                    description: The namespace of the Secret.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
               monitors:
                 description: |-
                   Each as HOST, HOST:PORT or `[IPV6]:PORT`. Default: those in ceph-csi's ConfigMap,
@@ -305,7 +326,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               drill:
-                description: The last drill that passed. The condition `Drilled` tells of the latest.
+                description: >-
+                  The last drill through csi-addons that passed. The condition `Drilled` tells of
+                  the latest.
                 nullable: true
                 properties:
                   cidr:
@@ -333,7 +356,7 @@ spec:
                       driver:
                         type: string
                       secret:
-                        description: Names a Secret. Picket never reads it.
+                        description: Names a Secret.
                         properties:
                           name:
                             description: The name of the Secret.
@@ -374,7 +397,7 @@ spec:
                   driver:
                     type: string
                   secret:
-                    description: Names a Secret. Picket never reads it.
+                    description: Names a Secret.
                     properties:
                       name:
                         description: The name of the Secret.
@@ -394,6 +417,35 @@ spec:
                 - clusterID
                 - driver
                 - secret
+                type: object
+              fsid:
+                description: >-
+                  Of the Ceph cluster that answered the first connection with
+                  `spec.monitorSecret`.
+                nullable: true
+                type: string
+              monitorDrill:
+                description: The last drill at the monitors that passed.
+                nullable: true
+                properties:
+                  cidr:
+                    description: The range that it fenced and unfenced.
+                    type: string
+                  generation:
+                    description: The generation of the CephBackend that it tried.
+                    format: int64
+                    type: integer
+                  passedAt:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                required:
+                - cidr
+                - generation
+                - passedAt
                 type: object
               monitors:
                 items:
@@ -1627,7 +1679,9 @@ spec:
                   Addresses that another node has taken over. They are unfenced without this
                   node's proof.
                 items:
-                  description: One `NetworkFence`, with all that is needed to create it and to lift it.
+                  description: >-
+                    One fence on one Ceph cluster, with all that is needed to raise it and to lift
+                    it.
                   properties:
                     backend:
                       description: The name of the CephBackend.
@@ -1651,6 +1705,86 @@ spec:
                         - driver
                         type: object
                       type: array
+                    monitors:
+                      description: Set if it is raised at the monitors, and read back from them.
+                      nullable: true
+                      properties:
+                        earlier:
+                          description: |-
+                            The entries that someone else had made where its NetworkFence makes them, and that are not
+                            Picket's to lift. Unset until the blocklist has been read, and there is no NetworkFence till then.
+                          items:
+                            properties:
+                              address:
+                                description: As `ceph osd blocklist ls` prints it.
+                                type: string
+                              until:
+                                description: MicroTime is version of Time with microsecond level precision.
+                                format: date-time
+                                type: string
+                            required:
+                            - address
+                            - until
+                            type: object
+                          nullable: true
+                          type: array
+                        epoch:
+                          description: The OSD map in which it was first read back, or was read back after it had gone.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        lastSeen:
+                          description: "While it is gone from the blocklist: when it was last known to be there."
+                          format: date-time
+                          nullable: true
+                          type: string
+                        port:
+                          description: |-
+                            Its entries in the blocklist are ADDRESS:PORT/PREFIX. The port tells them from all others,
+                            and does not narrow what they block.
+                          format: int64
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        via:
+                          description: What the fencer needs in order to command one Ceph cluster's monitors.
+                          properties:
+                            fsid:
+                              description: >-
+                                Monitors with another are not asked. It is unset only until the first
+                                connection.
+                              nullable: true
+                              type: string
+                            monitors:
+                              items:
+                                type: string
+                              type: array
+                            secret:
+                              description: Names a Secret.
+                              properties:
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                namespace:
+                                  description: The namespace of the Secret.
+                                  maxLength: 63
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - name
+                              - namespace
+                              type: object
+                          required:
+                          - monitors
+                          - secret
+                          type: object
+                      required:
+                      - port
+                      - via
+                      type: object
                     name:
                       type: string
                     state:
@@ -1664,14 +1798,14 @@ spec:
                       description: A request to raise it got no answer, and may yet reach Ceph.
                       type: boolean
                     via:
-                      description: What a `NetworkFence` needs in order to reach one Ceph cluster.
+                      description: How its NetworkFence reaches Ceph. Unset if it has none.
                       properties:
                         clusterID:
                           type: string
                         driver:
                           type: string
                         secret:
-                          description: Names a Secret. Picket never reads it.
+                          description: Names a Secret.
                           properties:
                             name:
                               description: The name of the Secret.
@@ -1698,7 +1832,6 @@ spec:
                   - covers
                   - name
                   - state
-                  - via
                   type: object
                 type: array
               cleanup:
@@ -1777,7 +1910,9 @@ spec:
                 type: array
               fences:
                 items:
-                  description: One `NetworkFence`, with all that is needed to create it and to lift it.
+                  description: >-
+                    One fence on one Ceph cluster, with all that is needed to raise it and to lift
+                    it.
                   properties:
                     backend:
                       description: The name of the CephBackend.
@@ -1801,6 +1936,86 @@ spec:
                         - driver
                         type: object
                       type: array
+                    monitors:
+                      description: Set if it is raised at the monitors, and read back from them.
+                      nullable: true
+                      properties:
+                        earlier:
+                          description: |-
+                            The entries that someone else had made where its NetworkFence makes them, and that are not
+                            Picket's to lift. Unset until the blocklist has been read, and there is no NetworkFence till then.
+                          items:
+                            properties:
+                              address:
+                                description: As `ceph osd blocklist ls` prints it.
+                                type: string
+                              until:
+                                description: MicroTime is version of Time with microsecond level precision.
+                                format: date-time
+                                type: string
+                            required:
+                            - address
+                            - until
+                            type: object
+                          nullable: true
+                          type: array
+                        epoch:
+                          description: The OSD map in which it was first read back, or was read back after it had gone.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        lastSeen:
+                          description: "While it is gone from the blocklist: when it was last known to be there."
+                          format: date-time
+                          nullable: true
+                          type: string
+                        port:
+                          description: |-
+                            Its entries in the blocklist are ADDRESS:PORT/PREFIX. The port tells them from all others,
+                            and does not narrow what they block.
+                          format: int64
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        via:
+                          description: What the fencer needs in order to command one Ceph cluster's monitors.
+                          properties:
+                            fsid:
+                              description: >-
+                                Monitors with another are not asked. It is unset only until the first
+                                connection.
+                              nullable: true
+                              type: string
+                            monitors:
+                              items:
+                                type: string
+                              type: array
+                            secret:
+                              description: Names a Secret.
+                              properties:
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                namespace:
+                                  description: The namespace of the Secret.
+                                  maxLength: 63
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - name
+                              - namespace
+                              type: object
+                          required:
+                          - monitors
+                          - secret
+                          type: object
+                      required:
+                      - port
+                      - via
+                      type: object
                     name:
                       type: string
                     state:
@@ -1814,14 +2029,14 @@ spec:
                       description: A request to raise it got no answer, and may yet reach Ceph.
                       type: boolean
                     via:
-                      description: What a `NetworkFence` needs in order to reach one Ceph cluster.
+                      description: How its NetworkFence reaches Ceph. Unset if it has none.
                       properties:
                         clusterID:
                           type: string
                         driver:
                           type: string
                         secret:
-                          description: Names a Secret. Picket never reads it.
+                          description: Names a Secret.
                           properties:
                             name:
                               description: The name of the Secret.
@@ -1848,7 +2063,6 @@ spec:
                   - covers
                   - name
                   - state
-                  - via
                   type: object
                 type: array
               heldByLimit:
@@ -2022,7 +2236,7 @@ spec:
                   type: object
                 type: array
               unsent:
-                description: The fences for which no NetworkFence has been requested yet.
+                description: The fences for which no request has been made yet.
                 items:
                   type: string
                 type: array
@@ -2062,7 +2276,7 @@ metadata:
 rules:
   - {apiGroups: [picket.dev], resources: [cephbackends, failoverpolicies], verbs: [list, watch]}
   - {apiGroups: [picket.dev], resources: [nodehealths], verbs: [list, watch, create, update, delete]}
-  - {apiGroups: [picket.dev], resources: [failovers], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [picket.dev], resources: [failovers], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [picket.dev], resources: [cephbackends/status, failoverpolicies/status, failovers/status], verbs: [update]}
   - {apiGroups: [picket.dev], resources: [nodehealths/status], verbs: [patch]}
   - {apiGroups: [csiaddons.openshift.io], resources: [networkfences], verbs: [get, list, watch, create, patch, delete]}
@@ -2449,6 +2663,10 @@ spec:
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
         resources: [networkfences]
+      - apiGroups: [picket.dev]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [failovers]
   matchConditions:
     # In any namespace: kustomize can move the account, but does not rewrite an expression.
     - name: from-the-fencer
@@ -2476,6 +2694,9 @@ spec:
         variables.taintsAfter.all(t, (t.key.startsWith('picket.dev/') && t.effect == 'NoSchedule') ||
         variables.taintsBefore.exists(u, u.key == t.key && u.effect == t.effect)))
       message: the fencer may add and remove only NoSchedule taints under picket.dev/
+      reason: Forbidden
+    - expression: variables.resource != 'failovers' || object.spec == oldObject.spec
+      message: the fencer may not change the spec of a Failover
       reason: Forbidden
     - expression: variables.resource != 'networkfences' || variables.name.startsWith('picket-')
       message: the fencer may write only NetworkFences named picket-*

@@ -488,3 +488,54 @@ tests:
               summary: Ceph monitor mon-a cannot be reached.
               description: "Nodes that cannot reach it: 2."
               runbook_url: docs/monitoring.md#picketmonitorunreachable
+
+  - name: what happens to the blocklist is told of for an hour, once for both replicas
+    interval: 1m
+    input_series:
+      - *fencer
+      - {series: 'picket_blocklist_events_total{reason="FenceGone", pod="a"}', values: 0x4 1x99}
+      - {series: 'picket_blocklist_events_total{reason="FenceRestored", pod="a"}', values: 0x4 1x99}
+      - {series: 'picket_blocklist_events_total{reason="FenceRestored", pod="b"}', values: 0x99}
+      - {series: 'picket_blocklist_events_total{reason="EarlierEntry", pod="a"}', values: 0x9 1x99}
+      - {series: 'picket_blocklist_events_total{reason="LateEntry", pod="b"}', values: 0x9 1x99}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - eval_time: 5m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="PicketFenceWasGone"}', value: 1}
+      - eval_time: 68m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="PicketEarlierEntry"}', value: 1}
+          - {labels: '{alertname="PicketLateEntry"}', value: 1}
+      - {eval_time: 72m, expr: *firing, exp_samples: []}
+
+  - name: a key that does not work is one alert, and so is another cluster
+    interval: 1m
+    input_series:
+      - *fencer
+      - {series: 'picket_backend_blocklist_readable{backend="a", reason="KeyRefused"}', values: 0x99}
+      - {series: 'picket_backend_drilled{backend="a", reason="BlocklistUnreadable"}', values: 0x99}
+      - {series: 'picket_backend_blocklist_readable{backend="b", reason="OtherCluster"}', values: 0x99}
+      - {series: 'picket_backend_blocklist_readable{backend="c", reason="Readable"}', values: 1x99}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - eval_time: 20m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="PicketBlocklistUnreadable", backend="a"}', value: 1}
+          - {labels: '{alertname="PicketOtherCluster", backend="b"}', value: 1}
+
+  - name: a node that someone else has blocklisted pages
+    interval: 1m
+    input_series:
+      - *fencer
+      - {series: 'picket_node_blocklisted{node="n2", reason="UnexplainedEntry"}', values: 1x4 stale}
+    promql_expr_test:
+      - {eval_time: 0m, expr: *firing, exp_samples: []}
+      - eval_time: 1m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="PicketNodeBlocklisted", node="n2"}', value: 1}
+      - {eval_time: 6m, expr: *firing, exp_samples: []}

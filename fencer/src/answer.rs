@@ -1,4 +1,4 @@
-//! What the API server's answer to an action teaches the snapshot, ahead of the watches.
+//! What the answer to an action teaches the snapshot, ahead of the watches.
 
 use std::fmt::Debug;
 
@@ -6,14 +6,17 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
+use picket_api::ceph_backend::MonitorRoute;
 use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 use serde::de::DeserializeOwned;
 
+use crate::monitors::{Blocklist, MonitorError};
 use crate::network_fence::NetworkFence;
 use crate::plan::{Action, Seen};
 use crate::retry::Outcome;
 use crate::snapshot::{
-    Attachment, Cached, FencePath, FencingFlag, Pod, PodList, Refusal, Snapshot, Store,
+    Attachment, Cached, CommandResult, FencePath, FencingFlag, Pod, PodList, ReadBack, Refusal,
+    Snapshot, Store,
 };
 use crate::time::Moment;
 
@@ -189,6 +192,26 @@ pub fn fencing_flag(namespace: &str, pods: usize, set_in: Option<String>) -> Les
     Box::new(move |snapshot, received| {
         snapshot.fencing_flags.insert(namespace, FencingFlag { received, pods, set_in });
     })
+}
+
+/// For a read of the blocklist, and for a command, which ends with one.
+pub fn blocklist(
+    action: &Action,
+    route: &MonitorRoute,
+    asked: Moment,
+    result: Result<Blocklist, MonitorError>,
+) -> Answer {
+    let outcome = result.as_ref().map_or_else(|it| Outcome::Error(it.to_string()), |_| Outcome::Ok);
+    let (route, command) = (route.clone(), (!action.is_read()).then(|| action.key()));
+    let lesson: Lesson = Box::new(move |snapshot, received| {
+        let reading = snapshot.blocklists.entry(route).or_default();
+        let error = result.map(|list| reading.take(ReadBack { asked, received, list })).err();
+        match command {
+            Some(key) => drop(snapshot.commands.insert(key, CommandResult { received, error })),
+            None => (reading.tried, reading.error) = (received, error),
+        }
+    });
+    Answer { outcome, lesson }
 }
 
 /// The first error among deletions. A conflict is none: the object is gone, or its name is another's.

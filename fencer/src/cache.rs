@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
+use crate::network_fence::NetworkFence;
 use crate::snapshot::{
     AGENT_LABELS, AnyFailover, CSI_CONFIG_MAPS, Cached, NODE_FEATURE_CRD, Snapshot, Store,
 };
@@ -137,7 +138,9 @@ impl Watches {
                     Box::new(move |snapshot| store(snapshot).remove(object.meta()))
                 }
                 Err(error) => {
-                    if !was_failing {
+                    // A backend that needs csi-addons says so itself.
+                    let is_optional = T::Object::group(&()) == NetworkFence::group(&());
+                    if !(was_failing || (is_optional && is_unserved(&error))) {
                         let error = client::describe_watch(&error);
                         tracing::warn!(%kind, error, "cannot watch; retrying");
                     }

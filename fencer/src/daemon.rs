@@ -245,7 +245,10 @@ impl<'a> State<'a> {
         let _about = log_context::of_action(&action, &self.snapshot).entered();
         self.metrics.count_action(&action, &answer.outcome);
         if answer.outcome == Outcome::Ok {
-            action.news().iter().for_each(|news| self.announcer.announce(news));
+            for news in action.news() {
+                self.metrics.count_news(news);
+                self.announcer.announce(news);
+            }
             if let Action::SetFailoverStatus { failover, from, .. } = &action {
                 self.metrics.count_transition(*from, failover);
             }

@@ -11,6 +11,7 @@ mod leader;
 mod log_context;
 mod metrics;
 pub mod model;
+pub mod monitors;
 pub mod network_fence;
 pub mod plan;
 pub mod prerequisites;

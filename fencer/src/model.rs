@@ -5,10 +5,12 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
-use picket_api::node_health::{FENCEABLE, SHARED_SYSTEM_UUID, WITNESSED};
+use picket_api::ceph_backend::MonitorRoute;
+use picket_api::node_health::FENCERS_CONDITIONS;
 use picket_api::{Failover, NodeHealth};
 
 use crate::answer::{self, Answer, Deleted, Error, Kind, Lesson, Removal};
+use crate::monitors::{Blocklist, Change, Command, DRILL_LASTS, FENCE_LASTS, MonitorError};
 use crate::network_fence::{NetworkFence, Wanted};
 use crate::plan::{Action, Seen};
 use crate::snapshot::{Attachment, FencePath, PathLease, PathPod, Pod};
@@ -81,6 +83,14 @@ pub trait Cluster {
     fn fencing_flag(&mut self) -> Option<String> {
         None
     }
+
+    fn blocklist(&mut self, _route: &MonitorRoute) -> Result<Blocklist, MonitorError> {
+        Err(MonitorError::NoQuorum)
+    }
+
+    fn edit_blocklist(&mut self, _command: &Command, _change: Change) -> Result<(), MonitorError> {
+        Err(MonitorError::NoQuorum)
+    }
 }
 
 /// Checks and lands the action with no time between.
@@ -122,7 +132,21 @@ pub fn land(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Answe
 }
 
 fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result<Answer, Error> {
+    let mut send = |command: &Command, change| {
+        let edited = cluster.edit_blocklist(command, change);
+        let read = edited.and_then(|()| cluster.blocklist(&command.route));
+        Ok(answer::blocklist(action, &command.route, asked, read))
+    };
     let lesson = match action {
+        Action::Block { command, .. } => return send(command, Change::Add(FENCE_LASTS)),
+        Action::BlockDrill(command) => return send(command, Change::Add(DRILL_LASTS)),
+        Action::Unblock { command, .. } | Action::UnblockDrill(command) => {
+            return send(command, Change::Remove);
+        }
+        Action::ReadBlocklist { route, .. } => {
+            return Ok(answer::blocklist(action, route, asked, cluster.blocklist(route)));
+        }
+
         Action::ListPods { node } => answer::pods(node, asked, cluster.pods(node)),
         Action::ReadLease { node } => answer::lease_read(node, asked, cluster.read_lease(node)),
         Action::ReadNode { node } => answer::node_read(node, asked, cluster.read_node(node)),
@@ -152,12 +176,17 @@ fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result
             let mut health: NodeHealth = cluster.get(node).ok_or(Error::Conflict)?;
             let stored = &mut health.status.get_or_insert_default().conditions;
             // It is a server-side apply, which drops those of the fencer's own that it leaves out.
-            stored.retain(|it| ![FENCEABLE, WITNESSED, SHARED_SYSTEM_UUID].contains(&&*it.type_));
+            stored.retain(|it| !FENCERS_CONDITIONS.contains(&&*it.type_));
             merge(stored, conditions, |it| &it.type_);
             answer::stored(cluster.store(health))
         }
         Action::DeleteHealth(seen) => delete::<NodeHealth>(cluster, seen)?,
         Action::CreateFailover { failover, .. } => create(cluster, &**failover)?,
+        Action::SetFinalizers { failover, finalizers } => {
+            let mut failover: Failover = as_seen(cluster, failover)?;
+            failover.finalizers_mut().clone_from(finalizers);
+            answer::stored(cluster.store(failover))
+        }
         Action::DeleteFailover(seen) => delete::<Failover>(cluster, seen)?,
 
         Action::SetNodeConditions { node, conditions, .. } => {

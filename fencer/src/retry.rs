@@ -47,7 +47,10 @@ impl Retries {
             if last.is_none_or(|last| last.outcome != outcome) {
                 tracing::warn!(action = key, error, "an action failed; retrying");
             }
-            pause = last.map_or(pause, |last| (last.pause * 2).min(LONGEST_BACKOFF));
+            // The monitors fail while they hold an election, and every failover waits for its end.
+            if action.monitor_route().is_none() {
+                pause = last.map_or(pause, |last| (last.pause * 2).min(LONGEST_BACKOFF));
+            }
         }
         self.0.insert(key, Try { action: action.clone(), outcome, at, pause });
     }

@@ -10,7 +10,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser};
-use picket_lab::{Lab, Network, Options, Storage};
+use picket_lab::{CephRelease, Lab, Network, Options, Storage, Way};
 
 /// Tells a lab that could not do as asked from an audit that failed, which exits with 1.
 const TROUBLE: u8 = 2;
@@ -33,6 +33,12 @@ enum Verb {
         /// Leave out the stand-ins for ceph-csi and csi-addons, and their CRDs
         #[arg(long)]
         no_csi: bool,
+        /// How Picket fences
+        #[arg(long, value_enum, default_value_t)]
+        fence: Way,
+        /// Which Ceph runs
+        #[arg(long, value_enum, default_value_t)]
+        ceph: CephRelease,
     },
     /// Take the lab down, and remove all of it
     Down,
@@ -90,11 +96,13 @@ fn main() -> ExitCode {
 
 fn perform(verb: Verb) -> Result<ExitCode> {
     match verb {
-        Verb::Up { nodes, tuned, no_picket, no_csi } => Lab::up(Options {
+        Verb::Up { nodes, tuned, no_picket, no_csi, fence, ceph } => Lab::up(Options {
             nodes,
             tuned,
             picket: !no_picket,
             csi: !no_csi,
+            fence,
+            ceph,
             ..Options::default()
         })?
         .keep(),

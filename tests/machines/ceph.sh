@@ -4,6 +4,11 @@ set -euo pipefail
 # shellcheck source=tests/machines/boot.sh
 . /run/machines/boot.sh
 
+if [[ ${CEPH_USR:-/usr} != /usr ]]; then
+    mount --bind -o ro "$CEPH_USR" /usr
+    hash -r
+fi
+
 fsid=$(</proc/sys/kernel/random/uuid)
 if [[ ${MONITOR_ADDRESS:?} == *:* ]]; then
     host="[$MONITOR_ADDRESS]" prefix=128 ipv4=false ipv6=true

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use picket_api::failover::{FENCED_TAINT, Phase};
-use picket_lab::{Blocklist, Lab, Options, Writer};
+use picket_lab::{Blocklist, Lab, Options, PICKET_NAMESPACE, Way, Writer, wait_for, wait_until};
 use serde_json::json;
 
 pub const DEADLINE: Duration = Duration::from_secs(120);
@@ -13,6 +13,37 @@ pub const LONG_ENOUGH: Duration = Duration::from_secs(8);
 
 pub fn tuned() -> Options {
     Options { tuned: true, ..Options::default() }
+}
+
+pub fn tuned_with(fence: Way) -> Options {
+    Options { fence, ..tuned() }
+}
+
+/// Waits for an event with this reason, and returns what it says.
+pub fn event(lab: &Lab, reason: &str) -> Result<String> {
+    wait_for(&format!("the event {reason}"), DEADLINE, || {
+        let events = lab.list(&format!("events --field-selector reason={reason}"))?;
+        Ok(events.last().and_then(|it| it["message"].as_str()).map(str::to_owned))
+    })
+}
+
+/// Waits until the fencer's leader serves this line among its metrics.
+pub fn metric(lab: &Lab, line: &str) -> Result<()> {
+    wait_until(line, DEADLINE, || {
+        let metrics = lab.pod_get(PICKET_NAMESPACE, &lab.fencer_leader()?.pod, 9742, "/metrics")?;
+        Ok(metrics.lines().any(|it| it == line))
+    })
+}
+
+/// Waits until the object has the condition with this reason, and returns what it says.
+pub fn condition(lab: &Lab, object: &str, kind: &str, reason: &str) -> Result<String> {
+    wait_for(&format!("{kind} of {object} to be {reason}"), DEADLINE, || {
+        let conditions = lab.get(object)?["status"]["conditions"].take();
+        let mut all = conditions.as_array().into_iter().flatten();
+        let found = all.find(|it| it["type"] == kind && it["reason"] == reason);
+        let found = found.with_context(|| format!("its conditions are {conditions}"))?;
+        Ok(found["message"].as_str().map(str::to_owned))
+    })
 }
 
 pub fn settle_quickly(lab: &Lab) -> Result<()> {
@@ -36,7 +67,7 @@ pub fn only_fenced(lab: &Lab, node: &str) -> Result<()> {
 
 pub fn nothing_fenced(lab: &Lab) -> Result<()> {
     assert_eq!(lab.blocklist()?, Blocklist::default());
-    assert!(lab.list("networkfences")?.is_empty());
+    assert!(lab.network_fences()?.is_empty());
     for node in lab.nodes() {
         assert!(!lab.has_taint(&node, FENCED_TAINT)?, "{node} is tainted");
     }

@@ -3,6 +3,7 @@
 mod addresses;
 mod by_hand;
 mod control;
+mod default_rook;
 mod expect;
 mod guest;
 mod maintenance;

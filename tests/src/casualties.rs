@@ -10,14 +10,14 @@ use serde_json::json;
 
 use crate::{Lab, Office, Options, Part, Storage, Writer, scenario, wait_until};
 
-const VICTIM: &str = "n2";
+pub(crate) const VICTIM: &str = "n2";
 const SPARE: &str = "n3";
 /// Less than a Lease of Rook's (137 s) or a request to a dead sidecar (180 s), so that only a
 /// failover that waits for neither meets it.
 const DEADLINE: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Casualty {
+pub(crate) enum Casualty {
     Fencer,
     Sidecar,
     Controller,
@@ -35,7 +35,7 @@ pub struct Case {
     pub may_add: Duration,
 }
 
-const fn case(name: &'static str, lost: &'static [Casualty], may_add: u64) -> Case {
+pub(crate) const fn case(name: &'static str, lost: &'static [Casualty], may_add: u64) -> Case {
     Case { name, lost, may_add: Duration::from_secs(may_add) }
 }
 
@@ -56,6 +56,10 @@ pub struct Times {
     pub fenced: Duration,
     /// Until both writers had written on another node.
     pub writing: Duration,
+    /// From the verdict until the fence was confirmed.
+    pub confirming: Duration,
+    /// From the node's proof until the failover had ended.
+    pub unfencing: Duration,
 }
 
 /// Plays every case in one tuned lab, in which no long `silence` hides a delay.
@@ -64,8 +68,12 @@ pub fn play(mut report: impl FnMut(&Case, &Times)) -> Result<()> {
         lab.patch("failoverpolicy/default", &json!({"spec": {"rejoin": {"settleFor": "1s"}}}))?;
         let writers = lab.start_writers(VICTIM)?;
         for case in &CASES {
+            // The first case finds the lab as it needs it.
+            if !case.lost.is_empty() {
+                case.prepare(lab, &writers)?;
+            }
             let times =
-                case.play(lab, &writers).with_context(|| format!("losing {}", case.name))?;
+                case.play(lab, &writers, false).with_context(|| format!("losing {}", case.name))?;
             report(case, &times);
         }
         Ok(())
@@ -73,17 +81,16 @@ pub fn play(mut report: impl FnMut(&Case, &Times)) -> Result<()> {
 }
 
 impl Case {
-    fn play(&self, lab: &Lab, writers: &[Writer]) -> Result<Times> {
-        // The first case finds the lab as it needs it.
-        if !self.lost.is_empty() {
-            lab.bring_writers_to(VICTIM, writers)?;
-            self.place_leaders(lab)?;
-        }
+    pub(crate) fn prepare(&self, lab: &Lab, writers: &[Writer]) -> Result<()> {
+        lab.bring_writers_to(VICTIM, writers)?;
+        self.place_leaders(lab)
+    }
+
+    pub(crate) fn play(&self, lab: &Lab, writers: &[Writer], has_key: bool) -> Result<Times> {
         let found = leaders_on_victim(lab)?;
         ensure!(found == self.lost, "{VICTIM} leads as {found:?}");
-        let times = self.fail_over(lab, writers)?;
-        rejoin(lab, writers)?;
-        Ok(times)
+        let times = self.fail_over(lab, writers, has_key)?;
+        Ok(Times { unfencing: rejoin(lab, writers)?, ..times })
     }
 
     fn place_leaders(&self, lab: &Lab) -> Result<()> {
@@ -105,7 +112,7 @@ impl Case {
         lab.elect_sidecar(Storage::Rbd, sidecar)
     }
 
-    fn fail_over(&self, lab: &Lab, writers: &[Writer]) -> Result<Times> {
+    fn fail_over(&self, lab: &Lab, writers: &[Writer], has_key: bool) -> Result<Times> {
         let owners: Result<Vec<_>> = writers.iter().map(|it| Ok(it.owners()?.len())).collect();
         let cut = SystemTime::now();
         lab.power_off(VICTIM)?;
@@ -119,10 +126,17 @@ impl Case {
         let failover = lab.wait_for_failover(VICTIM, Phase::Quarantined, "NodeAway", DEADLINE)?;
         let timeline = failover.status.unwrap_or_default().timeline;
         let entry = |reason| timeline.iter().find(|entry| entry.reason == reason);
-        let fenced = entry("FenceConfirmed").context("the fence was never confirmed")?.time.0;
+        let confirmed = entry("FenceConfirmed").context("the fence was never confirmed")?;
+        let fenced = confirmed.time.0;
         let waited = entry("FencePathCleared").is_some();
-        ensure!(waited == self.lost.contains(&Sidecar), "the timeline is {timeline:?}");
-        wait_until(&format!("every leader to be off {VICTIM}"), DEADLINE, || {
+        ensure!(
+            waited == (self.lost.contains(&Sidecar) && !has_key),
+            "the timeline is {timeline:?}"
+        );
+        wait_until(&format!("every leader that is needed to be off {VICTIM}"), DEADLINE, || {
+            if has_key {
+                return Ok(lab.holder(Office::Attacher)?.node != VICTIM);
+            }
             Ok(leaders_on_victim(lab)?.is_empty())
         })?;
         check_ceph(lab, writers, [format!("{}/32", lab.address_seen_by_ceph(VICTIM)?)].into())?;
@@ -130,6 +144,8 @@ impl Case {
             takeover: leading.map(|it| it.duration_since(cut)).transpose()?,
             fenced: SystemTime::from(fenced).duration_since(cut)?,
             writing: writing.duration_since(cut)?,
+            confirming: Duration::from_millis(confirmed.elapsed_ms),
+            unfencing: Duration::ZERO,
         })
     }
 }
@@ -144,12 +160,18 @@ fn leaders_on_victim(lab: &Lab) -> Result<Vec<Casualty>> {
     Ok(leaders.into_iter().filter(|(_, it)| it.node == VICTIM).map(|(it, _)| it).collect())
 }
 
-fn rejoin(lab: &Lab, writers: &[Writer]) -> Result<()> {
+/// Returns how long the unfence took.
+fn rejoin(lab: &Lab, writers: &[Writer]) -> Result<Duration> {
     lab.power_on(VICTIM)?;
-    lab.wait_for_failover(VICTIM, Phase::Completed, "Rejoined", DEADLINE)?;
+    let failover = lab.wait_for_failover(VICTIM, Phase::Completed, "Rejoined", DEADLINE)?;
+    let timeline = failover.status.unwrap_or_default().timeline;
+    let entered = |phase| timeline.iter().find(|it| it.phase == phase).map(|it| it.elapsed_ms);
+    let (began, ended) = (entered(Phase::Unfencing).zip(entered(Phase::Completed)))
+        .context("the timeline lacks a phase")?;
     check_ceph(lab, writers, BTreeSet::new())?;
     // A record of earlier failovers would make the node settle for longer each time.
-    lab.kubectl(&["delete", "failovers", "--all"]).map(drop)
+    lab.kubectl(&["delete", "failovers", "--all"])?;
+    Ok(Duration::from_millis(ended.saturating_sub(began)))
 }
 
 fn check_ceph(lab: &Lab, writers: &[Writer], fenced: BTreeSet<String>) -> Result<()> {

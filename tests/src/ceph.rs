@@ -1,20 +1,20 @@
 //! The Ceph cluster, as its administrator sees it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::net::Ipv6Addr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::machine::CEPH;
-use crate::{Lab, MONITOR_ADDRESS, Run, ipv6_twin};
+use crate::{CephRelease, Lab, MONITOR_ADDRESS, Run, ipv6_twin};
 
 /// What Ceph refuses to serve.
 #[derive(Debug, Default, PartialEq)]
 pub struct Blocklist {
-    /// Fences, as CIDRs such as `10.77.1.12/32`.
+    /// Fences, as CIDRs such as `10.77.1.12/32`, whatever the port of their entries.
     pub ranges: BTreeSet<String>,
     /// Single clients, such as `10.77.1.12:0/1703390886`. Ceph adds these when it evicts one.
     pub clients: BTreeSet<String>,
@@ -24,7 +24,11 @@ impl Lab {
     /// `ceph`, `rbd` or `rados`, as Ceph's administrator.
     pub fn ceph_command(&self, program: &str) -> Result<Command> {
         let ceph = self.machine(CEPH);
-        let mut command = ceph.network_command(program)?;
+        let mut command = match self.options.ceph {
+            CephRelease::Installed => ceph.network_command(program)?,
+            // Only the machine has that Ceph's programs in their place.
+            CephRelease::Current => ceph.command(program)?,
+        };
         command.env("CEPH_CONF", ceph.folder.join("client.conf"));
         Ok(command)
     }
@@ -36,6 +40,20 @@ impl Lab {
     /// The blocklist in the monitor's present OSD map.
     pub fn blocklist(&self) -> Result<Blocklist> {
         parse_blocklist(&self.osd_map(None)?).context("the OSD map has no blocklist")
+    }
+
+    /// Its ranges as Ceph keys them, such as `10.77.1.12:0/32`, each with its expiry.
+    pub fn blocklist_entries(&self) -> Result<BTreeMap<String, String>> {
+        let entries: BTreeMap<String, String> =
+            serde_json::from_value(self.osd_map(None)?["range_blocklist"].take())?;
+        Ok(entries.into_iter().map(|(key, until)| (key.replace("cidr:", ""), until)).collect())
+    }
+
+    /// Sends a signal, such as `STOP` or `CONT`, to the monitor.
+    pub fn signal_monitor(&self, signal: &str) -> Result<()> {
+        let pid = self.on(CEPH, &["bash", "-c", "grep -lx ceph-mon /proc/[0-9]*/comm || :"])?;
+        let pid = pid.split('/').nth(2).context("the monitor has ended")?;
+        self.on(CEPH, &["bash", "-c", r#"kill -s "$0" "$1""#, signal, pid]).map(drop)
     }
 
     /// The number of the present OSD map. Each change of the blocklist makes a new one.
@@ -79,7 +97,8 @@ impl Lab {
     }
 
     pub(crate) fn start_ceph(&self) -> Result<()> {
-        let settings = [("MONITOR_ADDRESS", MONITOR_ADDRESS.to_string())];
+        let usr = self.options.ceph_usr().display().to_string();
+        let settings = [("MONITOR_ADDRESS", MONITOR_ADDRESS.to_string()), ("CEPH_USR", usr)];
         let unbooted = self.machine(CEPH).start(CEPH, &settings)?;
         self.plug_in_ceph()?;
         unbooted.boot()
@@ -87,14 +106,14 @@ impl Lab {
 }
 
 pub(crate) fn parse_blocklist(map: &Value) -> Option<Blocklist> {
-    // Ceph prints a range as an address with a port of 0, and the prefix as its nonce.
+    // Ceph prints a range as an address with a port, and the prefix as its nonce.
     let ranges = map["range_blocklist"].as_object()?.keys();
     let cidr = |range: &String| {
-        let range = range.trim_start_matches("cidr:");
-        range.replace(":0/", "/").replace(['[', ']'], "")
+        let (socket, prefix) = range.trim_start_matches("cidr:").split_once('/')?;
+        Some(format!("{}/{prefix}", socket.parse::<SocketAddr>().ok()?.ip()))
     };
     Some(Blocklist {
-        ranges: ranges.map(cidr).collect(),
+        ranges: ranges.map(cidr).collect::<Option<_>>()?,
         clients: map["blocklist"].as_object()?.keys().cloned().collect(),
     })
 }
@@ -109,7 +128,7 @@ mod tests {
     fn ranges_read_as_cidrs() {
         let map = json!({
             "blocklist": { "10.77.1.13:0/17": "" },
-            "range_blocklist": { "cidr:10.77.1.12:0/32": "", "cidr:[2001:db8::1]:0/128": "" },
+            "range_blocklist": { "cidr:10.77.1.12:4711/32": "", "cidr:[2001:db8::1]:0/128": "" },
         });
         let expected = Blocklist {
             ranges: ["10.77.1.12/32".into(), "2001:db8::1/128".into()].into(),

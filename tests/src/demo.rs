@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use picket_api::failover::Phase;
 
-use crate::{Lab, Options, Writer, scenario, wait_until};
+use crate::{Lab, Options, Way, Writer, scenario, wait_until};
 
 const VICTIM: &str = "n2";
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -14,7 +14,8 @@ const DEADLINE: Duration = Duration::from_secs(120);
 pub fn demo() -> Result<()> {
     let mut figures = Vec::new();
     println!("== 1 of 2: default settings ==");
-    scenario(Options::default(), |lab| {
+    let options = Options { fence: Way::Both, ..Options::default() };
+    scenario(options.clone(), |lab| {
         let mut story = Story::begin(lab)?;
         figures.push(("defaults", story.fail_over()?));
         story.rejoin()
@@ -22,7 +23,7 @@ pub fn demo() -> Result<()> {
     println!(
         "\n== 2 of 2: tuned (silence: 2s, and kubelets that update their status every second) =="
     );
-    scenario(Options { tuned: true, ..Options::default() }, |lab| {
+    scenario(Options { tuned: true, ..options }, |lab| {
         figures.push(("tuned", Story::begin(lab)?.fail_over()?));
         Ok(())
     })?;
@@ -66,7 +67,7 @@ impl<'a> Story<'a> {
             Ok(phase == Phase::Quarantined && first_writes.len() == self.writers.len())
         })?;
         self.tell()?;
-        println!("\nCeph's blocklist: {:?}", self.lab.blocklist()?.ranges);
+        self.show_both_ways()?;
         self.audit()?;
         let timeline = self.lab.latest_failover(VICTIM)?.status.unwrap_or_default().timeline;
         let released = timeline
@@ -78,6 +79,21 @@ impl<'a> Story<'a> {
             released: self.seconds(released.time.0.into()),
             writing: self.seconds(writing),
         })
+    }
+
+    fn show_both_ways(&self) -> Result<()> {
+        wait_until("csi-addons to add its entry", DEADLINE, || {
+            Ok(self.lab.network_fences()?.iter().any(|it| it["status"]["result"] == "Succeeded"))
+        })?;
+        println!("\nCeph's blocklist:");
+        for entry in self.lab.blocklist_entries()?.keys() {
+            let by = if entry.contains(":0/") { "by the NetworkFence" } else { "at the monitors" };
+            println!("  {entry:<22} added {by}");
+        }
+        let columns = "NETWORKFENCE:.metadata.name,CIDRS:.spec.cidrs,RESULT:.status.result";
+        let output = format!("--output=custom-columns={columns}");
+        println!("\n{}", self.lab.kubectl(&["get", "networkfences", &output])?);
+        Ok(())
     }
 
     fn rejoin(&mut self) -> Result<()> {

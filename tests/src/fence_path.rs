@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::replicas::Replicas;
 use crate::stand_ins::{self, ROOK};
-use crate::{Lab, Leader, Run, Storage, tool, wait_until};
+use crate::{Lab, Leader, Run, Storage, Way, tool, wait_until};
 
 /// Stand-ins start and stop within seconds.
 const DEADLINE: Duration = Duration::from_secs(90);
@@ -41,26 +41,33 @@ impl Part {
 
     /// The label of the nodes that the part's pods prefer.
     pub(crate) fn preference(self) -> String {
-        self.replicas().preference()
+        self.replicas(Way::default()).preference()
     }
 
-    fn offices(self) -> Vec<Office> {
-        match self {
+    /// Those that a lab has. With no csi-addons, only RBD's attacher is left.
+    pub(crate) fn all_for(way: Way) -> Vec<Self> {
+        Self::ALL.into_iter().filter(|part| !part.offices(way).is_empty()).collect()
+    }
+
+    fn offices(self, way: Way) -> Vec<Office> {
+        let mut offices = match self {
             Self::Controller => vec![Office::Controller],
             Self::Provisioner(Storage::Rbd) => {
                 vec![Office::Sidecar(Storage::Rbd), Office::Attacher]
             }
             Self::Provisioner(Storage::CephFs) => vec![Office::Sidecar(Storage::CephFs)],
-        }
+        };
+        offices.retain(|office| *office == Office::Attacher || way.has_csi_addons());
+        offices
     }
 
-    fn replicas(self) -> Replicas {
+    fn replicas(self, way: Way) -> Replicas {
         let (key, value) = self.label();
         Replicas {
             namespace: ROOK,
             deployment: self.name(),
             selector: format!("{key}={value}"),
-            leases: self.offices().into_iter().map(Office::lease).collect(),
+            leases: self.offices(way).into_iter().map(Office::lease).collect(),
         }
     }
 }
@@ -90,7 +97,7 @@ impl Lab {
     /// With no node, it is stopped. Its pods can still be rescheduled anywhere.
     pub fn place(&self, part: Part, nodes: &[&str]) -> Result<()> {
         self.require_stand_ins()?;
-        self.place_replicas(&part.replicas(), nodes)
+        self.place_replicas(&part.replicas(self.options.fence), nodes)
     }
 
     /// The pod that holds an office.
@@ -100,7 +107,8 @@ impl Lab {
 
     /// Names the sidecar on this node in its driver's Lease, and leaves the attacher's as it is.
     pub fn elect_sidecar(&self, storage: Storage, node: &str) -> Result<()> {
-        let pod = self.wait_for_replica(&Part::Provisioner(storage).replicas(), node)?;
+        let pod =
+            self.wait_for_replica(&Part::Provisioner(storage).replicas(self.options.fence), node)?;
         let lease = format!("-n {ROOK} lease/{}", Office::Sidecar(storage).lease());
         self.patch(&lease, &json!({ "spec": { "holderIdentity": pod } }))
     }
@@ -145,7 +153,8 @@ impl Lab {
 
     pub(crate) fn wait_for_stand_ins(&self) -> Result<()> {
         self.wait_for_rollout(ROOK)?;
-        Part::ALL.iter().try_for_each(|&it| self.wait_for_leases(&it.replicas()))?;
+        let way = self.options.fence;
+        Part::all_for(way).iter().try_for_each(|&it| self.wait_for_leases(&it.replicas(way)))?;
         wait_until("the kubelets to register both drivers", DEADLINE, || {
             let has_both = |node: &&Value| {
                 let drivers = node["spec"]["drivers"].as_array();

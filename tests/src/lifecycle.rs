@@ -225,7 +225,7 @@ impl Lab {
             self.start_stand_ins()?;
         }
         if self.options.picket {
-            self.install_picket(&picket_image::checkout())?;
+            self.install_picket(&picket_image::checkout(), self.example())?;
         }
         if self.options.csi {
             self.wait_for_stand_ins()?;

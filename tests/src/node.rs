@@ -113,12 +113,25 @@ impl Lab {
 
     /// Sends a signal, such as `KILL` or `STOP`, to the main process of each container of a pod.
     pub fn signal_pod(&self, namespace: &str, pod: &str, signal: &str) -> Result<()> {
+        self.signal_container(namespace, pod, "", signal)
+    }
+
+    /// The same for those of its containers whose name begins so.
+    pub fn signal_container(
+        &self,
+        namespace: &str,
+        pod: &str,
+        name: &str,
+        signal: &str,
+    ) -> Result<()> {
         let found = self.get(&format!("-n {namespace} pod/{pod}"))?;
         let not_running = || format!("{pod} is not running");
         let (node, containers) = (found["spec"]["nodeName"].as_str())
             .zip(found["status"]["containerStatuses"].as_array())
             .with_context(not_running)?;
-        for container in containers {
+        let is_meant =
+            |it: &&serde_json::Value| it["name"].as_str().is_some_and(|it| it.starts_with(name));
+        for container in containers.iter().filter(is_meant) {
             let id = container["containerID"].as_str().with_context(not_running)?;
             let id = id.trim_start_matches("containerd://");
             let kill = ["ctr", "-n", "k8s.io", "tasks", "kill", "--signal", signal, id];

@@ -1,10 +1,43 @@
 //! The choices that are made when a lab is brought up.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 /// Well within the address plan, and more than most machines can run.
 const MOST_NODES: u8 = 50;
+
+/// The ways in which Picket can fence.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum Way {
+    /// Through csi-addons, with no key
+    #[default]
+    CsiAddons,
+    /// At the monitors, with no csi-addons and none of its CRDs
+    Monitors,
+    /// With a key and csi-addons
+    Both,
+}
+
+impl Way {
+    pub fn has_csi_addons(self) -> bool {
+        self != Self::Monitors
+    }
+
+    pub fn has_key(self) -> bool {
+        self != Self::CsiAddons
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum CephRelease {
+    /// The machine's
+    #[default]
+    Installed,
+    /// That of Debian's sid, with aes256k keys
+    Current,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {
@@ -22,6 +55,10 @@ pub struct Options {
     pub csi: bool,
     /// Groups of nodes. Ceph sees each group as one address that is on no interface.
     pub nat: Vec<Vec<String>>,
+    #[serde(default)]
+    pub fence: Way,
+    #[serde(default)]
+    pub ceph: CephRelease,
 }
 
 impl Default for Options {
@@ -34,6 +71,8 @@ impl Default for Options {
             picket: true,
             csi: true,
             nat: Vec::new(),
+            fence: Way::default(),
+            ceph: CephRelease::default(),
         }
     }
 }
@@ -57,6 +96,10 @@ impl Options {
             "a lab has 1 to {MOST_NODES} nodes, not {}",
             self.nodes
         );
+        ensure!(
+            self.ceph == CephRelease::Installed || self.ceph_usr().join("bin/rbd-fuse").exists(),
+            "the lab needs a current Ceph; `make setup` unpacks one"
+        );
         let mut translated = Vec::new();
         for group in &self.nat {
             ensure!(!group.is_empty(), "a NAT needs a node behind it");
@@ -67,6 +110,14 @@ impl Options {
             }
         }
         Ok(())
+    }
+
+    /// The `/usr` that has Ceph's programs, and the libraries that they need.
+    pub(crate) fn ceph_usr(&self) -> PathBuf {
+        match self.ceph {
+            CephRelease::Installed => "/usr".into(),
+            CephRelease::Current => picket_image::checkout().join("target/lab-ceph/usr"),
+        }
     }
 
     pub(crate) fn node_names(&self) -> Vec<String> {

@@ -27,7 +27,7 @@ impl Lab {
                 "metadata": { "name": DRIVER },
                 "spec": { "attachRequired": true },
             }),
-            stand_ins::node_plugin("disk-plugin", DRIVER),
+            stand_ins::node_plugin(&self.options, "disk-plugin", DRIVER),
             workload("Deployment", "disk-attacher", &json!({ "app": "disk-attacher" }), attacher),
             volume,
         ])?;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::replicas::Replicas;
 use crate::{Lab, Leader, Run, condition_is_true, wait_until};
@@ -32,8 +32,14 @@ impl Replicas {
 }
 
 impl Lab {
-    /// With the chart and the example that this source has.
-    pub(crate) fn install_picket(&self, source: &Path) -> Result<()> {
+    /// The one for this lab's way to fence.
+    pub(crate) fn example(&self) -> &'static str {
+        let has_key = self.options.fence.has_key() && self.options.csi;
+        if has_key { "rook.yaml" } else { "rook-csi-addons.yaml" }
+    }
+
+    /// With the chart and this example of that source.
+    pub(crate) fn install_picket(&self, source: &Path, example: &str) -> Result<()> {
         let deploy = source.join("deploy");
         let mut helm = self.admin_command("helm")?;
         helm.args(["install", "picket"]).arg(deploy.join("helm/picket"));
@@ -49,7 +55,10 @@ impl Lab {
         self.kubectl(&["wait", "--for=condition=Established", "crds", "--all"])?;
         let mut kubectl = self.admin_command("kubectl")?;
         kubectl.args(["apply", "-f"]);
-        kubectl.arg(deploy.join("examples/rook.yaml")).run()?;
+        kubectl.arg(deploy.join("examples").join(example)).run()?;
+        if self.options.fence.has_key() && self.options.csi {
+            self.serve_ceph_client()?;
+        }
         self.enforce()
     }
 
@@ -117,12 +126,7 @@ impl Lab {
             })?;
         }
         // A scenario would otherwise meet the drill's entry in Ceph's blocklist.
-        wait_until("the drill to pass", READY_DEADLINE, || {
-            let backend = self.get("cephbackend/rook-ceph")?;
-            let conditions = &backend["status"]["conditions"];
-            ensure!(condition_is_true(&backend, "Drilled"), "the conditions are {conditions}");
-            Ok(self.find("networkfence/picket-drill-rook-ceph")?.is_none())
-        })?;
+        self.wait_for_drill()?;
         for node in self.nodes() {
             let conditions = self.conditions_within_reach(&node);
             let description = format!("{node} to be {}", conditions.join(" and "));
@@ -134,6 +138,32 @@ impl Lab {
             })?;
         }
         Ok(())
+    }
+
+    /// Waits until the backend, as it is now, has passed its drill in each way, and that is over.
+    pub fn wait_for_drill(&self) -> Result<()> {
+        wait_until("the drill to pass", READY_DEADLINE, || {
+            let backend = self.get("cephbackend/rook-ceph")?;
+            let (status, generation) = (&backend["status"], &backend["metadata"]["generation"]);
+            let has_passed = |drill: &str| status[drill]["generation"] == *generation;
+            ensure!(
+                condition_is_true(&backend, "Drilled")
+                    && (has_passed("drill") || !self.options.fence.has_csi_addons())
+                    && (has_passed("monitorDrill") || backend["spec"]["monitorSecret"].is_null()),
+                "its status is {status}"
+            );
+            let fences = self.network_fences()?;
+            Ok(fences.iter().all(|it| it["metadata"]["name"] != "picket-drill-rook-ceph"))
+        })
+    }
+
+    /// None in a lab that does not know the kind.
+    pub fn network_fences(&self) -> Result<Vec<Value>> {
+        if self.options.fence.has_csi_addons() {
+            self.list("networkfences")
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     /// A node that shares its address cannot be fenced, and a lone one has no witness.

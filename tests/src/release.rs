@@ -70,7 +70,7 @@ impl Lab {
     /// Installs a release's image, chart and example in a lab that was started without Picket.
     pub fn install_release(&self, release: &Release) -> Result<()> {
         self.load_image(&release.0.join(IMAGE))?;
-        self.install_picket(&release.0)?;
+        self.install_picket(&release.0, "rook.yaml")?;
         self.wait_for_picket()
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::diagnostics::children;
-use crate::{Lab, MONITOR_ADDRESS, Part, Run, images, wait_until};
+use crate::{Lab, MONITOR_ADDRESS, Options, Part, Run, images, wait_until};
 
 /// The namespace of the stand-ins, which Rook also makes the clusterID.
 pub(crate) const ROOK: &str = "rook-ceph";
@@ -60,7 +60,10 @@ impl Storage {
 impl Lab {
     /// Installs what needs neither a node nor Ceph.
     pub fn prepare_stand_ins(&self) -> Result<()> {
-        self.install_crds("csiaddons")?;
+        if self.options.fence.has_csi_addons() {
+            self.install_crds("csiaddons")?;
+        }
+        self.install_rook_crd()?;
         let access = picket_image::checkout().join("tests/manifests/access.yaml");
         self.admin_command("kubectl")?.args(["create", "-f"]).arg(access).run().map(drop)
     }
@@ -125,11 +128,13 @@ impl Lab {
             for side in ["node", "provisioner"] {
                 objects.push(secret(storage, side, &self.ceph_key(&storage.user(side))?));
             }
-            let plugin = node_plugin(&format!("csi-{}plugin", storage.name()), &storage.driver());
+            let name = format!("csi-{}plugin", storage.name());
+            let plugin = node_plugin(&self.options, &name, &storage.driver());
             objects.extend([driver(storage), class(storage), plugin]);
         }
-        objects.extend(Part::ALL.map(deployment));
-        self.prefer(&Part::ALL, "n1")?;
+        let parts = Part::all_for(self.options.fence);
+        objects.extend(parts.iter().map(|part| deployment(&self.options, *part)));
+        self.prefer(&parts, "n1")?;
         self.apply(&objects)
     }
 }
@@ -199,14 +204,14 @@ pub(crate) fn container(name: &str, args: &[&str], mounts: &[Value]) -> Value {
 }
 
 /// The mounts and the volumes that give a container Ceph's tools and the monitors' addresses.
-fn ceph_tools() -> (Vec<Value>, Vec<Value>) {
+fn ceph_tools(options: &Options) -> (Vec<Value>, Vec<Value>) {
     let mounts = vec![
         json!({ "name": "usr", "mountPath": "/usr", "readOnly": true }),
         json!({ "name": "config", "mountPath": "/etc/ceph-csi-config" }),
         json!({ "name": "run", "mountPath": "/run" }),
     ];
     let volumes = vec![
-        json!({ "name": "usr", "hostPath": { "path": "/usr" } }),
+        json!({ "name": "usr", "hostPath": { "path": options.ceph_usr() } }),
         json!({ "name": "config", "configMap": { "name": "ceph-csi-config" } }),
         json!({ "name": "run", "emptyDir": { "medium": "Memory" } }),
     ];
@@ -226,8 +231,8 @@ pub(crate) fn workload(kind: &str, name: &str, labels: &Value, mut pod: Value) -
     })
 }
 
-pub(crate) fn node_plugin(name: &str, driver: &str) -> Value {
-    let (mut mounts, mut volumes) = ceph_tools();
+pub(crate) fn node_plugin(options: &Options, name: &str, driver: &str) -> Value {
+    let (mut mounts, mut volumes) = ceph_tools(options);
     for (name, path, propagation) in
         [("dev", "/dev", "None"), ("kubelet", "/var/lib/kubelet", "Bidirectional")]
     {
@@ -241,17 +246,18 @@ pub(crate) fn node_plugin(name: &str, driver: &str) -> Value {
     workload("DaemonSet", name, &json!({ "app": name }), pod)
 }
 
-fn deployment(part: Part) -> Value {
+fn deployment(options: &Options, part: Part) -> Value {
     let mut pod = match part {
         Part::Controller => {
             json!({ "containers": [container("manager", &["csi-addons-controller"], &[])] })
         }
         Part::Provisioner(storage) => {
-            let (mounts, volumes) = ceph_tools();
+            let (mounts, volumes) = ceph_tools(options);
             let driver = storage.driver();
             let sidecar = container("csi-addons", &["csi-addons-sidecar", &driver], &mounts);
             let attacher = container("csi-attacher", &["attacher", &driver], &[]);
             let containers = match storage {
+                _ if !options.fence.has_csi_addons() => vec![attacher],
                 Storage::Rbd => vec![sidecar, attacher],
                 Storage::CephFs => vec![sidecar],
             };

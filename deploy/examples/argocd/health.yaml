@@ -19,7 +19,11 @@ data:
       return {status = health, message = condition and condition.message or ""}
     end
     if not status.ready then
-      return verdict("Degraded", conditions.Ready)
+      local is_starting = conditions.Ready ~= nil and conditions.Ready.reason == "NotReadYet"
+      return verdict(is_starting and "Progressing" or "Degraded", conditions.Ready)
+    end
+    if conditions.BlocklistReadable ~= nil and conditions.BlocklistReadable.status == "False" then
+      return verdict("Degraded", conditions.BlocklistReadable)
     end
     local drill = conditions.Drilled
     if drill ~= nil and drill.status == "False" and drill.reason ~= "Off" then

@@ -2,6 +2,7 @@
 
 mod errors;
 mod evictions;
+mod monitors;
 mod reads;
 
 use std::time::Duration;
@@ -18,6 +19,7 @@ use tokio::sync::mpsc;
 
 use crate::answer::{self, Answer, Error, Kind, Lesson};
 use crate::lanes::Pool;
+use crate::monitors::{Change, DRILL_LASTS, FENCE_LASTS};
 use crate::network_fence::NetworkFence;
 use crate::plan::{Action, Seen};
 use crate::time::{Clock, Moment};
@@ -44,8 +46,10 @@ pub struct Connections {
 impl Connections {
     async fn of(&self, pool: Pool) -> Result<Client, Error> {
         match pool {
-            Pool::Reads | Pool::PodLists | Pool::UpkeepReads => Ok(self.reads.clone()),
-            Pool::Records | Pool::Writes => Ok(self.failovers.clone()),
+            Pool::Reads | Pool::PodLists | Pool::Blocklists | Pool::UpkeepReads => {
+                Ok(self.reads.clone())
+            }
+            Pool::Records | Pool::Writes | Pool::Commands => Ok(self.failovers.clone()),
             Pool::UpkeepWrites => Ok(self.upkeep.clone()),
             // One node's pods are enough to fill a connection.
             Pool::Deletions => {
@@ -148,6 +152,13 @@ impl Executor {
             }
             Action::CreateFailover { failover, .. } => self.create(&**failover).await,
             Action::SetFailoverStatus { failover, .. } => self.set_status(&**failover).await,
+            Action::SetFinalizers { failover: Seen { name, resource_version }, finalizers } => {
+                let metadata =
+                    json!({"resourceVersion": resource_version, "finalizers": finalizers});
+                let patch = Patch::Merge(json!({"metadata": metadata}));
+                let api = self.all::<Failover>();
+                write(api.patch(name, &patch_params(), &patch)).await.map(answer::stored)
+            }
             Action::DeleteFailover(failover) => self.delete::<Failover>(failover).await,
             Action::SetTaints { node, resource_version, taints, .. } => {
                 let patch = patch_at(resource_version, "spec", json!({"taints": taints}));
@@ -175,6 +186,18 @@ impl Executor {
             }
             Action::DeleteFence { fence, .. } | Action::DiscardFence(fence) => {
                 self.delete::<NetworkFence>(fence).await
+            }
+            Action::ReadBlocklist { route, epoch } => {
+                return Ok(self.read_blocklist(action, route, *epoch).await);
+            }
+            Action::Block { command, .. } => {
+                return Ok(self.command(action, command, Change::Add(FENCE_LASTS)).await);
+            }
+            Action::BlockDrill(command) => {
+                return Ok(self.command(action, command, Change::Add(DRILL_LASTS)).await);
+            }
+            Action::Unblock { command, .. } | Action::UnblockDrill(command) => {
+                return Ok(self.command(action, command, Change::Remove).await);
             }
             Action::ClearFencePath { leases, pods, .. } => {
                 return self.clear_fence_path(leases, pods).await;

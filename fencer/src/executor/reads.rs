@@ -78,8 +78,16 @@ impl Executor {
 
     pub(super) async fn read_fence_path(&self, namespaces: &[String]) -> kube::Result<Lesson> {
         let labelled = |labels: &str| ListParams::default().labels(labels);
+        let sidecars = async {
+            match list(self.all::<CSIAddonsNode>(), ListParams::default(), Sidecar::from_api).await
+            {
+                // With no csi-addons there is still an attacher to find.
+                Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
+                sidecars => sidecars,
+            }
+        };
         let (sidecars, controllers) = futures::try_join!(
-            list(self.all::<CSIAddonsNode>(), ListParams::default(), Sidecar::from_api),
+            sidecars,
             list(
                 self.all(),
                 labelled(&format!("{CONTROLLER_LABEL},{OF_DEPLOYMENTS}")),

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kube::ResourceExt;
 
 use crate::answer::Answer;
-use crate::plan::Action;
+use crate::plan::{Action, Seen};
 use crate::retry::{Outcome, Retries};
 use crate::snapshot::Snapshot;
 use crate::time::Moment;
@@ -37,6 +37,10 @@ pub enum Pool {
     Writes,
     /// These make a request for each pod or attachment.
     Deletions,
+    /// Reads from Ceph's monitors.
+    Blocklists,
+    /// A failover's commands to them. Each has a connection to every monitor.
+    Commands,
     UpkeepReads,
     UpkeepWrites,
 }
@@ -46,7 +50,8 @@ impl Pool {
     pub const fn bound(self) -> usize {
         match self {
             Self::UpkeepReads => 4,
-            Self::PodLists => 8,
+            Self::PodLists | Self::Blocklists => 8,
+            Self::Commands => 16,
             Self::Reads | Self::Records | Self::UpkeepWrites => 32,
             Self::Writes => 48,
             Self::Deletions => 64,
@@ -170,12 +175,19 @@ fn outdated_by(write: &Action) -> Option<Action> {
 
 fn place(action: &Action, snapshot: &Snapshot, is_failing_over: bool) -> (Lane, Pool) {
     let of = |node: &str| Lane::Node(node.to_owned());
+    let of_failover = |seen: &Seen| {
+        snapshot.failovers.get(&seen.name).map_or(Lane::Shared, |it| of(&it.spec.node_name))
+    };
     match action {
         Action::ListPods { node } => (of(node), Pool::PodLists),
         Action::ReadLease { node }
         | Action::ReadNode { node }
         | Action::ListAttachments { node } => (of(node), Pool::Reads),
         Action::ReadFencePath { .. } => (Lane::Shared, Pool::Reads),
+        Action::ReadBlocklist { .. } => (Lane::Shared, Pool::Blocklists),
+        Action::Block { failover, .. } => (of_failover(failover), Pool::Commands),
+        Action::Unblock { leave, .. } => (of_failover(leave.failover()), Pool::Commands),
+        Action::SetFinalizers { failover, .. } => (of_failover(failover), Pool::Records),
 
         Action::CreateFailover { failover, .. } | Action::SetFailoverStatus { failover, .. } => {
             (of(&failover.spec.node_name), Pool::Records)
@@ -197,8 +209,7 @@ fn place(action: &Action, snapshot: &Snapshot, is_failing_over: bool) -> (Lane, 
         | Action::Unfence { .. }
         | Action::CreateUnfence { .. }
         | Action::DeleteFence { .. } => {
-            let failover = action.rests_on().0.and_then(|it| snapshot.failovers.get(&it.name));
-            (failover.map_or(Lane::Shared, |it| of(&it.spec.node_name)), Pool::Writes)
+            (action.rests_on().0.map_or(Lane::Shared, of_failover), Pool::Writes)
         }
         // The object may be in a fence's way.
         Action::DiscardFence(_) if is_failing_over => (Lane::Shared, Pool::Writes),
@@ -218,6 +229,8 @@ fn place(action: &Action, snapshot: &Snapshot, is_failing_over: bool) -> (Lane, 
         | Action::ReopenNode { .. }
         | Action::StartDrill(_)
         | Action::UnfenceDrill(_)
+        | Action::BlockDrill(_)
+        | Action::UnblockDrill(_)
         | Action::DiscardFence(_) => (Lane::Upkeep, Pool::UpkeepWrites),
     }
 }

@@ -5,17 +5,18 @@ use std::time::Duration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use picket_api::Failover;
-use picket_api::ceph_backend::{DRILLED, EXCLUSIVE};
+use picket_api::ceph_backend::{BLOCKLIST_READABLE, DRILLED, EXCLUSIVE};
 use picket_api::failover::{Phase, PodOutcome};
 use picket_api::failover_policy::Mode;
-use picket_api::node_health::{FENCEABLE, WITNESSED};
+use picket_api::node_health::{BLOCKLISTED, FENCEABLE, WITNESSED};
 use picket_daemon::endpoint::register;
 use prometheus::{
     GaugeVec, Histogram, IntCounterVec, IntGauge, IntGaugeVec, Registry, histogram_opts, opts,
 };
 use strum::VariantArray;
 
-use crate::plan::Action;
+use crate::plan::reason::BLOCKLIST_EVENTS;
+use crate::plan::{Action, News};
 use crate::retry::Outcome;
 use crate::snapshot::Snapshot;
 
@@ -24,6 +25,9 @@ pub struct Metrics {
     backend_ready: IntGaugeVec,
     drilled: IntGaugeVec,
     exclusive: IntGaugeVec,
+    readable: IntGaugeVec,
+    blocklisted: IntGaugeVec,
+    blocklist_events: IntCounterVec,
     fenceable: IntGaugeVec,
     witnessed: IntGaugeVec,
     node_pause: GaugeVec,
@@ -55,7 +59,25 @@ impl Metrics {
             "picket_node_paused_until_timestamp_seconds",
             "When a Node's pause ends. Infinite if its annotation is not a time."
         );
+        let blocklist_events = counter(
+            "picket_blocklist_events_total",
+            "Fences found gone and restored, and entries found before a fence or after an unfence.",
+            &["reason"],
+        )?;
+        // A series that begins at 1 shows no increase.
+        BLOCKLIST_EVENTS.iter().for_each(|it| blocklist_events.with_label_values(&[it]).reset());
         Ok(Self {
+            blocklist_events,
+            readable: gauge(
+                "picket_backend_blocklist_readable",
+                "Whether the fencer can read the blocklist of a CephBackend that has a key.",
+                &["backend", "reason"],
+            )?,
+            blocklisted: gauge(
+                "picket_node_blocklisted",
+                "1 for a node that Ceph blocklists with no Failover to explain it.",
+                &["node", "reason"],
+            )?,
             leader: register(
                 registry,
                 IntGauge::new("picket_fencer_leader", "Whether this replica is the one that acts."),
@@ -162,6 +184,8 @@ impl Metrics {
             &self.backend_ready,
             &self.drilled,
             &self.exclusive,
+            &self.readable,
+            &self.blocklisted,
             &self.fenceable,
             &self.witnessed,
             &self.policy_ready,
@@ -232,6 +256,8 @@ impl Metrics {
                 WITNESSED => &self.witnessed,
                 DRILLED => &self.drilled,
                 EXCLUSIVE => &self.exclusive,
+                BLOCKLIST_READABLE => &self.readable,
+                BLOCKLISTED => &self.blocklisted,
                 _ => continue,
             };
             let holds = condition.status == "True";
@@ -245,6 +271,12 @@ impl Metrics {
 
     pub fn count_action(&self, action: &Action, outcome: &Outcome) {
         self.actions.with_label_values::<&str>(&[action.into(), outcome.into()]).inc();
+    }
+
+    pub fn count_news(&self, news: &News) {
+        if BLOCKLIST_EVENTS.contains(&news.finding.reason.as_str()) {
+            self.blocklist_events.with_label_values(&[&news.finding.reason]).inc();
+        }
     }
 
     pub fn count_transition(&self, from: Phase, failover: &Failover) {

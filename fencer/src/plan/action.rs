@@ -5,6 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{NodeCondition, ObjectReference, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{Resource, ResourceExt};
+use picket_api::ceph_backend::MonitorRoute;
 use picket_api::failover::{Finding, Phase};
 use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 
@@ -13,6 +14,7 @@ use super::rules::fence_first::Fenced;
 use super::rules::only_fenced::Movable;
 use super::rules::unfence_on_proof::MayUnfence;
 use super::timing::EVENT_LIFETIME;
+use crate::monitors::Command;
 use crate::network_fence::NetworkFence;
 use crate::snapshot::{Attachment, Node, PathLease, PathPod, Pod};
 use crate::time::Moment;
@@ -91,6 +93,11 @@ pub enum Action {
     ReadFencingFlag {
         namespace: String,
     },
+    /// The list has to be of this epoch at least.
+    ReadBlocklist {
+        route: MonitorRoute,
+        epoch: u64,
+    },
 
     SetBackendStatus {
         backend: Box<CephBackend>,
@@ -126,6 +133,10 @@ pub enum Action {
         from: Phase,
         news: Vec<News>,
     },
+    SetFinalizers {
+        failover: Seen,
+        finalizers: Vec<String>,
+    },
     DeleteFailover(Seen),
 
     SetTaints {
@@ -154,6 +165,11 @@ pub enum Action {
     CreateFence {
         failover: Seen,
         fence: Box<NetworkFence>,
+    },
+    /// Fences at the monitors.
+    Block {
+        failover: Seen,
+        command: Command,
     },
     /// Marks them Failed, and deletes them without waiting for the kubelet.
     RemovePods {
@@ -192,9 +208,17 @@ pub enum Action {
         failover: Seen,
         fence: Seen,
     },
+    /// Unfences at the monitors.
+    Unblock {
+        leave: MayUnfence,
+        command: Command,
+        news: Vec<News>,
+    },
 
     StartDrill(Box<NetworkFence>),
     UnfenceDrill(Seen),
+    BlockDrill(Command),
+    UnblockDrill(Command),
     /// Deletes a `NetworkFence` that belongs to no failover and keeps no node out.
     DiscardFence(Seen),
 }
@@ -208,6 +232,7 @@ impl From<Read> for Action {
             Read::Attachments(node) => Self::ListAttachments { node },
             Read::FencePath(namespaces) => Self::ReadFencePath { namespaces },
             Read::FencingFlag(namespace) => Self::ReadFencingFlag { namespace },
+            Read::Blocklist(route, epoch) => Self::ReadBlocklist { route, epoch },
         }
     }
 }
@@ -237,6 +262,7 @@ impl Action {
             | Self::StopPods { node, .. } => node.clone(),
             Self::DeleteHealth(seen)
             | Self::DeleteFailover(seen)
+            | Self::SetFinalizers { failover: seen, .. }
             | Self::UnfenceDrill(seen)
             | Self::DiscardFence(seen)
             | Self::Unfence { fence: seen, .. }
@@ -249,6 +275,14 @@ impl Action {
                     leases.iter().map(|lease| &lease.name).chain(pods.iter().map(|pod| &pod.name));
                 names.next().cloned().unwrap_or_default()
             }
+            Self::ReadBlocklist { route: MonitorRoute { secret, monitors, fsid }, .. } => {
+                let cluster = fsid.as_deref().unwrap_or("a new cluster");
+                format!("of {cluster} at {} with {secret}", monitors.join(","))
+            }
+            Self::Block { command, .. }
+            | Self::Unblock { command, .. }
+            | Self::BlockDrill(command)
+            | Self::UnblockDrill(command) => command.subject.clone(),
             Self::GiveOrders(health) => health.name_any(),
             Self::CreateFailover { failover, .. } => failover.spec.node_name.clone(),
             Self::SetFailoverStatus { failover, .. } => failover.name_any(),
@@ -268,7 +302,20 @@ impl Action {
                 | Self::ListAttachments { .. }
                 | Self::ReadFencePath { .. }
                 | Self::ReadFencingFlag { .. }
+                | Self::ReadBlocklist { .. }
         )
+    }
+
+    /// `None` for one that goes only to the API server.
+    pub fn monitor_route(&self) -> Option<&MonitorRoute> {
+        match self {
+            Self::ReadBlocklist { route, .. } => Some(route),
+            Self::Block { command, .. }
+            | Self::Unblock { command, .. }
+            | Self::BlockDrill(command)
+            | Self::UnblockDrill(command) => Some(&command.route),
+            _ => None,
+        }
     }
 
     pub fn news(&self) -> &[News] {
@@ -277,6 +324,7 @@ impl Action {
             | Self::SetHealthConditions { news, .. }
             | Self::SetNodeConditions { news, .. }
             | Self::ClearFencePath { news, .. }
+            | Self::Unblock { news, .. }
             | Self::SetFailoverStatus { news, .. } => news,
             _ => &[],
         }
@@ -289,10 +337,11 @@ impl Action {
             Self::ReleaseVolumes { behind, .. } | Self::DeleteAttachments { behind, .. } => {
                 read_again(behind)
             }
-            Self::Unfence { leave, .. } | Self::CreateUnfence { leave, .. } => {
-                (Some(leave.failover()), &[])
-            }
+            Self::Unfence { leave, .. }
+            | Self::CreateUnfence { leave, .. }
+            | Self::Unblock { leave, .. } => (Some(leave.failover()), &[]),
             Self::CreateFence { failover, .. }
+            | Self::Block { failover, .. }
             | Self::StopPods { failover, .. }
             | Self::DeleteFence { failover, .. } => (Some(failover), &[]),
             Self::SetTaints { failover, .. } => (failover.as_ref(), &[]),

@@ -17,6 +17,13 @@ const MAX_NAMES: usize = 5;
 /// Leaves room for the suffixes of the objects that are named after another.
 const MAX_STEM: usize = 100;
 
+pub const FENCE_GONE: &str = "FenceGone";
+pub const FENCE_RESTORED: &str = "FenceRestored";
+pub const EARLIER_ENTRY: &str = "EarlierEntry";
+pub const LATE_ENTRY: &str = "LateEntry";
+/// The reasons of the events about Ceph's blocklist that a metric counts.
+pub const BLOCKLIST_EVENTS: [&str; 4] = [FENCE_GONE, FENCE_RESTORED, EARLIER_ENTRY, LATE_ENTRY];
+
 /// An enum whose variants' names are the reasons, and whose `Display` is the message.
 pub trait Reason {
     fn finding(&self) -> Finding;

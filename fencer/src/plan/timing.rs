@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use picket_api::node_health::{HEARTBEAT, PROBE_WINDOW};
 
+use crate::monitors::COMMAND_DEADLINE;
+
 const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
@@ -108,6 +110,32 @@ pub const CSI_ADDONS_OVERDUE: Duration = secs(30);
 /// controller manager.
 pub const SCHEDULING_BLOCKED_FOR: Duration = secs(30);
 
+// Commands to the monitors.
+
+/// How often the blocklist is read while a fence stands, or an entry may land late.
+pub const READ_BLOCKLIST_OFTEN: Duration = secs(1);
+/// The same while it cannot be read, so that a repair shows soon.
+pub const READ_BLOCKLIST_FAILING: Duration = secs(3);
+/// The same at other times. Each read is a line in the monitors' audit log.
+pub const READ_BLOCKLIST_SELDOM: Duration = secs(10);
+/// The age of a blocklist that is good enough to remove a pod on.
+pub const BLOCKLIST_TO_ACT: Duration = secs(2);
+/// The age of one that is good enough to wait on. By then the next read has ended, well or not.
+pub const BLOCKLIST_TO_WAIT: Duration = secs(12);
+/// By then the executor has given a command up: it reads the Failover and the Secret, and then sends it.
+pub const COMMAND_LINGERS: Duration = secs(15);
+/// The monitors elect a leader in 15 to 26 s.
+pub const MONITORS_OVERDUE: Duration = secs(30);
+/// For this long after an unfence, an entry like the one of its `NetworkFence` is taken to be a
+/// request of ours that has landed late. A later one may be an administrator's.
+pub const LATE_ENTRIES_FOR: Duration = secs(15 * 60);
+/// An entry of ours that has landed late is gone again within this time, and is no one else's.
+pub const BLOCKLISTED_FOR: Duration = secs(3);
+/// How often a drill at the monitors is tried again.
+pub const RETRY_DRILL: Duration = secs(10);
+/// How often a backend with a key looks whether csi-addons has more than its CRDs.
+pub const LOOK_FOR_SIDECAR: Duration = secs(30);
+
 // Rejoining.
 
 /// Time for a search of the node and a round of handshakes, with room for a retry of each.
@@ -184,5 +212,10 @@ assert_shorter! {
     TIME_TO_OBJECT => ANSWER_LIFETIME,
     TIME_FOR_HANDSHAKES => CUT_OFF_FOR,
     REQUEST_LINGERS => FIRST_REASSERTION,
+    READ_BLOCKLIST_OFTEN => BLOCKLIST_TO_ACT,
+    READ_BLOCKLIST_SELDOM => BLOCKLIST_TO_WAIT,
+    COMMAND_DEADLINE => COMMAND_LINGERS,
+    COMMAND_LINGERS => WAIT_OVERDUE,
+    REQUEST_LINGERS => LATE_ENTRIES_FOR,
     ORPHANED_FOR => SLOT_WITHOUT_FAILOVER,
 }

@@ -26,7 +26,7 @@ const CLUSTER_WIDE: Rules = &[
     ("failoverpolicies.picket.dev/status", "update"),
     ("nodehealths.picket.dev", "list watch create update delete"),
     ("nodehealths.picket.dev/status", "patch"),
-    ("failovers.picket.dev", "get list watch create delete"),
+    ("failovers.picket.dev", "get list watch create patch delete"),
     ("failovers.picket.dev/status", "update"),
     ("networkfences.csiaddons.openshift.io", "get list watch create patch delete"),
     ("networkfenceclasses.csiaddons.openshift.io", "list watch"),

@@ -11,6 +11,8 @@ use crate::network_fence::CSIAddonsNode;
 use crate::time::Moment;
 
 pub const CONTROLLER_LABEL: &str = "app.kubernetes.io/name=csi-addons";
+/// The name that every installer of ceph-csi gives the container.
+const ATTACHER: &str = "csi-attacher";
 
 #[derive(Clone, Debug, Default)]
 pub struct FencePath {
@@ -54,6 +56,7 @@ pub struct PathPod {
     pub node: String,
     pub is_ready: bool,
     pub tolerates_fence: bool,
+    pub runs_attacher: bool,
 }
 
 impl PathPod {
@@ -62,6 +65,8 @@ impl PathPod {
         Some(Self {
             is_ready: is_ready(&pod) && pod.metadata.deletion_timestamp.is_none(),
             tolerates_fence: pod.spec.as_ref().is_some_and(tolerates_fence),
+            runs_attacher: (pod.spec.iter().flat_map(|spec| &spec.containers))
+                .any(|container| container.name == ATTACHER),
             namespace: pod.metadata.namespace?,
             name: pod.metadata.name?,
             uid: pod.metadata.uid?,

@@ -1,5 +1,6 @@
 //! All that the planner knows about the cluster, as plain values. Any of it may be stale.
 
+mod blocklist;
 mod failover;
 mod fence_path;
 mod health;
@@ -13,10 +14,12 @@ mod store;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use picket_api::ceph_backend::MonitorRoute;
 use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 
 use crate::network_fence::{NetworkFence, NetworkFenceClass};
 use crate::time::Moment;
+pub use blocklist::{CommandResult, ReadBack, Reading};
 pub use failover::{AnyFailover, UNSUPPORTED, read_failover, unsupported};
 pub use fence_path::{CONTROLLER_LABEL, FencePath, FencingFlag, PathLease, PathPod, Sidecar};
 pub(crate) use health::says_fenceable;
@@ -62,6 +65,10 @@ pub struct Snapshot {
     pub fence_path: Option<FencePath>,
     /// By namespace. Read only where there is a `NetworkFenceClass`.
     pub fencing_flags: BTreeMap<String, FencingFlag>,
+    /// Read only with a key.
+    pub blocklists: BTreeMap<MonitorRoute, Reading>,
+    /// By the key of the action.
+    pub commands: BTreeMap<String, CommandResult>,
     /// The error of each action whose last try failed, by its key.
     pub failures: BTreeMap<String, String>,
     /// The pods, by UID, that the API server would not remove at the last try, and the
@@ -103,6 +110,12 @@ impl Snapshot {
         self.node_reads.retain(|_, asked| *asked > oldest);
         self.attachments.retain(|_, (asked, _)| *asked > oldest);
         self.refusals.retain(|_, refusal| refusal.received > oldest);
+        self.commands.retain(|_, result| result.received > oldest);
+        self.blocklists.retain(|_, reading| {
+            // Epochs go back when Ceph's monitors are restored, and then no read would be new enough.
+            reading.newest.take_if(|read| read.received <= oldest);
+            reading.tried > oldest
+        });
         self.fence_path.take_if(|path| path.received <= oldest);
     }
 

@@ -68,7 +68,7 @@ fn fail_over(lab: &Lab, writers: &[Writer], meanwhile: fn(&Lab) -> Result<()>) -
 }
 
 /// Returns when another process leads. Its pod goes too, or the kubelet would restart it ever later.
-fn kill_the_leader(lab: &Lab) -> Result<()> {
+pub fn kill_the_leader(lab: &Lab) -> Result<()> {
     wait_until("a standby", DEADLINE, || {
         let fencer = lab.get(&format!("-n {PICKET_NAMESPACE} deployment/picket-fencer"))?;
         Ok(fencer["status"]["readyReplicas"] == 2)

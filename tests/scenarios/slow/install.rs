@@ -5,7 +5,7 @@ use picket_api::checks::NODE_CONDITION_PREFIX;
 use picket_api::failover::{FENCED_TAINT, Phase};
 use picket_lab::installation::{argo_cd_health, commands};
 use picket_lab::{
-    Lab, Office, PICKET_NAMESPACE, Storage, Writer, condition_is_true, holds_for, scenario,
+    Lab, Options, PICKET_NAMESPACE, Storage, Way, Writer, condition_is_true, holds_for, scenario,
     wait_until,
 };
 use serde_json::{Value, json};
@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 use crate::by_hand::without_picket;
 use crate::expect::{self, DEADLINE, LONG_ENOUGH};
 
-const SIDECAR: Office = Office::Sidecar(Storage::Rbd);
 /// The lab's own, which a search for Picket's name would find.
 const OF_THE_LAB: [&str; 3] = ["lab.picket.dev", "picket-stand-ins", "picket-lab"];
 
@@ -25,14 +24,14 @@ fn push_image(lab: &Lab) -> Result<()> {
 }
 
 fn observe(lab: &Lab) -> Result<()> {
-    lab.follow("install", "Observe")?;
+    lab.with_rook(|| lab.follow("install", "Observe"))?;
     lab.shell("kubectl wait nodehealths --all --for condition=Witnessed --timeout 1m")?;
     for name in ["cephbackend/rook-ceph", "failoverpolicy/default"] {
         wait_until(&format!("Argo CD's check to pass {name}"), DEADLINE, || {
             Ok(argo_cd_health(&lab.get(name)?)?.0 == "Healthy")
         })?;
     }
-    wait_until("the drill to end", DEADLINE, || Ok(lab.list("networkfences")?.is_empty()))?;
+    lab.wait_for_drill()?;
     expect::settle_quickly(lab)
 }
 
@@ -66,9 +65,9 @@ fn only_observes(lab: &Lab, writers: &[Writer]) -> Result<()> {
 
 /// Replaces both fencers while the failover waits for its fence.
 fn upgrade_while_fencing(lab: &Lab, writers: &[Writer]) -> Result<()> {
-    lab.signal_holder(SIDECAR, "STOP")?;
+    lab.set_key_caps(r#"allow command "osd blocklist ls""#)?;
     lab.power_off("n2")?;
-    lab.wait_for_failover("n2", Phase::Fencing, "FenceUnanswered", DEADLINE)?;
+    lab.wait_for_failover("n2", Phase::Fencing, "CannotAdd", DEADLINE)?;
     // A new value stands in for a new version. The manual's commands then have to keep it.
     lab.shell(&format!(
         "helm upgrade picket deploy/helm/picket -n {PICKET_NAMESPACE} --reuse-values --set logFormat=json"
@@ -81,7 +80,7 @@ fn upgrade_while_fencing(lab: &Lab, writers: &[Writer]) -> Result<()> {
         assert!(arguments.contains("--log-format=json"), "{arguments}");
     }
     assert_eq!(lab.latest_failover("n2")?.phase(), Phase::Fencing);
-    lab.signal_holder(SIDECAR, "CONT")?;
+    lab.serve_ceph_client()?;
     expect::moved_off("n2", writers, 1)?;
     lab.wait_for_failover("n2", Phase::Quarantined, "NodeAway", DEADLINE).map(drop)
 }
@@ -94,7 +93,7 @@ fn still_fenced(lab: &Lab) -> Result<bool> {
 
 #[test]
 fn a_failover_outlasts_an_upgrade_and_an_uninstall() -> Result<()> {
-    scenario(without_picket(), |lab| {
+    scenario(Options { fence: Way::Monitors, ..without_picket() }, |lab| {
         push_image(lab)?;
         lab.follow("install", "Install the chart")?;
         observe(lab)?;
@@ -107,6 +106,8 @@ fn a_failover_outlasts_an_upgrade_and_an_uninstall() -> Result<()> {
         lab.follow("uninstall", "With Helm")?;
         wait_until_uninstalled(lab)?;
         assert!(still_fenced(lab)?);
+        let too_early = lab.follow("uninstall", "Remove every trace").unwrap_err().to_string();
+        assert!(too_early.contains("Release these first: n2"), "{too_early}");
         // The node is still down, and the old agent's pod is still on it.
         lab.follow("install", "Install the chart")?;
         holds_for("the fence stands", LONG_ENOUGH, || still_fenced(lab))?;
@@ -161,7 +162,7 @@ fn clear_the_nodes(lab: &Lab) -> Result<()> {
 
 #[test]
 fn with_picket_gone_a_node_is_released_by_hand_and_no_trace_is_left() -> Result<()> {
-    scenario(without_picket(), |lab| {
+    scenario(Options { fence: Way::Both, ..without_picket() }, |lab| {
         lab.install_node_feature_crd()?;
         push_image(lab)?;
         lab.follow("install", "With kustomize")?;
@@ -176,13 +177,17 @@ fn with_picket_gone_a_node_is_released_by_hand_and_no_trace_is_left() -> Result<
         wait_until_uninstalled(lab)?;
         clear_the_nodes(lab)?;
         let too_early = lab.follow("uninstall", "Remove every trace").unwrap_err().to_string();
-        assert!(too_early.contains("Release these first: networkfence"), "{too_early}");
+        assert!(too_early.contains("Release these first: n2"), "{too_early}");
         lab.power_on("n2")?;
         assert!(still_fenced(lab)?);
 
-        for block in commands("uninstall", "Release a node by hand")? {
-            lab.shell(&format!("NODE=n2\n{block}"))?;
+        let for_n2 =
+            |heading| lab.shell(&format!("NODE=n2\n{}", commands("uninstall", heading)?.concat()));
+        for command in for_n2("Lift a fence at the monitors")?.lines() {
+            lab.ceph(&Vec::from_iter(command.split(' ').skip(1).map(|it| it.trim_matches('\''))))?;
         }
+        for_n2("Lift a NetworkFence")?;
+        for_n2("Let the node back in")?;
         expect::nothing_fenced(lab)?;
         lab.start_writer("afterwards", Storage::Rbd, "n2")?;
         expect::clean_audits(&writers)?;
@@ -242,7 +247,7 @@ fn the_chart_takes_over_from_kustomize_and_uses_the_given_api_server() -> Result
         lab.shell(&format!("helm upgrade {chart} --set apiServer.host={host}"))?;
         lab.wait_for_rollout(PICKET_NAMESPACE)?;
         // That takes the fencer's orders and each agent's report, but no csi-addons, which is cut off.
-        lab.shell("kubectl apply -f deploy/examples/rook.yaml")?;
+        lab.shell("kubectl apply -f deploy/examples/rook-csi-addons.yaml")?;
         wait_until("every node to be Fenceable", DEADLINE, || {
             let healths = lab.list("nodehealths")?;
             Ok(healths.iter().filter(|it| condition_is_true(it, "Fenceable")).count() == 3)

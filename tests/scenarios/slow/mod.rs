@@ -20,6 +20,7 @@ mod long_lease;
 mod long_names;
 mod manual;
 mod monitoring;
+mod monitors;
 mod operator;
 mod overrides;
 mod plugin;

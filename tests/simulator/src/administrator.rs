@@ -9,10 +9,11 @@ use picket_fencer::network_fence::{Progress, Wanted};
 
 use crate::checker::{Exclusion, machines};
 use crate::world::api::{self, OUT_OF_SERVICE};
-use crate::world::csi_addons::{Origin, is_foreign};
+use crate::world::ceph::{Origin, SHARED};
+use crate::world::csi_addons::is_foreign;
 use crate::world::layout::{NODES, cluster_named, node_named};
 use crate::world::machine::Client;
-use crate::world::time::{FOR_GOOD, MINUTE};
+use crate::world::time::{FOR_GOOD, MINUTE, SECOND};
 use crate::world::{Deed, World, csi_addons, executor, manifests, note};
 
 const LEFTOVER: &str = "foreign-from-an-old-runbook";
@@ -59,6 +60,7 @@ pub fn calm(world: &mut World) {
         .filter(|outage| outage.until < FOR_GOOD)
         .chain([&mut world.api.down, &mut world.api.slow])
         .chain(of_csi)
+        .chain(world.monitors.outages())
         .chain(of_fencers)
         .for_each(|outage| outage.end(now));
     world.api.trouble.take_if(|trouble| trouble.until < FOR_GOOD);
@@ -78,6 +80,7 @@ pub fn calm(world: &mut World) {
         }
     }
     world.fencers.iter_mut().for_each(|fencer| fencer.clock_skew = 0);
+    world.set_keys(world.way.has_key());
     world.apply_configuration();
     world.disturb(now);
 }
@@ -285,23 +288,26 @@ fn is_on_record(world: &World, cluster: usize, address: IpAddr) -> bool {
 fn lift_forgotten(world: &mut World) -> Vec<Exclusion> {
     let mut undone = Vec::new();
     for cluster in 0..world.layout.clusters {
-        for (address, origin) in world.blocklists[cluster].clone() {
+        for (key @ (address, port), entry) in world.blocklists[cluster].entries.clone() {
             let owners = world.machines.iter().filter(|it| it.has_had(address));
             let is_orphan = owners.into_iter().any(|owner| lost_its_record(world, owner.node))
                 || lost_its_drill(world, address, Wanted::Fenced)
                 || world.deleted_unadopted.contains(&address);
             let is_in_use =
                 world.clients().any(|(_, it)| it.address == address && it.old.is_some());
-            let why = match origin {
+            // With a key, Picket removes a late entry itself, unless it cannot tell that it is its own.
+            let is_left_to_picket =
+                world.way.has_key() && (port != SHARED || world.now < entry.since + 15 * SECOND);
+            let why = match entry.origin {
                 Origin::Foreign => Exclusion::ForeignFence,
                 _ if was_abandoned(world, address) => Exclusion::FenceAbandoned,
                 _ if is_orphan => Exclusion::EveryRecordDeleted,
-                Origin::Lingering => Exclusion::LingeringRequest,
-                Origin::Picket => continue,
+                Origin::Lingering if !is_left_to_picket => Exclusion::LingeringRequest,
+                Origin::Lingering | Origin::Picket => continue,
             };
             if !is_in_use && !is_on_record(world, cluster, address) {
                 attend!(world, "lifts {address} on Ceph {cluster}");
-                world.blocklists[cluster].remove(&address);
+                world.blocklists[cluster].remove(key);
                 world.disturb(world.now);
                 undone.push(why);
             }

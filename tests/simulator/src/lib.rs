@@ -8,6 +8,7 @@ pub mod guards;
 mod plots;
 mod run;
 mod tally;
+mod way;
 mod world;
 
 use std::ops::Range;
@@ -18,6 +19,7 @@ pub use checker::{Promise, Violation};
 pub use plots::PLOTTED_SEEDS;
 pub use run::{Outcome, run};
 pub use tally::Tally;
+pub use way::Way;
 
 #[derive(Default)]
 pub struct Survey {

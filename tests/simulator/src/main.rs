@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
+use picket_simulator::Way;
 
 /// A quarter of a run's time went to the system's allocator.
 #[global_allocator]
@@ -17,9 +18,12 @@ enum Command {
     Run {
         #[arg(long, default_value_t = 1_000_000)]
         seeds: u64,
-        /// The first seed.
+        /// The first seed, counted from the first of that way.
         #[arg(long, default_value_t = 0)]
         from: u64,
+        /// How the backends fence.
+        #[arg(long, value_enum, default_value_t)]
+        fence: Way,
         /// Stops after this many violations.
         #[arg(long, default_value = "50")]
         enough: NonZero<usize>,
@@ -38,7 +42,8 @@ enum Command {
 
 fn main() -> anyhow::Result<ExitCode> {
     let is_clean = match Command::parse() {
-        Command::Run { seeds, from, enough, threads } => {
+        Command::Run { seeds, from, fence, enough, threads } => {
+            let from = fence.first_seed().saturating_add(from);
             let threads = threads.map_or_else(std::thread::available_parallelism, Ok)?;
             let (started, seeds) = (Instant::now(), from..from.saturating_add(seeds));
             let survey = picket_simulator::survey(seeds, threads.get(), enough.get());

@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use picket_api::Failover;
 use picket_api::failover::Phase;
 
+use crate::Way;
 use crate::dice::Dice;
 use crate::faults::Fault;
 use crate::world::World;
@@ -29,13 +30,15 @@ pub enum Cue {
 type Act = (Cue, fn(&mut World));
 
 pub struct Plot {
+    pub way: Way,
     fencers: usize,
     pub script: &'static [Act],
 }
 
-const PLOTS: [Plot; 7] = [
+const PLOTS: [Plot; 8] = [
     // A fence is flipped between its confirmation and the evacuation, behind the cache's back.
     Plot {
+        way: Way::CsiAddons,
         fencers: 1,
         script: &[
             (Cue::After(12 * SECOND), |world| strike(world, Fault::Isolation, 1)),
@@ -48,6 +51,7 @@ const PLOTS: [Plot; 7] = [
     },
     // One fencer uses the last slot, and another that has heard nothing of it finds a node lost.
     Plot {
+        way: Way::CsiAddons,
         fencers: 2,
         script: &[
             (Cue::After(12 * SECOND), |world| {
@@ -63,6 +67,7 @@ const PLOTS: [Plot; 7] = [
     },
     // The witnesses freeze during a blip, and long after it the node's own agent dies.
     Plot {
+        way: Way::CsiAddons,
         fencers: 1,
         script: &[
             (Cue::After(12 * SECOND), |world| {
@@ -78,6 +83,7 @@ const PLOTS: [Plot; 7] = [
     },
     // A failover is called off, and its node loses the API server before the unfence gets through.
     Plot {
+        way: Way::CsiAddons,
         fencers: 1,
         script: &[
             (Cue::After(12 * SECOND), cut_off_while_fences_fail),
@@ -91,6 +97,7 @@ const PLOTS: [Plot; 7] = [
     },
     // During a quarantine, a backup from the end of an earlier failover takes this one's place.
     Plot {
+        way: Way::CsiAddons,
         fencers: 1,
         script: &[
             (Cue::After(12 * SECOND), |world| cut_off(world, 1)),
@@ -107,6 +114,7 @@ const PLOTS: [Plot; 7] = [
     },
     // While the fence fails, a person deletes the node's pods. Then all but its kubelet comes back.
     Plot {
+        way: Way::CsiAddons,
         fencers: 1,
         script: &[
             (Cue::After(12 * SECOND), cut_off_while_fences_fail),
@@ -124,6 +132,7 @@ const PLOTS: [Plot; 7] = [
     },
     // A removal that was refused is tried again, and hangs while the node reboots and proves clean.
     Plot {
+        way: Way::CsiAddons,
         fencers: 1,
         script: &[
             (Cue::After(12 * SECOND), |world| {
@@ -136,6 +145,19 @@ const PLOTS: [Plot; 7] = [
                 world.api.trouble = Some(Trouble { target: Target::Pods, symptom, until });
             }),
             (Cue::After(12 * SECOND), |world| strike(world, Fault::Return, 1)),
+        ],
+    },
+    // The blocklist is cleared just after a fence is read back, and the next read hangs.
+    Plot {
+        way: Way::Monitors,
+        fencers: 1,
+        script: &[
+            (Cue::After(12 * SECOND), |world| cut_off(world, 1)),
+            (Cue::Entered(Phase::Evacuating), |world| {
+                world.fencers[0].cut_from_api.extend(world.now, world.now + 4 * SECOND);
+                world.monitors.frozen.extend(world.now, world.now + 20 * SECOND);
+                world.clear_blocklist(0);
+            }),
         ],
     },
 ];

@@ -34,6 +34,10 @@ pub fn run(seed: u64, is_traced: bool) -> Outcome {
         Err(Violation { promise: Promise::NoPanic, at: run.world.now, what: "a panic".into() })
     });
     run.tally.close(&run.world, &run.checker.exclusions);
+    run.checker
+        .gaps
+        .iter()
+        .for_each(|gap| run.tally.measure("Milliseconds to restore a fence", *gap));
     let trace = run.world.trace.unwrap_or_default();
     Outcome { violation: result.err(), tally: run.tally, trace }
 }
@@ -88,7 +92,7 @@ impl Run {
     /// the windows that matter are too short to be hit by chance.
     fn suffer(&mut self) -> Result<(), Violation> {
         let (dice, layout) = (&mut self.world.dice, &self.world.layout);
-        let kinds = Fault::selection(dice);
+        let kinds = Fault::selection(dice, self.world.way);
         let begin = dice.within(SECOND..=12 * SECOND);
         let end = begin + SECOND * dice.one_of([15, 20, 20, 30, 30, 30, 45, 90]);
         let end = if dice.percent(1) { begin + 7 * MINUTE } else { end };

@@ -16,6 +16,7 @@ pub struct Tally {
     measures: BTreeMap<&'static str, BTreeMap<u64, u64>>,
 }
 
+const WITH_KEY: &str = "seeds with a key";
 const EXCLUSIONS: &str = "Exclusions, in seeds";
 
 /// The least value that this many percent of the values do not exceed.
@@ -49,9 +50,9 @@ impl Tally {
 
     /// A line for each exclusion that has applied more often than its cap allows.
     pub fn exceeded_caps(&self) -> Vec<String> {
-        let seeds = self.get("Totals", "seeds");
+        let (seeds, with_key) = (self.get("Totals", "seeds"), self.get("Totals", WITH_KEY));
         let exceeded = |it: &Exclusion| {
-            let (count, most) = (self.get(EXCLUSIONS, it.into()), it.most_among(seeds));
+            let (count, most) = (self.get(EXCLUSIONS, it.into()), it.most_among(seeds, with_key));
             (count > most).then(|| format!("{it:?} applied in {count} seeds, and may in {most}"))
         };
         Exclusion::VARIANTS.iter().filter_map(exceeded).collect()
@@ -99,6 +100,7 @@ impl Tally {
 
     pub(crate) fn close(&mut self, world: &World, exclusions: &BTreeSet<Exclusion>) {
         self.count("Totals", "seeds");
+        world.way.has_key().then(|| self.count("Totals", WITH_KEY));
         self.add("Totals", "simulated seconds", world.now / 1000);
         self.add("Totals", "planner passes", world.passes);
         exclusions.iter().for_each(|it| self.count(EXCLUSIONS, it.into()));
@@ -128,7 +130,7 @@ mod tests {
     fn a_rise_in_an_exclusion_exceeds_its_cap() {
         let mut tally = Tally::default();
         tally.add("Totals", "seeds", 100_000);
-        tally.add(EXCLUSIONS, "Minority", Exclusion::Minority.most_among(100_000));
+        tally.add(EXCLUSIONS, "Minority", Exclusion::Minority.most_among(100_000, 0));
         assert_eq!(tally.exceeded_caps(), [""; 0]);
         tally.count(EXCLUSIONS, "Minority");
         assert_eq!(tally.exceeded_caps().len(), 1);

@@ -30,6 +30,30 @@ groups:
           description: Its NetworkFence was changed or deleted, or an Unfenced one names its address. Power the node off.
           runbook_url: docs/monitoring.md#picketfencedisturbed
 
+      - alert: PicketFenceWasGone
+        expr: sum by (namespace) (increase(picket_blocklist_events_total{reason=~"FenceGone|FenceRestored"}[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A fence was removed from Ceph's blocklist.
+          description: The event FenceRestored says which node was not fenced, and for how long. Check its pods' data.
+          runbook_url: docs/monitoring.md#picketfencewasgone
+
+      - alert: PicketEarlierEntry
+        expr: sum by (namespace) (increase(picket_blocklist_events_total{reason="EarlierEntry"}[1h])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A node was in Ceph's blocklist before Picket fenced it.
+          description: The event EarlierEntry names the entry. Picket will not lift it.
+          runbook_url: docs/monitoring.md#picketearlierentry
+
+      - alert: PicketLateEntry
+        expr: sum by (namespace) (increase(picket_blocklist_events_total{reason="LateEntry"}[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A request to fence reached Ceph after the unfence.
+          description: Picket has removed the entry. The event LateEntry names the node, whose pods may need a restart.
+          runbook_url: docs/monitoring.md#picketlateentry
+
       - alert: PicketAddressInherited
         expr: min by (namespace, node) (picket_node_fenceable{reason="AddressFenced"}) == 0
         # The fencer lifts the fence by itself where that is safe, within seconds.
@@ -148,8 +172,26 @@ groups:
           description: Its condition Ready says what to correct.
           runbook_url: docs/monitoring.md#picketbackendnotready
 
+      - alert: PicketBlocklistUnreadable
+        expr: min by (namespace, backend) (picket_backend_blocklist_readable{reason!="OtherCluster"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The fencer cannot read the blocklist of CephBackend {{ $labels.backend }}.
+          description: Its fences are not checked, and none can be raised or lifted with its key. Its condition BlocklistReadable says why.
+          runbook_url: docs/monitoring.md#picketblocklistunreadable
+
+      - alert: PicketOtherCluster
+        expr: min by (namespace, backend) (picket_backend_blocklist_readable{reason="OtherCluster"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The monitors of CephBackend {{ $labels.backend }} are of another Ceph cluster.
+          description: Their fsid is not the one on record, so they confirm no fence.
+          runbook_url: docs/monitoring.md#picketothercluster
+
       - alert: PicketDrillFailed
-        expr: min by (namespace, backend) (picket_backend_drilled{reason!~"Running|Off|NotReady"}) == 0
+        expr: min by (namespace, backend) (picket_backend_drilled{reason!~"Running|Off|NotReady|BlocklistUnreadable"}) == 0
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -168,6 +210,15 @@ groups:
           summary: ceph-csi could lift a fence on CephBackend {{ $labels.backend }}.
           description: Delete the NetworkFenceClass, or turn ceph-csi's --enable-fencing off.
           runbook_url: docs/monitoring.md#picketbackendnotexclusive
+
+      - alert: PicketNodeBlocklisted
+        expr: max by (namespace, node) (picket_node_blocklisted) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Ceph blocklists node {{ $labels.node }}, and no Failover explains it.
+          description: Its pods cannot use their Ceph volumes. The condition Blocklisted of its NodeHealth names the entry.
+          runbook_url: docs/monitoring.md#picketnodeblocklisted
 
       - alert: PicketNodeUnfenceable
         # A node that no backend selects is not meant to be fenced. The other two have their own alerts.

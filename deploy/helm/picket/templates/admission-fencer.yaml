@@ -21,6 +21,10 @@ spec:
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
         resources: [networkfences]
+      - apiGroups: [picket.dev]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [failovers]
   matchConditions:
     # In any namespace: kustomize can move the account, but does not rewrite an expression.
     - name: from-the-fencer
@@ -48,6 +52,9 @@ spec:
         variables.taintsAfter.all(t, (t.key.startsWith('picket.dev/') && t.effect == 'NoSchedule') ||
         variables.taintsBefore.exists(u, u.key == t.key && u.effect == t.effect)))
       message: the fencer may add and remove only NoSchedule taints under picket.dev/
+      reason: Forbidden
+    - expression: variables.resource != 'failovers' || object.spec == oldObject.spec
+      message: the fencer may not change the spec of a Failover
       reason: Forbidden
     - expression: variables.resource != 'networkfences' || variables.name.startsWith('picket-')
       message: the fencer may write only NetworkFences named picket-*

@@ -95,6 +95,27 @@ spec:
                 - name
                 - namespace
                 type: object
+              monitorSecret:
+                description: |-
+                  A Secret with `userID` and `userKey`, or `adminID` and `adminKey`, of a Ceph user that may
+                  edit the blocklist. With it the fencer fences at the monitors, and reads its fences back.
+                  The fencer needs a Role that lets it get this Secret.
+                nullable: true
+                properties:
+                  name:
+                    description: The name of the Secret.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  namespace:
+                    description: The namespace of the Secret.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
               monitors:
                 description: |-
                   Each as HOST, HOST:PORT or `[IPV6]:PORT`. Default: those in ceph-csi's ConfigMap,
@@ -266,7 +287,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               drill:
-                description: The last drill that passed. The condition `Drilled` tells of the latest.
+                description: >-
+                  The last drill through csi-addons that passed. The condition `Drilled` tells of
+                  the latest.
                 nullable: true
                 properties:
                   cidr:
@@ -294,7 +317,7 @@ spec:
                       driver:
                         type: string
                       secret:
-                        description: Names a Secret. Picket never reads it.
+                        description: Names a Secret.
                         properties:
                           name:
                             description: The name of the Secret.
@@ -335,7 +358,7 @@ spec:
                   driver:
                     type: string
                   secret:
-                    description: Names a Secret. Picket never reads it.
+                    description: Names a Secret.
                     properties:
                       name:
                         description: The name of the Secret.
@@ -355,6 +378,35 @@ spec:
                 - clusterID
                 - driver
                 - secret
+                type: object
+              fsid:
+                description: >-
+                  Of the Ceph cluster that answered the first connection with
+                  `spec.monitorSecret`.
+                nullable: true
+                type: string
+              monitorDrill:
+                description: The last drill at the monitors that passed.
+                nullable: true
+                properties:
+                  cidr:
+                    description: The range that it fenced and unfenced.
+                    type: string
+                  generation:
+                    description: The generation of the CephBackend that it tried.
+                    format: int64
+                    type: integer
+                  passedAt:
+                    description: >-
+                      Time is a wrapper around time.Time which supports correct marshaling to YAML
+                      and JSON.  Wrappers are provided for many of the factory methods that the time
+                      package offers.
+                    format: date-time
+                    type: string
+                required:
+                - cidr
+                - generation
+                - passedAt
                 type: object
               monitors:
                 items:
@@ -1585,7 +1637,9 @@ spec:
                   Addresses that another node has taken over. They are unfenced without this
                   node's proof.
                 items:
-                  description: One `NetworkFence`, with all that is needed to create it and to lift it.
+                  description: >-
+                    One fence on one Ceph cluster, with all that is needed to raise it and to lift
+                    it.
                   properties:
                     backend:
                       description: The name of the CephBackend.
@@ -1609,6 +1663,86 @@ spec:
                         - driver
                         type: object
                       type: array
+                    monitors:
+                      description: Set if it is raised at the monitors, and read back from them.
+                      nullable: true
+                      properties:
+                        earlier:
+                          description: |-
+                            The entries that someone else had made where its NetworkFence makes them, and that are not
+                            Picket's to lift. Unset until the blocklist has been read, and there is no NetworkFence till then.
+                          items:
+                            properties:
+                              address:
+                                description: As `ceph osd blocklist ls` prints it.
+                                type: string
+                              until:
+                                description: MicroTime is version of Time with microsecond level precision.
+                                format: date-time
+                                type: string
+                            required:
+                            - address
+                            - until
+                            type: object
+                          nullable: true
+                          type: array
+                        epoch:
+                          description: The OSD map in which it was first read back, or was read back after it had gone.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        lastSeen:
+                          description: "While it is gone from the blocklist: when it was last known to be there."
+                          format: date-time
+                          nullable: true
+                          type: string
+                        port:
+                          description: |-
+                            Its entries in the blocklist are ADDRESS:PORT/PREFIX. The port tells them from all others,
+                            and does not narrow what they block.
+                          format: int64
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        via:
+                          description: What the fencer needs in order to command one Ceph cluster's monitors.
+                          properties:
+                            fsid:
+                              description: >-
+                                Monitors with another are not asked. It is unset only until the first
+                                connection.
+                              nullable: true
+                              type: string
+                            monitors:
+                              items:
+                                type: string
+                              type: array
+                            secret:
+                              description: Names a Secret.
+                              properties:
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                namespace:
+                                  description: The namespace of the Secret.
+                                  maxLength: 63
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - name
+                              - namespace
+                              type: object
+                          required:
+                          - monitors
+                          - secret
+                          type: object
+                      required:
+                      - port
+                      - via
+                      type: object
                     name:
                       type: string
                     state:
@@ -1622,14 +1756,14 @@ spec:
                       description: A request to raise it got no answer, and may yet reach Ceph.
                       type: boolean
                     via:
-                      description: What a `NetworkFence` needs in order to reach one Ceph cluster.
+                      description: How its NetworkFence reaches Ceph. Unset if it has none.
                       properties:
                         clusterID:
                           type: string
                         driver:
                           type: string
                         secret:
-                          description: Names a Secret. Picket never reads it.
+                          description: Names a Secret.
                           properties:
                             name:
                               description: The name of the Secret.
@@ -1656,7 +1790,6 @@ spec:
                   - covers
                   - name
                   - state
-                  - via
                   type: object
                 type: array
               cleanup:
@@ -1735,7 +1868,9 @@ spec:
                 type: array
               fences:
                 items:
-                  description: One `NetworkFence`, with all that is needed to create it and to lift it.
+                  description: >-
+                    One fence on one Ceph cluster, with all that is needed to raise it and to lift
+                    it.
                   properties:
                     backend:
                       description: The name of the CephBackend.
@@ -1759,6 +1894,86 @@ spec:
                         - driver
                         type: object
                       type: array
+                    monitors:
+                      description: Set if it is raised at the monitors, and read back from them.
+                      nullable: true
+                      properties:
+                        earlier:
+                          description: |-
+                            The entries that someone else had made where its NetworkFence makes them, and that are not
+                            Picket's to lift. Unset until the blocklist has been read, and there is no NetworkFence till then.
+                          items:
+                            properties:
+                              address:
+                                description: As `ceph osd blocklist ls` prints it.
+                                type: string
+                              until:
+                                description: MicroTime is version of Time with microsecond level precision.
+                                format: date-time
+                                type: string
+                            required:
+                            - address
+                            - until
+                            type: object
+                          nullable: true
+                          type: array
+                        epoch:
+                          description: The OSD map in which it was first read back, or was read back after it had gone.
+                          format: int64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        lastSeen:
+                          description: "While it is gone from the blocklist: when it was last known to be there."
+                          format: date-time
+                          nullable: true
+                          type: string
+                        port:
+                          description: |-
+                            Its entries in the blocklist are ADDRESS:PORT/PREFIX. The port tells them from all others,
+                            and does not narrow what they block.
+                          format: int64
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        via:
+                          description: What the fencer needs in order to command one Ceph cluster's monitors.
+                          properties:
+                            fsid:
+                              description: >-
+                                Monitors with another are not asked. It is unset only until the first
+                                connection.
+                              nullable: true
+                              type: string
+                            monitors:
+                              items:
+                                type: string
+                              type: array
+                            secret:
+                              description: Names a Secret.
+                              properties:
+                                name:
+                                  description: The name of the Secret.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                namespace:
+                                  description: The namespace of the Secret.
+                                  maxLength: 63
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - name
+                              - namespace
+                              type: object
+                          required:
+                          - monitors
+                          - secret
+                          type: object
+                      required:
+                      - port
+                      - via
+                      type: object
                     name:
                       type: string
                     state:
@@ -1772,14 +1987,14 @@ spec:
                       description: A request to raise it got no answer, and may yet reach Ceph.
                       type: boolean
                     via:
-                      description: What a `NetworkFence` needs in order to reach one Ceph cluster.
+                      description: How its NetworkFence reaches Ceph. Unset if it has none.
                       properties:
                         clusterID:
                           type: string
                         driver:
                           type: string
                         secret:
-                          description: Names a Secret. Picket never reads it.
+                          description: Names a Secret.
                           properties:
                             name:
                               description: The name of the Secret.
@@ -1806,7 +2021,6 @@ spec:
                   - covers
                   - name
                   - state
-                  - via
                   type: object
                 type: array
               heldByLimit:
@@ -1980,7 +2194,7 @@ spec:
                   type: object
                 type: array
               unsent:
-                description: The fences for which no NetworkFence has been requested yet.
+                description: The fences for which no request has been made yet.
                 items:
                   type: string
                 type: array

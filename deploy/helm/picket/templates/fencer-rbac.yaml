@@ -8,7 +8,7 @@ metadata:
 rules:
   - {apiGroups: [picket.dev], resources: [cephbackends, failoverpolicies], verbs: [list, watch]}
   - {apiGroups: [picket.dev], resources: [nodehealths], verbs: [list, watch, create, update, delete]}
-  - {apiGroups: [picket.dev], resources: [failovers], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [picket.dev], resources: [failovers], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [picket.dev], resources: [cephbackends/status, failoverpolicies/status, failovers/status], verbs: [update]}
   - {apiGroups: [picket.dev], resources: [nodehealths/status], verbs: [patch]}
   - {apiGroups: [csiaddons.openshift.io], resources: [networkfences], verbs: [get, list, watch, create, patch, delete]}

@@ -20,11 +20,20 @@ const FIRST_FOR_CEPHFS: Version = [3, 10, 1];
 /// These give Ceph the fence's expiry in a form that it refuses.
 const BROKEN: [Version; 2] = [[3, 16, 0], [3, 16, 1]];
 
+/// The answer of each check here, if no fence waits for csi-addons.
+fn not_needed(facts: &Facts) -> Option<Judgement> {
+    let have_keys = facts.backends().ok()?.all(|it| it.spec.monitor_secret.is_some());
+    have_keys.then(|| Ok(vec![ok("not needed, as every CephBackend fences at the monitors")]))
+}
+
 pub fn csi_addons(facts: &Facts) -> Judgement {
-    const INSTALL: &str = "install csi-addons: its CRDs, its RBAC and its controller";
+    const INSTALL: &str = "set spec.monitorSecret on each CephBackend, or install csi-addons: its CRDs, its RBAC and its controller";
+    if let Some(judgement) = not_needed(facts) {
+        return judgement;
+    }
     if facts.inventory.snapshot.fences.is_unserved() {
         return Ok(vec![problem(
-            "the NetworkFence CRD is missing, so nothing can be fenced",
+            "the NetworkFence CRD is missing, so nothing can be fenced without a key",
             INSTALL,
         )]);
     }
@@ -42,7 +51,8 @@ pub fn csi_addons(facts: &Facts) -> Judgement {
 
 /// The drivers that fences go through.
 fn drivers(facts: &Facts) -> Result<BTreeSet<&str>, String> {
-    let routes = facts.backends()?.filter_map(|it| it.status.as_ref()?.fence_via.as_ref());
+    let keyless = facts.backends()?.filter(|it| it.spec.monitor_secret.is_none());
+    let routes = keyless.filter_map(|it| it.status.as_ref()?.fence_via.as_ref());
     let drivers: BTreeSet<_> = routes.map(|route| route.driver.as_str()).collect();
     drivers.first().ok_or("no CephBackend has a driver to fence through yet")?;
     Ok(drivers)
@@ -54,6 +64,9 @@ pub fn nodes_of<'p>(pods: impl Iterator<Item = &'p Pod>) -> Vec<&'p String> {
 }
 
 pub fn sidecar_standby(facts: &Facts) -> Judgement {
+    if let Some(judgement) = not_needed(facts) {
+        return judgement;
+    }
     let (drivers, sidecars) = (drivers(facts)?, read(&facts.sidecars)?);
     let pods = read(&facts.driver_pods)?;
     let judge = |driver: &str| {
@@ -96,6 +109,9 @@ pub fn is_of_daemon_set(pod: &Pod) -> bool {
 }
 
 pub fn ceph_csi_version(facts: &Facts) -> Judgement {
+    if let Some(judgement) = not_needed(facts) {
+        return judgement;
+    }
     let (drivers, pods) = (drivers(facts)?, read(&facts.driver_pods)?);
     let mut remarks = Vec::new();
     for driver in drivers {

@@ -20,17 +20,19 @@ pub use facts::Facts;
 type Judgement = Result<Vec<Remark>, String>;
 type Judge = fn(&Facts) -> Judgement;
 
-const CHECKS: [(&str, Judge); 16] = [
+const CHECKS: [(&str, Judge); 18] = [
     ("fencer", picket::fencer),
     ("fencer-standby", picket::fencer_standby),
     ("policies", picket::policies),
     ("backends", picket::backends),
+    ("read-back", picket::read_back),
     ("csi-addons", fence_path::csi_addons),
     ("sidecar-standby", fence_path::sidecar_standby),
     ("ceph-csi-version", fence_path::ceph_csi_version),
     ("drill", picket::drill),
     ("exclusive", picket::exclusive),
     ("fenceable", nodes::fenceable),
+    ("blocklisted", nodes::blocklisted),
     ("witnesses", nodes::witnesses),
     ("pod-cidr", nodes::pod_cidr),
     ("system-uuid", nodes::system_uuid),

@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 use kube::ResourceExt;
+use picket_api::CephBackend;
+use picket_api::ceph_backend::BLOCKLIST_READABLE;
 use picket_api::failover::Finding;
+use picket_api::node_health::BLOCKLISTED;
 use picket_fencer::plan::{count, names};
 
 use super::{Facts, Judgement, Remark, or_ok, problem, split_fix, unknown, warning};
+use crate::inventory::condition;
 
 /// One remark for each reason, in the words of its first node.
 pub fn by_finding<'f>(
@@ -36,6 +40,21 @@ pub fn fenceable(facts: &Facts) -> Judgement {
     let all_well =
         format!("{} with a known address that no other uses", count(nodes.len(), "node"));
     or_ok(by_finding(findings, "see `kubectl get picket`", problem), all_well)
+}
+
+pub fn blocklisted(facts: &Facts) -> Judgement {
+    facts.need("nodehealths")?;
+    let is_read = |backend: &CephBackend| {
+        let conditions = backend.status.as_ref().map_or(&[][..], |status| &status.conditions);
+        condition(conditions, BLOCKLIST_READABLE).is_some_and(|it| it.status == "True")
+    };
+    facts.backends()?.find(|it| is_read(it)).ok_or("the fencer reads no blocklist")?;
+    let remarks = facts.inventory.snapshot.healths.iter().filter_map(|(node, health)| {
+        let found = condition(&health.status.as_ref()?.conditions, BLOCKLISTED)?;
+        let (what, fix) = split_fix(&found.message, "see the runbook");
+        Some(problem(format!("{node}: {what}"), fix))
+    });
+    or_ok(remarks, "no node is in a blocklist that the fencer reads, except by a Failover")
 }
 
 pub fn witnesses(facts: &Facts) -> Judgement {

@@ -2,11 +2,12 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
-use picket_api::ceph_backend::{DRILLED, EXCLUSIVE};
+use picket_api::CephBackend;
+use picket_api::ceph_backend::{BLOCKLIST_READABLE, DRILLED, EXCLUSIVE};
 use picket_fencer::plan::{count, names};
 
 use super::nodes::by_finding;
-use super::{Facts, Judgement, Remark, ok, or_ok, problem, split_fix, unknown, warning};
+use super::{Facts, Judgement, Level, Remark, ok, or_ok, problem, split_fix, unknown, warning};
 use crate::inventory::{OWN_KINDS, condition};
 
 const UPGRADE: &str = "install or upgrade the chart, which has the CRDs and the permissions";
@@ -86,17 +87,37 @@ pub fn backends(facts: &Facts) -> Judgement {
     })
 }
 
+pub fn read_back(facts: &Facts) -> Judgement {
+    let judge = |backend: &CephBackend| match backend.spec.monitor_secret {
+        None => warning(
+            format!(
+                "CephBackend {} has no key, so its fences cannot be checked, and one that someone has cleared still counts",
+                backend.name_any()
+            ),
+            "set spec.monitorSecret, as the example for Rook does",
+        ),
+        Some(_) => one_backend(backend, BLOCKLIST_READABLE, |name, it| match it.status.as_str() {
+            "True" => ok(format!("CephBackend {name}: {}", it.message)),
+            _ => failed(name, it, "check the Secret and the monitors"),
+        }),
+    };
+    Ok(facts.backends()?.map(judge).collect())
+}
+
 pub fn drill(facts: &Facts) -> Judgement {
     each_backend(facts, DRILLED, |name, drill| match drill.reason.as_str() {
         _ if drill.status == "True" => ok(format!("CephBackend {name} {}", drill.message)),
-        "Running" | "Off" | "NotReady" | "NoFreeAddress" => {
+        "Running" | "Off" | "NotReady" | "NoFreeAddress" | "BlocklistUnreadable" => {
             unknown(format!("CephBackend {name}: {}", drill.message))
+        }
+        "CsiAddonsFailed" => {
+            Remark { result: Level::Warning, ..failed(name, drill, "check csi-addons") }
         }
         reason => {
             let fix = match reason {
                 "FenceFailed" => "check that Secret, and that Ceph's monitors have a quorum",
                 "CannotUnfence" => "give its Ceph user that permission, or set spec.fenceSecret",
-                _ => return failed(name, drill, "check csi-addons"),
+                _ => return failed(name, drill, "see the runbook"),
             };
             problem(format!("CephBackend {name}: {}", drill.message), fix)
         }
@@ -116,13 +137,14 @@ fn failed(backend: &str, condition: &Condition, otherwise: &str) -> Remark {
 }
 
 fn each_backend(facts: &Facts, kind: &str, judge: fn(&str, &Condition) -> Remark) -> Judgement {
-    let remarks = facts.backends()?.map(|backend| {
-        let name = backend.name_any();
-        let found = backend.status.as_ref().and_then(|it| condition(&it.conditions, kind));
-        match found.filter(|it| it.observed_generation == backend.metadata.generation) {
-            Some(condition) => judge(&name, condition),
-            None => unknown(format!("the fencer has not judged CephBackend {name} as it is now")),
-        }
-    });
-    Ok(remarks.collect())
+    Ok(facts.backends()?.map(|backend| one_backend(backend, kind, judge)).collect())
+}
+
+fn one_backend(backend: &CephBackend, kind: &str, judge: fn(&str, &Condition) -> Remark) -> Remark {
+    let name = backend.name_any();
+    let found = backend.status.as_ref().and_then(|it| condition(&it.conditions, kind));
+    match found.filter(|it| it.observed_generation == backend.metadata.generation) {
+        Some(condition) => judge(&name, condition),
+        None => unknown(format!("the fencer has not judged CephBackend {name} as it is now")),
+    }
 }

@@ -53,7 +53,7 @@ fn run_manager(facts: &mut Facts, script: &str) {
 
 /// The backend, with all its conditions true but this one.
 fn fail(facts: &mut Facts, kind: &str, reason: &str) {
-    let conditions = ["Ready", "Drilled", "Exclusive"].map(|it| {
+    let conditions = ["Ready", "Drilled", "Exclusive", "BlocklistReadable"].map(|it| {
         let (status, reason) = if it == kind { ("False", reason) } else { ("True", "Fine") };
         json!({
             "type": it, "status": status, "reason": reason,
@@ -67,6 +67,12 @@ fn fail(facts: &mut Facts, kind: &str, reason: &str) {
         "spec": {"namespace": "ceph", "clusterID": "c"},
         "status": {"conditions": conditions, "fenceVia": route},
     }));
+}
+
+fn give_key(facts: &mut Facts) {
+    let mut backend = json!(facts.inventory.snapshot.backends.get("ceph"));
+    backend["spec"]["monitorSecret"] = json!({"name": "key", "namespace": "ceph"});
+    facts.inventory.snapshot.backends = store(backend);
 }
 
 fn see_n1_as(facts: &mut Facts, address: &str) {
@@ -126,8 +132,20 @@ fn in_order() -> Facts {
 }
 
 #[test]
-fn a_cluster_that_is_in_order_passes_every_check() {
+fn with_csi_addons_alone_the_one_warning_is_that_fences_cannot_be_checked() {
     let checks = Diagnosis::of(&in_order()).checks;
+    assert_eq!(checks.len(), CHECKS.len());
+    assert!(checks[0].remark.message.contains("fences cannot be checked"), "{checks:#?}");
+    assert!(checks[1..].iter().all(|it| it.remark.result == Level::Ok), "{checks:#?}");
+}
+
+#[test]
+fn a_cluster_with_a_key_and_no_csi_addons_passes_every_check() {
+    let mut facts = in_order();
+    give_key(&mut facts);
+    facts.inventory.snapshot.fences.mark_unserved();
+    (facts.sidecars, facts.controllers) = (Err(failure(404)), Ok(Vec::new()));
+    let checks = Diagnosis::of(&facts).checks;
     assert_eq!(checks.len(), CHECKS.len());
     assert!(checks.iter().all(|it| it.remark.result == Level::Ok), "{checks:#?}");
 }
@@ -137,6 +155,7 @@ fn nodes_that_share_a_system_uuid_are_named() {
     let mut facts = in_order();
     facts.inventory.nodes.push(decode(json!({"metadata": {"name": "clone"}})));
     give_uuid(&mut facts, 2, "BB");
+    give_key(&mut facts);
     let message = &Diagnosis::of(&facts).checks[0].remark.message;
     assert!(message.starts_with("n2, clone share the system UUID bb,"), "{message}");
 }
@@ -162,6 +181,22 @@ const CASES: &[Case] = &[
     ("backends", Problem, |it| fail(it, "Ready", "ConfigNotFound")),
     ("backends", Problem, |it| it.inventory.snapshot.backends = Store::default()),
     ("backends", Unknown, |it| forbid(it, "cephbackends")),
+    ("read-back", Warning, |_| {}),
+    ("read-back", Problem, |it| {
+        fail(it, "BlocklistReadable", "KeyRefused");
+        give_key(it);
+    }),
+    ("read-back", Unknown, |it| forbid(it, "cephbackends")),
+    ("blocklisted", Problem, |it| {
+        let condition = json!({
+            "type": "Blocklisted", "status": "True", "reason": "UnexplainedEntry",
+            "message": "wrong; mend it", "lastTransitionTime": "2030-01-01T00:00:00Z",
+        });
+        let (spec, status) = (json!({"nodeUID": "1"}), json!({"conditions": [condition]}));
+        let health = json!({"metadata": {"name": "n1"}, "spec": spec, "status": status});
+        it.inventory.snapshot.healths = store(health);
+    }),
+    ("blocklisted", Unknown, |it| fail(it, "BlocklistReadable", "NoQuorum")),
     ("csi-addons", Problem, |it| it.inventory.snapshot.fences.mark_unserved()),
     ("csi-addons", Problem, |it| it.controllers = Ok(Vec::new())),
     ("csi-addons", Problem, |it| it.controllers = Ok(vec![Pod::default()])),
@@ -178,6 +213,8 @@ const CASES: &[Case] = &[
     ("ceph-csi-version", Unknown, |it| it.driver_pods = Ok(pods())),
     ("drill", Problem, |it| fail(it, "Drilled", "CannotUnfence")),
     ("drill", Problem, |it| fail(it, "Drilled", "FenceUnanswered")),
+    ("drill", Problem, |it| fail(it, "Drilled", "CannotRemove")),
+    ("drill", Warning, |it| fail(it, "Drilled", "CsiAddonsFailed")),
     ("drill", Unknown, |it| fail(it, "Drilled", "Off")),
     ("exclusive", Problem, |it| fail(it, "Exclusive", "CephCsiCouldUnfence")),
     ("exclusive", Unknown, |it| forbid(it, "cephbackends")),

@@ -4,7 +4,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use picket_api::Failover;
 use picket_api::failover::Phase;
 
-/// csi-addons answers in seconds, unless it is broken.
+/// csi-addons and the monitors answer in seconds, unless they are broken.
 const LONGEST_ANSWER: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,7 +59,7 @@ pub fn is_released(failover: &Failover, now: Timestamp) -> bool {
 fn unfence_is_stuck(failover: &Failover, reason: &str, now: Timestamp) -> bool {
     match reason {
         "" | "PodsStopping" | "Repeating" | "TaintUnanswered" | "OtherFailover" => false,
-        "UnfenceUnanswered" | "FenceNotDeleted" | "ClearingFencePath" => {
+        "UnfenceUnanswered" | "NotReadBack" | "FenceNotDeleted" | "ClearingFencePath" => {
             let timeline = failover.status.iter().flat_map(|status| &status.timeline);
             let first = timeline.rev().take_while(|it| it.phase == Phase::Unfencing).last();
             first.is_some_and(|it| now.duration_since(it.time.0) > LONGEST_ANSWER)

@@ -5,7 +5,7 @@ mod text;
 use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::ResourceExt;
-use picket_api::ceph_backend::{DRILLED, EXCLUSIVE};
+use picket_api::ceph_backend::{BLOCKLIST_READABLE, DRILLED, EXCLUSIVE};
 use picket_api::checks::{Checks, Problem};
 use picket_api::failover::{Finding, Phase, Trigger};
 use picket_api::failover_policy::Mode;
@@ -70,6 +70,8 @@ struct Backend {
     ready: bool,
     drill: Option<String>,
     driver: Option<String>,
+    #[serde(rename = "atMonitors")]
+    at_monitors: bool,
     monitors: Vec<String>,
     trouble: Vec<Finding>,
 }
@@ -182,15 +184,27 @@ impl Running {
 impl Backend {
     fn of(backend: &CephBackend) -> Self {
         let status = backend.status.clone().unwrap_or_default();
+        // With no other way to fence, `Ready` says the same.
+        let unreadable = failed(&status.conditions, BLOCKLIST_READABLE).filter(|_| status.ready);
         let failures = ["Ready", DRILLED, EXCLUSIVE].map(|kind| failed(&status.conditions, kind));
-        let is_trouble = |it: &Finding| !["Running", "Off", "NotReady"].contains(&&*it.reason);
+        let has_key =
+            condition(&status.conditions, BLOCKLIST_READABLE).is_some_and(|it| it.status == "True");
+        let is_trouble = |it: &Finding| {
+            !["Running", "Off", "NotReady", "BlocklistUnreadable"].contains(&&*it.reason)
+        };
         Self {
             name: backend.name_any(),
             ready: status.ready,
             drill: condition(&status.conditions, DRILLED).map(|it| it.reason.clone()),
             driver: status.fence_via.map(|route| route.driver),
+            at_monitors: has_key,
             monitors: status.monitors,
-            trouble: failures.into_iter().flatten().filter(is_trouble).collect(),
+            trouble: failures
+                .into_iter()
+                .chain([unreadable])
+                .flatten()
+                .filter(is_trouble)
+                .collect(),
         }
     }
 }

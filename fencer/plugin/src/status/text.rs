@@ -135,7 +135,18 @@ impl Status {
         }
         let rows = self.backends.iter().map(|it| {
             let monitors = it.monitors.len().to_string();
-            [it.name.clone(), yes_or_no(it.ready), joined(&it.drill), monitors, joined(&it.driver)]
+            let ways = it
+                .at_monitors
+                .then(|| "the monitors".to_owned())
+                .into_iter()
+                .chain(it.driver.clone());
+            [
+                it.name.clone(),
+                yes_or_no(it.ready),
+                joined(&it.drill),
+                monitors,
+                joined(Vec::from_iter(ways)),
+            ]
         });
         page.heading("Backends");
         page.table(["NAME", "READY", "DRILL", "MONITORS", "FENCES THROUGH"], rows.collect());

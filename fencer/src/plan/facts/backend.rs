@@ -5,13 +5,15 @@ use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 use picket_api::CephBackend;
-use picket_api::ceph_backend::{CephBackendSpec, FenceRoute, MAX_MONITORS};
+use picket_api::ceph_backend::{
+    BLOCKLIST_READABLE, CephBackendSpec, DRILLED, FenceRoute, MAX_MONITORS, MonitorRoute,
+};
 use picket_api::ceph_csi::{DriverKind, Monitor};
-use picket_api::failover::VolumeSource;
+use picket_api::failover::{Finding, VolumeSource};
 
 use super::policy::Selection;
 use super::size_of_covers;
-use crate::plan::reason::names;
+use crate::plan::reason::{finding, names};
 use crate::snapshot::{CSI_CONFIG_MAPS, CsiCluster, Snapshot};
 
 /// A fence lists each driver with each clusterID in an annotation, and an object's annotations hold
@@ -19,6 +21,9 @@ use crate::snapshot::{CSI_CONFIG_MAPS, CsiCluster, Snapshot};
 const MAX_COVERS_KIB: usize = 240;
 /// How many clusterIDs the status shows of a backend that has too many.
 const SHOWN_CLUSTER_IDS: usize = 256;
+
+/// The reason of `Ready` for the moment before the first connection.
+pub const NOT_READ_YET: &str = "NotReadYet";
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr)]
 pub enum Unready {
@@ -50,8 +55,11 @@ pub enum Unready {
         "NetworkFenceClass {0} does not exist, lacks a secret, or is not for a driver and a clusterID of this cluster; correct spec.networkFenceClassName"
     )]
     UnusableFenceClass(String),
-    #[error("the NetworkFence CRD is not installed; install csi-addons")]
+    #[error("the NetworkFence CRD is not installed; set spec.monitorSecret, or install csi-addons")]
     CsiAddonsMissing,
+    /// The status shows the finding's own reason.
+    #[error("{}", .0.message)]
+    Monitors(Finding),
     #[error(
         "this Ceph cluster has {0} clusterIDs, and a fence can list only {MAX_COVERS_KIB} KiB of them; set spec.siblingClusterIDs to those whose volumes are to fail over"
     )]
@@ -66,7 +74,12 @@ pub struct Backend<'a> {
     pub covers: Vec<VolumeSource>,
     /// Volumes of this cluster whose clients run in another network namespace.
     pub out_of_reach: Vec<VolumeSource>,
+    /// It is empty where there is no csi-addons, and then there is a `monitor_route`.
     pub route: Result<FenceRoute, Unready>,
+    /// What `spec.monitorSecret` asks for, whether it works or not.
+    pub key: Option<MonitorRoute>,
+    /// The same, if it is known to work.
+    pub monitor_route: Option<MonitorRoute>,
     pub object: &'a CephBackend,
     pub drivers: Vec<String>,
     pub(super) is_reached_by_most: OnceCell<bool>,
@@ -89,6 +102,8 @@ impl<'a> Backend<'a> {
             covers: Vec::new(),
             out_of_reach: Vec::new(),
             route: Err(Unready::NoFenceSecret),
+            key: None,
+            monitor_route: None,
             object,
             is_reached_by_most: OnceCell::new(),
             unreported_nodes: OnceCell::new(),
@@ -127,6 +142,12 @@ impl<'a> Backend<'a> {
             .into_iter()
             .collect();
         self.monitors = self.all_monitors(own, &clusters)?;
+        self.key = spec.monitor_secret.clone().map(|secret| MonitorRoute {
+            secret,
+            monitors: self.monitors.clone(),
+            fsid: self.object.status.as_ref().and_then(|status| status.fsid.clone()),
+        });
+        self.monitor_route = self.key.clone().filter(|_| self.key_trouble().is_none());
         self.drivers = drivers(snapshot, spec, &self.cluster_ids)?;
         for driver in &self.drivers {
             let kind = DriverKind::of(driver);
@@ -144,7 +165,30 @@ impl<'a> Backend<'a> {
             self.covers.clear();
             return Err(Unready::TooManyClusterIDs(self.cluster_ids.len()));
         }
-        let route = match &spec.network_fence_class_name {
+        match (self.through_csi_addons(snapshot), &self.key) {
+            (Err(Unready::NoFenceSecret | Unready::CsiAddonsMissing), Some(_)) => {}
+            // A NetworkFenceClass that is of no use must not hold up what the key can do.
+            (Err(_), Some(_)) if self.monitor_route.is_some() => {}
+            (route, _) => return route,
+        }
+        self.key_trouble().map_or(Ok(FenceRoute::default()), |why| Err(Unready::Monitors(why)))
+    }
+
+    /// Why no fence can be raised with the key. It goes by the stored status, so that a fencer that
+    /// has just started, and the plugin, which has no key, know it too.
+    fn key_trouble(&self) -> Option<Finding> {
+        let status = self.object.status.as_ref();
+        let stored = |type_| status?.conditions.iter().find(|it| it.type_ == type_);
+        let Some(readable) = stored(BLOCKLIST_READABLE) else {
+            return Some(finding(NOT_READ_YET, "the fencer has yet to read the blocklist"));
+        };
+        let unreadable = Some(readable).filter(|it| it.status != "True");
+        let trouble = unreadable.or(stored(DRILLED).filter(|it| it.reason == "CannotAdd"));
+        trouble.map(|condition| finding(&condition.reason, &condition.message))
+    }
+
+    fn through_csi_addons(&self, snapshot: &Snapshot) -> Result<FenceRoute, Unready> {
+        let route = match &self.object.spec.network_fence_class_name {
             None => self.route(snapshot).ok_or(Unready::NoFenceSecret)?,
             Some(name) => (snapshot.fence_classes.get(name).and_then(|class| class.spec.route()))
                 .filter(|route| self.is_reached_by(route))

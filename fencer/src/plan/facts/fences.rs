@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
+use picket_api::ceph_backend::MonitorRoute;
 use picket_api::failover::{FailoverStatus, Fence};
 use picket_api::node_health::{BackendReport, Report};
 
@@ -99,6 +100,19 @@ impl<'a> Facts<'a> {
         let statuses = self.failovers_of(node).flat_map(|failover| &failover.status);
         fences.extend(statuses.flat_map(|status| status.fences.iter().chain(&status.ceded)));
         fences.into_iter()
+    }
+
+    /// The fences that have to be in Ceph's blocklist now.
+    pub fn needed_fences(&self) -> impl Iterator<Item = &Fence> {
+        let failovers = self.unfinished().filter(|it| it.phase().needs_fence());
+        failovers.flat_map(|it| it.fences()).chain(self.orphans().map(|(_, record)| &record.fence))
+    }
+
+    /// How the fence's CephBackend reaches the monitors now, if it has a key that works and they
+    /// are of the same cluster. Rook moves its monitors, and a quarantine can last for months.
+    pub fn present_route(&self, fence: &Fence) -> Option<&MonitorRoute> {
+        let route = self.backend_for(fence)?.monitor_route.as_ref()?;
+        fence.monitors.as_ref().is_none_or(|at| at.via.fsid == route.fsid).then_some(route)
     }
 
     /// The fence's CephBackend, under whatever name it has now.

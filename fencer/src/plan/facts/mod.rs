@@ -30,7 +30,7 @@ use super::timing::OLDER_THAN_OBJECT;
 use crate::snapshot::{Node, Snapshot, unsupported};
 use crate::time::Now;
 pub use addresses::NewHolder;
-pub use backend::Backend;
+pub use backend::{Backend, NOT_READ_YET, Unready};
 use fences::FenceIndex;
 pub use fences::{Standing, objects_of, share_blocklist};
 pub use identity::{Identity, Sighting};

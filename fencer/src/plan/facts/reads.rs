@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use picket_api::ceph_backend::MonitorRoute;
+
 use super::{Facts, Topic};
-use crate::plan::timing::PODS_TO_WAIT;
-use crate::snapshot::{Attachment, FencePath, Pod};
+use crate::monitors::MonitorError;
+use crate::plan::timing::{BLOCKLIST_TO_WAIT, PODS_TO_WAIT};
+use crate::snapshot::{Attachment, FencePath, Pod, ReadBack};
 use crate::time::Moment;
 
-/// Each has the name of a node, or of a namespace.
+/// A string is the name of a node, or of a namespace.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Read {
     Pods(String),
@@ -16,6 +19,8 @@ pub enum Read {
     Attachments(String),
     FencePath(Vec<String>),
     FencingFlag(String),
+    /// With the epoch that it has to have at least.
+    Blocklist(MonitorRoute, u64),
 }
 
 impl<'a> Facts<'a> {
@@ -74,6 +79,22 @@ impl<'a> Facts<'a> {
     pub fn attachments(&self, node: &str, since: Moment) -> Option<&'a [Attachment]> {
         let listed = self.snapshot.attachments.get(node).filter(|(asked, _)| *asked >= since);
         listed.map(|(_, attachments)| &attachments[..])
+    }
+
+    /// The blocklist, or why the last read of it failed. `None` until one has ended, and while the
+    /// last is too old to say anything. It is read again every `period`.
+    pub fn blocklist(
+        &self,
+        route: &MonitorRoute,
+        period: Duration,
+    ) -> Option<Result<&'a ReadBack, &'a MonitorError>> {
+        let reading = self.snapshot.blocklists.get(route);
+        if reading.is_none_or(|reading| self.reached(reading.tried + period)) {
+            self.ask_for(Read::Blocklist(route.clone(), reading.map_or(0, |it| it.epoch())));
+        }
+        let is_recent = |read: &&ReadBack| self.now.moment <= read.received + BLOCKLIST_TO_WAIT;
+        let reading = reading?;
+        reading.error.as_ref().map(Err).or(reading.newest.as_ref().filter(is_recent).map(Ok))
     }
 
     pub fn fence_path_read(&self) -> Read {

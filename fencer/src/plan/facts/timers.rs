@@ -77,6 +77,16 @@ pub enum Topic {
     Tainting(String),
     /// A failover has given this object up, and has yet to delete it.
     Retired,
+    /// The last blocklist that had this fence's entries was asked for.
+    Listed,
+    /// This fence is to be lifted at the monitors.
+    Lifting,
+    /// The blocklist has this entry of a fence that was lifted.
+    LateEntry(String),
+    Blocklisted,
+    MonitorsFailing,
+    /// A drill at the monitors is due for this generation of the backend.
+    DrillDue(i64),
 }
 
 impl Topic {
@@ -161,7 +171,11 @@ impl Facts<'_> {
 
     /// Starts the stopwatch again.
     pub fn restart(&self, name: &str, topic: Topic) {
-        self.notes.borrow_mut().after.moments.insert((name.to_owned(), topic), self.now.moment);
+        self.restart_at(name, topic, self.now.moment);
+    }
+
+    pub fn restart_at(&self, name: &str, topic: Topic, start: Moment) {
+        self.notes.borrow_mut().after.moments.insert((name.to_owned(), topic), start);
     }
 
     /// The earliest `start` that has been given for this topic.

@@ -13,7 +13,7 @@ use picket_api::failover::{
 
 use crate::plan::action::{Action, News, Plan};
 use crate::plan::facts::{Coverage, Facts, Seen, Topic, objects_of};
-use crate::plan::fence::scheduling;
+use crate::plan::fence::{monitors, scheduling};
 use crate::plan::reason::{finding, set_condition, stem};
 use crate::plan::rules::no_stampede::Admitted;
 use crate::plan::rules::only_fenced::{self, Classified};
@@ -63,9 +63,10 @@ pub fn api_error(facts: &Facts, key: &str) -> Option<Finding> {
     Some(finding("ApiError", format!("{key} failed, and is being retried: {error}")))
 }
 
-/// A refused removal is named with its pod.
+/// A refused removal is named with its pod, and an error of the monitors with its fence.
 fn is_explained(facts: &Facts, action: &Action) -> bool {
-    matches!(action, Action::RemovePods { pods, .. } if pods.iter().all(|pod| facts.snapshot.refusals.contains_key(&pod.uid)))
+    action.monitor_route().is_some()
+        || matches!(action, Action::RemovePods { pods, .. } if pods.iter().all(|pod| facts.snapshot.refusals.contains_key(&pod.uid)))
 }
 
 pub struct Draft<'a> {
@@ -164,7 +165,13 @@ impl<'a> Draft<'a> {
         self.news.push(News::about(self.failover, false, finding));
     }
 
-    /// The same, unless the timeline has a line with this reason.
+    /// The same, with an event that is a warning.
+    pub fn record_warning(&mut self, finding: Finding) {
+        self.record(finding);
+        self.news.iter_mut().next_back().into_iter().for_each(|news| news.warning = true);
+    }
+
+    /// The same as `record`, unless the timeline has a line with this reason.
     pub fn record_once(&mut self, finding: Finding) {
         if self.status.timeline.iter().all(|entry| entry.reason != finding.reason) {
             self.record(finding);
@@ -273,8 +280,7 @@ impl<'a> Draft<'a> {
     /// Whether the status can take a fence of this size more.
     pub fn has_room(&self, size: usize) -> bool {
         let fences = self.status.fences.iter().chain(&self.status.ceded);
-        size + fences.map(|it| size_of_fence(&it.covers, &it.cidrs)).sum::<usize>()
-            <= MAX_FENCES_KIB * 1024
+        size + fences.map(size_of_fence).sum::<usize>() <= MAX_FENCES_KIB * 1024
     }
 
     /// Puts a successor in the place of this fence. csi-addons acts only on a new object.
@@ -296,6 +302,9 @@ impl<'a> Draft<'a> {
         let name = self.next_fence_name();
         self.status.unsent.push(name.clone());
         self.status.fences.push(Fence {
+            monitors: target
+                .monitors
+                .map(|via| monitors::plan(self.facts, &name, &target.cidrs, via)),
             name,
             backend: target.backend.to_owned(),
             via: target.via.clone(),
@@ -335,7 +344,8 @@ impl<'a> Draft<'a> {
         let mut needed: Vec<_> =
             self.actions.iter().filter(|it| !is_explained(facts, it)).map(Action::key).collect();
         if self.waiting.is_none() {
-            needed.extend(plan.actions[first_read..].iter().map(Action::key));
+            let reads = plan.actions[first_read..].iter().filter(|it| !is_explained(facts, it));
+            needed.extend(reads.map(Action::key));
         }
         if facts.summoned(node) > facts.snapshot.healths.get(node).map(|it| it.spec.roll_call) {
             needed.push(format!("GiveOrders {node}"));

@@ -3,11 +3,11 @@
 use picket_api::failover::{Fence, FenceState, Phase};
 
 use super::draft::{Draft, Entry};
-use super::{further_fences, overriding, requests, rollback};
+use super::{change_of_way, further_fences, overriding, read_back, requests, rollback};
 use crate::network_fence::Progress;
 use crate::plan::facts::{Standing, Topic};
-use crate::plan::reason::{Reason, finding, names};
-use crate::plan::rules::fence_first::{self, Unconfirmed};
+use crate::plan::reason::{finding, names};
+use crate::plan::rules::fence_first;
 use crate::plan::rules::only_fenced::{self, Releasable, movable_among};
 use crate::plan::timing::{PODS_TO_WAIT, REASSERT_DOUBTED};
 
@@ -24,7 +24,9 @@ pub fn advance(draft: &mut Draft) {
         && (standing.len() == draft.status.fences.len() || frees_any(draft, &standing))
     {
         let addresses = names(standing.iter().flat_map(|fence| &fence.cidrs));
-        let why = finding("FenceConfirmed", format!("Ceph has blocklisted {addresses}"));
+        let is_read_back = standing.iter().all(|fence| fence.monitors.is_some());
+        let how = if is_read_back { ", as read back from its monitors" } else { "" };
+        let why = finding("FenceConfirmed", format!("Ceph has blocklisted {addresses}{how}"));
         draft.enter(Entry::Evacuating(why));
     } else {
         further_fences::try_other_clusters(draft);
@@ -51,15 +53,17 @@ pub fn hold<'a>(draft: &mut Draft<'a>) -> Vec<&'a Fence> {
     requests::delete_retired(draft);
     let mut standing = Vec::new();
     for (index, fence) in failover.fences().iter().enumerate() {
+        if let Some(at) = &fence.monitors {
+            standing.extend(read_back::hold(draft, index, fence, at).then_some(fence));
+            continue;
+        }
         match fence_first::confirmed(facts, failover, fence) {
             Ok(_) => {
                 draft.status.fences[index].state = FenceState::Confirmed;
                 standing.push(fence);
             }
             Err(why) => {
-                let is_usual =
-                    matches!(why, Unconfirmed::FenceUnanswered(_) | Unconfirmed::OtherFailover(_));
-                draft.wait(why.finding(), !is_usual);
+                draft.wait(why.why(), why.is_trouble());
                 send_again_if_doubted(draft, index, fence);
             }
         }
@@ -67,6 +71,8 @@ pub fn hold<'a>(draft: &mut Draft<'a>) -> Vec<&'a Fence> {
     if standing.len() < failover.fences().len() {
         requests::raise_all(draft);
     }
+    change_of_way::fall_back(draft);
+    change_of_way::follow_backends(draft);
     if is_tainted { standing } else { Vec::new() }
 }
 

@@ -8,7 +8,7 @@ use picket_api::failover::{Fence, FenceState};
 use super::draft::Draft;
 use super::requests;
 use crate::plan::facts::NewHolder;
-use crate::plan::reason::{Reason, finding};
+use crate::plan::reason::finding;
 use crate::plan::rules::right_addresses::size_of_fence;
 use crate::plan::rules::unfence_on_proof::{Blocker, is_handed_over};
 
@@ -34,7 +34,10 @@ pub fn consider(draft: &mut Draft) {
     let is_whole = |address: IpAddr| {
         let mut fences =
             draft.failover.fences().iter().filter(|it| it.cidrs.contains(&address.into()));
-        let size = fences.clone().map(|it| size_of_fence(&it.covers, &[])).sum();
+        let size = fences
+            .clone()
+            .map(|it| size_of_fence(&Fence { cidrs: Vec::new(), ..it.clone() }))
+            .sum();
         draft.has_room(size)
             && fences.all(|fence| {
                 !fence.unanswered
@@ -69,13 +72,13 @@ fn split_off(draft: &mut Draft, address: IpAddr) {
 /// Drives the addresses in `ceded` towards lifted. Returns whether they all are.
 pub fn lift(draft: &mut Draft) -> bool {
     let is_gone = |fence: &Fence| {
-        fence.state == FenceState::Lifted && draft.facts.snapshot.fences.get(&fence.name).is_none()
+        fence.state == FenceState::Lifted && requests::lasting_object(draft.facts, fence).is_none()
     };
     if draft.status.ceded.iter().all(is_gone) {
         return true;
     }
     if let Some(unlifted) = requests::lift_all(draft, |status| &mut status.ceded) {
-        draft.wait(unlifted.finding(), unlifted.is_trouble());
+        draft.wait(unlifted.why(), unlifted.is_trouble());
     }
     false
 }

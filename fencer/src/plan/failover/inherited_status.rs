@@ -9,8 +9,10 @@ use picket_api::failover::{FENCED_TAINT, FenceState};
 use super::draft::{Draft, Entry};
 use crate::plan::action::{News, Plan};
 use crate::plan::facts::{Facts, Seen, Standing, Topic};
-use crate::plan::fence::{network_fence, scheduling};
+use crate::plan::fence::{monitors, network_fence, scheduling};
 use crate::plan::reason::{finding, names};
+use crate::plan::rules::fence_first;
+use crate::plan::timing::READ_BLOCKLIST_OFTEN;
 
 /// Fills in what the first release did not store, or stored only in the timeline.
 pub fn upgrade(draft: &mut Draft) {
@@ -54,6 +56,12 @@ pub fn keep_unsupported(facts: &Facts, failover: &Failover, why: &Condition, pla
     let stood: Vec<_> = stood.filter(|_| failover.phase().needs_fence()).collect();
     let deleted = stood.iter().filter(|it| matches!(facts.standing(it), Standing::Missing));
     plan.actions.extend(deleted.filter_map(|it| network_fence::raise(facts, failover, it)));
+    for (fence, at) in stood.iter().filter_map(|it| Some((it, it.monitors.as_ref()?))) {
+        let is_readable = matches!(facts.blocklist(&at.via, READ_BLOCKLIST_OFTEN), Some(Ok(_)));
+        if is_readable && fence_first::read_back(facts, fence, at).is_err() {
+            plan.act(monitors::raise(failover, fence, at));
+        }
+    }
     let node = facts.snapshot.nodes.get(&failover.spec.node_name);
     if let Some(node) = node.filter(|_| !stood.is_empty() && !facts.is_superseded(failover)) {
         plan.actions.extend(scheduling::taint(Some(Seen::of(failover)), node, FENCED_TAINT, true));

@@ -1,6 +1,7 @@
 //! The life of a `Failover`, with one file for each phase.
 
 mod adoption;
+mod change_of_way;
 mod cleanup;
 mod draft;
 mod evacuating;
@@ -12,6 +13,7 @@ mod opening;
 mod overriding;
 mod pending;
 mod quarantined;
+mod read_back;
 mod requests;
 mod rollback;
 mod suspects;

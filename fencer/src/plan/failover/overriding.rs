@@ -3,6 +3,7 @@
 use picket_api::failover::{FenceState, OVERRIDE_IGNORED, Phase};
 
 use super::draft::{Draft, Entry};
+use crate::monitors::own_keys;
 use crate::plan::facts::{Topic, objects_of};
 use crate::plan::reason::{Reason, finding, names};
 use crate::plan::rules::unfence_on_proof::overridden;
@@ -52,9 +53,12 @@ pub fn abandon(draft: &mut Draft) {
     let unlifted = fences.filter(|it| it.state != FenceState::Lifted || it.unanswered);
     let message = format!(
         "an administrator has ended it before it was done. Lift by hand, with `ceph osd blocklist range rm`, what Ceph may still blocklist: {}",
-        names(
-            unlifted.flat_map(|it| it.cidrs.iter().map(|cidr| format!("{cidr} on {}", it.backend)))
-        )
+        names(unlifted.flat_map(|fence| {
+            let shared =
+                fence.cidrs.iter().filter(|_| !fence.via.is_empty()).map(|it| it.to_string());
+            let entries = own_keys(fence).map(|key| key.to_string()).chain(shared);
+            entries.map(|entry| format!("{entry} on {}", fence.backend))
+        }))
     );
     draft.status.retired = objects_of(&draft.status).cloned().collect();
     let why = finding("FenceAbandoned", message);

@@ -8,13 +8,13 @@ use super::adoption;
 use super::draft::{Draft, Entry};
 use super::further_fences::wait_until_fenceable;
 use super::suspects::Counted;
-use crate::plan::facts::{Policy, Topic};
+use crate::plan::facts::{Facts, Policy, Topic};
 use crate::plan::reason::{Reason, count, finding, names};
 use crate::plan::rules::fresh_evidence::{self, SignOfLife, Suspicion};
 use crate::plan::rules::no_stampede::{self, Admitted, Claim, Hold, Limit};
 use crate::plan::rules::only_fenced::{Classified, classify, classify_unfenced, movable_among};
 use crate::plan::rules::right_addresses::{self, Target};
-use crate::plan::timing::READ_PATH_OFTEN;
+use crate::plan::timing::{READ_BLOCKLIST_OFTEN, READ_PATH_OFTEN};
 use crate::plan::triggers::{self, is_worth_it};
 use crate::snapshot::Node;
 
@@ -180,14 +180,21 @@ fn admit(
         },
         Err(Hold::Slot(claim)) => {
             claims.push(claim);
-            // The first thing that the next phase needs.
-            facts.fence_path(READ_PATH_OFTEN);
+            read_ahead(facts);
         }
         Err(Hold::Read) => {}
     }
     // With no slot it cannot start, whatever else it waits for.
     draft.blame(&format!("SetPolicyStatus {}", policy.name));
     None
+}
+
+/// The first things that the next phase needs.
+fn read_ahead(facts: &Facts) {
+    facts.fence_path(READ_PATH_OFTEN);
+    for route in facts.backends.iter().flat_map(|backend| &backend.monitor_route) {
+        facts.blocklist(route, READ_BLOCKLIST_OFTEN);
+    }
 }
 
 /// `None` for a manual failover, which needs no verdict and skips the limits.
@@ -247,7 +254,7 @@ fn begin(
         None => {
             let message = format!("fencing {addresses}, to move {movable}");
             draft.enter(Entry::Fencing(admitted, finding("FenceRequested", message)));
-            draft.facts.fence_path(READ_PATH_OFTEN);
+            read_ahead(draft.facts);
         }
     }
     if node.is_out_of_service() {

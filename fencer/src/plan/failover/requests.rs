@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use picket_api::failover::{FailoverStatus, Fence, FenceState};
 
+use super::change_of_way;
 use super::draft::Draft;
 use crate::network_fence::{NetworkFence, Progress, Wanted};
 use crate::plan::action::Action;
-use crate::plan::facts::Topic;
+use crate::plan::facts::{Facts, Topic};
 use crate::plan::fence::csi_addons_path::{Clearing, Sidecar};
-use crate::plan::fence::network_fence::{self, Unlifted};
+use crate::plan::fence::{Unlifted, monitors, network_fence};
 use crate::plan::reason::finding;
 use crate::plan::rules::unfence_on_proof::MayUnfence;
 use crate::plan::timing::{
@@ -32,6 +33,7 @@ fn clear_path(draft: &mut Draft) -> BTreeMap<String, Path> {
     let (facts, key) = (draft.facts, draft.key());
     let objects = &facts.snapshot.fences;
     let is_waiting = |fence: &&mut Fence| match objects.get(&fence.name) {
+        _ if fence.monitors.is_some() => false,
         Some(object) => object.progress() != Progress::Done || object.is_being_deleted(),
         None => fence.state != FenceState::Lifted,
     };
@@ -91,7 +93,7 @@ fn may_linger(object: &NetworkFence, sidecar: &Sidecar) -> bool {
 pub fn raise_all(draft: &mut Draft) {
     let (paths, failover) = (clear_path(draft), draft.failover);
     let (mut is_obstructed, mut sends) = (false, false);
-    for fence in failover.fences() {
+    for fence in failover.fences().iter().filter(|fence| fence.monitors.is_none()) {
         let Some(request) = network_fence::raise(draft.facts, failover, fence) else { continue };
         let is_creation = matches!(request, Action::CreateFence { .. });
         let path = paths.get(&fence.via.driver).filter(|_| is_creation).unwrap_or(&Path::Clear);
@@ -123,8 +125,9 @@ pub fn clear_attachers(draft: &mut Draft) {
     draft.preparations.extend(clearing.finish(draft.failover));
 }
 
-/// Sends the standing fences again from time to time.
+/// Sends the standing fences again from time to time, unless they are read back.
 pub fn reassert(draft: &mut Draft, standing: &[&Fence], is_convenient: bool) {
+    let standing: Vec<_> = standing.iter().filter(|fence| fence.monitors.is_none()).collect();
     let done = draft.status.reassertions.unwrap_or(0);
     let period = if done == 0 { FIRST_REASSERTION } else { REASSERT_EVERY };
     let is_due =
@@ -144,9 +147,16 @@ pub fn reassert(draft: &mut Draft, standing: &[&Fence], is_convenient: bool) {
 pub fn delete_retired(draft: &mut Draft) {
     let objects = &draft.facts.snapshot.fences;
     let are_succeeded = (draft.status.fences.iter().chain(&draft.status.ceded))
+        .filter(|fence| fence.monitors.is_none())
         .all(|fence| fence.state == FenceState::Lifted || objects.get(&fence.name).is_some());
+    let needs_csi_addons = (draft.status.fences.iter().chain(&draft.status.ceded))
+        .any(|fence| fence.monitors.is_none());
+    let has_any = !draft.status.fences.is_empty() || !draft.status.ceded.is_empty();
     draft.status.retired.retain(|name| {
         let Some(object) = objects.get(name) else { return false };
+        if has_any && !needs_csi_addons && object.is_being_deleted() {
+            return false;
+        }
         if are_succeeded || object.spec.fence_state == Wanted::Unfenced {
             draft.actions.extend(network_fence::delete(draft.failover, object));
         }
@@ -167,6 +177,13 @@ pub fn correct_secrets(draft: &mut Draft) {
     }
 }
 
+/// The fence's object. One that is being deleted is never carried out again, so a fence at the
+/// monitors does not wait for csi-addons to let go of it.
+pub fn lasting_object<'a>(facts: &Facts<'a>, fence: &Fence) -> Option<&'a NetworkFence> {
+    let object = facts.snapshot.fences.get(&fence.name);
+    object.filter(|object| fence.monitors.is_none() || !object.is_being_deleted())
+}
+
 /// Returns what is still in the way. `Lifted` is committed before an object is deleted, because
 /// afterwards nothing else would tell a lifted fence from one whose object someone has removed.
 pub fn lift_all(
@@ -182,13 +199,14 @@ pub fn lift_all(
         fence.state = FenceState::Lifted;
     }
     correct_secrets(draft);
+    change_of_way::follow_backends(draft);
     clear_path(draft);
     let mut in_the_way = Vec::new();
     for fence in fences(&mut draft.status) {
-        let object = facts.snapshot.fences.get(&fence.name);
+        let object = lasting_object(facts, fence);
         // Its creation timed out, and has landed since.
         let is_back = object.is_some_and(|it| it.spec.fence_state == Wanted::Fenced);
-        if is_back && fence.state == FenceState::Lifted {
+        if is_back && fence.state == FenceState::Lifted && fence.monitors.is_none() {
             fence.state = FenceState::Planned;
         }
         if fence.state != FenceState::Lifted {
@@ -196,7 +214,11 @@ pub fn lift_all(
                 in_the_way.push(Unlifted::UnfenceUnanswered(fence.name.clone()));
                 continue;
             };
-            if let Some((why, request)) = network_fence::lift(facts, failover, permit, fence) {
+            let next = match &fence.monitors {
+                Some(at) => monitors::lift(facts, permit, (failover, fence), at),
+                None => network_fence::lift(facts, failover, permit, fence),
+            };
+            if let Some((why, request)) = next {
                 draft.actions.extend(request);
                 in_the_way.push(why);
                 continue;

@@ -37,7 +37,8 @@ pub fn refused_from_the_start(draft: &Draft) -> Vec<String> {
         } else if matches!(
             (facts.standing(fence), fence.state),
             (Standing::Missing, FenceState::Planned)
-        ) && facts.recall(&fence.name, Topic::Unsent).is_some()
+        ) && fence.monitors.is_none()
+            && facts.recall(&fence.name, Topic::Unsent).is_some()
             && facts.snapshot.refusals.contains_key(&fence.name)
         {
             refused.push(fence.name.clone());

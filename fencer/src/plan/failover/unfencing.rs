@@ -9,7 +9,7 @@ use super::draft::{Draft, Entry};
 use super::requests::{self, lift_all};
 use super::{adoption, overriding, rollback};
 use crate::plan::facts::{Topic, share_blocklist};
-use crate::plan::fence::network_fence::Unlifted;
+use crate::plan::fence::Unlifted;
 use crate::plan::reason::{Reason, finding};
 use crate::plan::rules::unfence_on_proof::is_overridden;
 use crate::plan::timing::{REQUEST_LINGERS, WAIT_OVERDUE, WRITE_LINGERS};
@@ -30,7 +30,7 @@ pub fn advance(draft: &mut Draft) {
     adoption::retire_forgotten(draft);
     let ceded = lift_all(draft, |status| &mut status.ceded);
     if let Some(unlifted) = lift_all(draft, |status| &mut status.fences).or(ceded) {
-        return draft.wait(unlifted.finding(), unlifted.is_trouble());
+        return draft.wait(unlifted.why(), unlifted.is_trouble());
     }
     if draft.status.called_off && successor.is_none() && !rollback::restart_pods(draft) {
         return;
@@ -95,11 +95,13 @@ fn hand_over_if_lost_again<'a>(draft: &mut Draft<'a>) -> Option<&'a Failover> {
         |it: &Fence| it.state == FenceState::Confirmed || objects.get(&it.name).is_some();
     let mut index = 0;
     while let Some(own) = draft.status.fences.get(index).cloned() {
+        // A fence at the monitors has entries of its own, so it neither takes nor gives any.
         let is_taken = |cidr: &IpNet| {
-            let mut raised = next.fences().iter().filter(|it| is_raised(it));
+            let mut raised =
+                next.fences().iter().filter(|it| is_raised(it) && it.monitors.is_none());
             raised.any(|theirs| theirs.cidrs.contains(cidr) && share_blocklist(theirs, &own))
         };
-        let is_open = own.state != FenceState::Lifted || own.unanswered;
+        let is_open = own.monitors.is_none() && (own.state != FenceState::Lifted || own.unanswered);
         if is_open && own.cidrs.iter().any(is_taken) {
             let mut rest = draft.successor_of(&own);
             rest.cidrs.retain(|cidr| !is_taken(cidr));

@@ -175,7 +175,7 @@ impl<'a> Clearing<'a> {
                 let by_pod = holder == dashed(&pod.name);
                 if (by_pod || by_host) && self.host(pod) == Host::Lost {
                     self.give(lease, String::new());
-                    if by_pod || self.runs_sidecar(pod, driver) {
+                    if by_pod || pod.runs_attacher || self.runs_sidecar(pod, driver) {
                         self.replace(pod);
                     }
                 }

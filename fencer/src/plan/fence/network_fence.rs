@@ -6,37 +6,11 @@ use kube::ResourceExt;
 use picket_api::Failover;
 use picket_api::failover::{Fence, FenceState, Phase};
 
+use super::Unlifted;
 use crate::network_fence::{NetworkFence, NetworkFenceSpec, Progress, Record, Wanted};
 use crate::plan::action::Action;
 use crate::plan::facts::{Facts, Seen, Standing, share_blocklist};
 use crate::plan::rules::unfence_on_proof::MayUnfence;
-
-#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
-pub enum Unlifted {
-    #[error("NetworkFence {0} was changed or deleted, and is being put back")]
-    FenceDisturbed(String),
-    #[error(
-        "csi-addons has not answered the unfence of NetworkFence {0}; if that lasts, check its controller, and the csi-addons sidecar of the driver"
-    )]
-    UnfenceUnanswered(String),
-    #[error(
-        "csi-addons could not lift NetworkFence {0}, and keeps trying; the secret's Ceph user needs `allow command \"osd blocklist\"`: {1}"
-    )]
-    UnfenceFailed(String, String),
-    #[error("{0} still needs the same address fenced")]
-    AddressStillFenced(String),
-    #[error(
-        "NetworkFence {0} is lifted, and is being deleted; if that lasts, check the csi-addons controller"
-    )]
-    FenceNotDeleted(String),
-}
-
-impl Unlifted {
-    /// Whether it is more than the usual wait for csi-addons.
-    pub fn is_trouble(&self) -> bool {
-        !matches!(self, Self::UnfenceUnanswered(_) | Self::FenceNotDeleted(_))
-    }
-}
 
 fn object_for(failover: &Failover, fence: &Fence, wanted: Wanted) -> Box<NetworkFence> {
     let machine =
@@ -58,9 +32,15 @@ pub fn delete(failover: &Failover, object: &NetworkFence) -> Option<Action> {
     (!object.is_being_deleted()).then_some(Action::DeleteFence { failover, fence })
 }
 
+/// Whether the fence has to do with no `NetworkFence`.
+pub fn is_absent(facts: &Facts, fence: &Fence) -> bool {
+    fence.monitors.is_some() && (fence.via.is_empty() || facts.snapshot.fences.is_unserved())
+}
+
 /// The next request that makes the fence stand, if one is needed.
 pub fn raise(facts: &Facts, failover: &Failover, fence: &Fence) -> Option<Action> {
     match facts.standing(fence) {
+        _ if is_absent(facts, fence) => None,
         Standing::Missing => Some(create(failover, fence)),
         // Flipping it back would leave the old success in its status, so it is replaced.
         Standing::Disturbed(object) => delete(failover, object),
@@ -118,20 +98,24 @@ fn could_overtake<'a>(facts: &Facts<'a>, fence: &Fence) -> Option<&'a str> {
     Some(name)
 }
 
-/// Another failover counts from the moment that it has recorded the address.
+/// Another failover counts from the moment that it has recorded the address. A fence at the
+/// monitors does not count, as it has an entry of its own.
 fn still_needed_by(facts: &Facts, cidrs: &[IpNet]) -> Option<String> {
-    let overlaps = |fence: &Fence| fence.cidrs.iter().any(|cidr| cidrs.contains(cidr));
+    let overlaps = |fence: &Fence| {
+        fence.monitors.is_none() && fence.cidrs.iter().any(|cidr| cidrs.contains(cidr))
+    };
     let needs_it = |it: &&Failover| it.phase().needs_fence() && it.fences().iter().any(overlaps);
     if let Some(other) = facts.unfinished().find(needs_it) {
         return Some(format!("Failover {}", other.name_any()));
     }
-    let is_being_lifted = |name: &str| {
-        let mut lifted = facts.unfinished().flat_map(|it| &it.status).flat_map(|status| {
-            status.fences.iter().filter(|_| status.phase == Phase::Unfencing).chain(&status.ceded)
+    let is_dispensable = |name: &str| {
+        let mut dispensable = facts.unfinished().flat_map(|it| &it.status).flat_map(|status| {
+            let is_lifted = status.phase == Phase::Unfencing;
+            let fences = status.fences.iter().filter(move |it| is_lifted || it.monitors.is_some());
+            fences.chain(&status.ceded)
         });
-        lifted.any(|fence| fence.name == name)
+        dispensable.any(|fence| fence.name == name)
     };
-    let (name, _) =
-        facts.objects_naming(cidrs, Wanted::Fenced).find(|it| !is_being_lifted(it.0))?;
+    let (name, _) = facts.objects_naming(cidrs, Wanted::Fenced).find(|it| !is_dispensable(it.0))?;
     Some(format!("NetworkFence {name}"))
 }

@@ -4,6 +4,9 @@
 //! [`fenced`] alone makes the permit, and only from what is stored: a fence that this pass has just
 //! thought of permits nothing. The permit names the versions that it rests on, and the executor
 //! reads those again just before it writes.
+//!
+//! A fence at the monitors is confirmed by reading the blocklist back, and by nothing else. Any
+//! other is confirmed by the status of its `NetworkFence`.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -11,13 +14,17 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use kube::ResourceExt;
 use picket_api::Failover;
-use picket_api::failover::{Fence, FenceState, Machine, Phase};
+use picket_api::failover::{Fence, FenceState, Finding, Machine, MonitorFence, Phase};
 
 use super::right_addresses::{self, Target, Unfenceable};
+use crate::monitors::{Blocklist, MonitorError, own_keys};
 use crate::network_fence::{NetworkFence, Progress, Wanted};
 use crate::plan::facts::{Coverage, Facts, Identity, Seen, Standing, Topic, share_blocklist};
-use crate::plan::timing::{PODS_TO_ACT, WRITE_LINGERS};
-use crate::snapshot::Node;
+use crate::plan::reason::Reason;
+use crate::plan::timing::{
+    BLOCKLIST_TO_ACT, COMMAND_LINGERS, PODS_TO_ACT, READ_BLOCKLIST_OFTEN, WRITE_LINGERS,
+};
+use crate::snapshot::{Node, ReadBack};
 
 /// This machine, in this boot, is cut off at these addresses.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +75,21 @@ pub enum Unconfirmed {
     FenceDisturbed(String),
     #[error("Failover {0} was lifting its fence of the same address, and is handing it over")]
     OtherFailover(String),
+    #[error("waiting to read the fence back from Ceph's monitors")]
+    NotReadBack,
+    #[error("{0}")]
+    Monitors(MonitorError),
+}
+
+impl Unconfirmed {
+    pub fn why(&self) -> Finding {
+        if let Self::Monitors(error) = self { error.finding() } else { self.finding() }
+    }
+
+    /// Whether it is more than the usual wait for Ceph.
+    pub fn is_trouble(&self) -> bool {
+        !matches!(self, Self::FenceUnanswered(_) | Self::OtherFailover(_) | Self::NotReadBack)
+    }
 }
 
 pub enum NotFenced<'a> {
@@ -86,6 +108,30 @@ fn is_carried_out(object: &NetworkFence) -> bool {
     object.progress() == Progress::Done
 }
 
+/// The guard `read-back`. That a command has succeeded says only that the entry was once there.
+fn is_in(list: &Blocklist, fence: &Fence) -> bool {
+    own_keys(fence).all(|key| list.get(key).is_some())
+}
+
+/// The latest blocklist, if it has the fence's own entries. The executor asks only monitors that
+/// have the fsid on record.
+pub fn read_back<'a>(
+    facts: &Facts<'a>,
+    fence: &Fence,
+    at: &MonitorFence,
+) -> Result<&'a ReadBack, Unconfirmed> {
+    match facts.blocklist(&at.via, READ_BLOCKLIST_OFTEN) {
+        Some(Ok(read)) if is_in(&read.list, fence) => Ok(read),
+        Some(Ok(_)) | None => Err(Unconfirmed::NotReadBack),
+        Some(Err(error)) => Err(Unconfirmed::Monitors(error.clone())),
+    }
+}
+
+/// The guard `just-read`: someone may have cleared the blocklist since an older one was read.
+fn is_just_read(facts: &Facts, read: &ReadBack) -> bool {
+    facts.now.moment <= read.received + BLOCKLIST_TO_ACT
+}
+
 /// The guard `leftover-unfence`: what could lift the fence at any moment, and in which version.
 /// csi-addons carries out an `Unfenced` object again whenever it restarts, and Ceph's blocklist
 /// counts no references.
@@ -98,6 +144,9 @@ pub fn threat(facts: &Facts, failover: &Failover, fence: &Fence) -> Option<(Unco
         (other.state != FenceState::Lifted || other.unanswered)
             && other.cidrs.iter().any(|cidr| fence.cidrs.contains(cidr))
             && share_blocklist(fence, other)
+            // No command removes an entry that a fence needs, but one may be on its way.
+            && (other.monitors.is_none()
+                || !facts.has_lasted(&other.name, Topic::Retired, COMMAND_LINGERS))
     };
     // Until such an object is deleted, a write that was to flip it can still be stored.
     let could_be_flipped = |name: &String| {
@@ -149,11 +198,19 @@ pub fn fenced<'a>(facts: &Facts, failover: &'a Failover) -> Result<Fenced, NotFe
 
     let node = facts.node(name);
     let (mut objects, mut targets, mut withheld) = (Vec::new(), Vec::<Target>::new(), None);
+    let mut standing = Vec::new();
     for fence @ Fence { backend, via, covers, .. } in fences {
+        let monitors = fence.monitors.as_ref().map(|at| &at.via);
         match node.map_or(Ok(Vec::new()), |it| new_addresses(facts, failover, machine, it, fence)) {
-            Ok(cidrs) if cidrs.is_empty() => objects.extend(confirmed(facts, failover, fence)),
+            Ok(cidrs) if cidrs.is_empty() => {
+                let stands = match &fence.monitors {
+                    Some(at) => read_back(facts, fence, at).is_ok_and(|it| is_just_read(facts, it)),
+                    None => confirmed(facts, failover, fence).map(|it| objects.push(it)).is_ok(),
+                };
+                standing.extend(stands.then_some(&fence.name));
+            }
             Ok(_) if targets.iter().any(|target| target.backend == backend) => {}
-            Ok(cidrs) => targets.push(Target { backend, via, covers, cidrs }),
+            Ok(cidrs) => targets.push(Target { backend, via, monitors, covers, cidrs }),
             Err(why) => withheld = withheld.or(Some(why)),
         }
     }
@@ -170,10 +227,10 @@ pub fn fenced<'a>(facts: &Facts, failover: &'a Failover) -> Result<Fenced, NotFe
     if !targets.is_empty() || new_boot.is_some() {
         return Err(NotFenced::Changed { targets, boot: new_boot });
     }
-    if objects.is_empty() {
+    if standing.is_empty() {
         return Err(withheld.map_or(NotFenced::NotYet, NotFenced::Unfenceable));
     }
-    let stands = |fence: &Fence| objects.iter().any(|object| object.name == fence.name);
+    let stands = |fence: &Fence| standing.contains(&&fence.name);
     let cidrs = fences.iter().filter(|it| stands(it)).flat_map(|fence| &fence.cidrs);
     Ok(Fenced {
         failover: Seen::of(failover),

@@ -8,8 +8,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 use kube::ResourceExt;
-use picket_api::ceph_backend::FenceRoute;
-use picket_api::failover::VolumeSource;
+use picket_api::ceph_backend::{FenceRoute, MonitorRoute};
+use picket_api::failover::{Fence, VolumeSource};
 
 use crate::network_fence::Wanted;
 use crate::plan::facts::{Backend, Coverage, Facts, OutOfDate, Topic, size_of_covers};
@@ -77,6 +77,7 @@ impl From<OutOfDate> for Unfenceable {
 pub struct Target<'a> {
     pub backend: &'a str,
     pub via: &'a FenceRoute,
+    pub monitors: Option<&'a MonitorRoute>,
     pub covers: &'a [VolumeSource],
     pub cidrs: Vec<IpNet>,
 }
@@ -106,13 +107,20 @@ pub fn cidrs(
 
 impl Target<'_> {
     pub fn size(&self) -> usize {
-        size_of_fence(self.covers, &self.cidrs)
+        size(self.covers, &self.cidrs, self.monitors)
     }
 }
 
 /// No less than it takes when it is stored.
-pub fn size_of_fence(covers: &[VolumeSource], cidrs: &[IpNet]) -> usize {
-    1024 + size_of_covers(covers) + 48 * cidrs.len()
+pub fn size_of_fence(fence: &Fence) -> usize {
+    size(&fence.covers, &fence.cidrs, fence.monitors.as_ref().map(|at| &at.via))
+}
+
+fn size(covers: &[VolumeSource], cidrs: &[IpNet], monitors: Option<&MonitorRoute>) -> usize {
+    let at_monitors = monitors.map_or(0, |route| {
+        512 + route.monitors.iter().map(|it| it.len() + 3).sum::<usize>() + 128 * cidrs.len()
+    });
+    1024 + size_of_covers(covers) + 48 * cidrs.len() + at_monitors
 }
 
 /// One target for each backend on which the node can be fenced. There is at least one.
@@ -176,10 +184,18 @@ fn target<'b>(
     let cidrs = cidrs(facts, node, &backend.name, addresses)?;
     // One of our own is deleted within moments, so it only delays a fence.
     let foreign = facts.objects_naming(&cidrs, Wanted::Unfenced).find(|it| it.1.record().is_none());
-    if let Some((name, _)) = foreign {
+    // It cannot lift a fence at the monitors.
+    let monitors = backend.monitor_route.as_ref();
+    if let Some((name, _)) = foreign.filter(|_| monitors.is_none()) {
         return Err(Unfenceable::UnfenceLeftover(name.to_owned()));
     }
-    Ok(Target { backend: &backend.name, via: route(backend)?, covers: &backend.covers, cidrs })
+    Ok(Target {
+        backend: &backend.name,
+        via: route(backend)?,
+        monitors,
+        covers: &backend.covers,
+        cidrs,
+    })
 }
 
 /// When a backend is deleted and applied again, only a lost node still has its address on record.

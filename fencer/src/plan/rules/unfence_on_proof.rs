@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use picket_api::Failover;
-use picket_api::failover::{FENCED_ADDRESS_TAINT, FailoverStatus, Fence, Finding, Override, Phase};
+use picket_api::failover::{
+    FENCED_ADDRESS_TAINT, FailoverStatus, Fence, FenceState, Finding, Override, Phase,
+};
 use picket_api::failover_policy::DEFAULT_SETTLE_FOR;
 use picket_api::node_health::{CephClient, ClientKind, ClientsReport, PodVolume, Report};
 
@@ -41,6 +43,11 @@ impl MayUnfence {
         let status = failover.status.as_ref()?;
         let is_ceded = status.ceded.iter().any(|ceded| ceded.name == fence.name);
         (status.phase == Phase::Unfencing || is_ceded).then(|| Self::new(failover, "Stored", ""))
+    }
+
+    /// For a fence that has been lifted, and whose entry has landed again since.
+    pub(in crate::plan) fn lifted(failover: &Failover, fence: &Fence) -> Option<Self> {
+        (fence.state == FenceState::Lifted).then(|| Self::new(failover, "Lifted", ""))
     }
 
     pub fn failover(&self) -> &Seen {

@@ -15,7 +15,7 @@ fn pod(name: &str, node: &str) -> PathPod {
         name,
         node: node.into(),
         is_ready: true,
-        tolerates_fence: false,
+        ..Default::default()
     }
 }
 
@@ -114,6 +114,30 @@ fn under_host_networking_the_attachers_lease_names_the_node() {
     world.path.leases[1].holder = "n2".into();
     world.lose_n2();
     assert_eq!((holders(&world)[1], pods(&world)), ("", vec!["rbd.on-n1", "manager"]));
+}
+
+#[test]
+fn an_attacher_with_no_sidecar_is_moved_too() {
+    let mut world = with_path(&["n1", "n2"], "n1");
+    world.path.sidecars.pop();
+    world.path.pods[1].runs_attacher = true;
+    world.path.pods.push(pod("monitor", "n2"));
+    world.path.leases[1].holder = "n2".into();
+    world.lose_n2();
+    assert_eq!((holders(&world)[1], pods(&world)), ("", vec!["rbd.on-n1", "monitor", "manager"]));
+}
+
+#[test]
+fn with_a_key_csi_addons_is_left_on_the_lost_node() {
+    let mut world = with_path(&["n2", "n3"], "n2");
+    world.path.leases[1].holder = "rbd-on-n3".into();
+    world.csi_addons = CsiAddons::Absent;
+    world.set_key(true);
+    world.run(1);
+    let before = (pods(&world).len(), holders(&world).join(" "));
+    world.lose_n2();
+    assert_eq!(world.status().phase, Phase::Quarantined);
+    assert_eq!((pods(&world).len(), holders(&world).join(" ")), before);
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod leftovers;
 mod lies;
 mod limits;
 mod long_names;
+mod monitors;
 mod overrides;
 mod rejoining;
 mod released;

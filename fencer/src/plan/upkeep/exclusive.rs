@@ -9,6 +9,11 @@ use crate::plan::timing::{REREAD_FLAGS, REREAD_FLAGS_PER_POD};
 
 /// `None` while it is not known.
 pub fn check(facts: &Facts, backend: &Backend) -> Option<(bool, Finding)> {
+    if backend.monitor_route.is_some() {
+        let message =
+            "each fence has an entry of its own in the blocklist, which ceph-csi does not lift";
+        return Some((true, finding("OwnEntries", message)));
+    }
     let classes = &facts.snapshot.fence_classes;
     let mut ours =
         classes.iter().filter(|(_, class)| backend.drivers.contains(&class.spec.provisioner));

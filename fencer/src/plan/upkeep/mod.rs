@@ -1,9 +1,12 @@
 //! All that is not a failover: orders, conditions, the drill and pruning.
 
 mod backend_status;
+mod blocklist_readable;
+mod blocklisted;
 mod drill;
 mod exclusive;
 mod health_conditions;
+mod late_entries;
 mod node_conditions;
 mod nodes_to_update;
 mod orders;
@@ -14,7 +17,7 @@ pub mod witnesses;
 
 use kube::ResourceExt;
 use picket_api::Failover;
-use picket_api::failover::{FENCED_ADDRESS_TAINT, Trigger};
+use picket_api::failover::{FENCE_FINALIZER, FENCED_ADDRESS_TAINT, Phase, Trigger};
 
 use super::action::{Action, News, Plan};
 use super::facts::{Facts, Seen, Topic, is_restored};
@@ -40,6 +43,7 @@ pub fn run(facts: &Facts, shortcuts: &mut Shortcuts, needs: Needs, plan: &mut Pl
     let Shortcuts { ranking, turns } = shortcuts;
     let nodes = turns.next(facts, ranking, &needs);
     policy_status::publish(facts, plan, &nodes, &needs.claims);
+    late_entries::remove_all(facts, plan);
     backend_status::publish(facts, plan);
     orders::give(facts, plan, &nodes, ranking, needs.cleanups);
     for node in facts.snapshot.nodes.values() {
@@ -58,7 +62,20 @@ pub fn run(facts: &Facts, shortcuts: &mut Shortcuts, needs: Needs, plan: &mut Pl
     node_conditions::publish(facts, plan, &nodes);
     sick_volumes::announce(facts, plan);
     drill::sweep(facts, plan);
+    remove_finalizers(facts, plan);
     prune(facts, plan);
+}
+
+/// A `Failover` with no fence is free to go. A pending one has the finalizer only if it is a copy.
+fn remove_finalizers(facts: &Facts, plan: &mut Plan) {
+    let has_no_fence = |it: &&Failover| it.phase().is_finished() || it.phase() == Phase::Pending;
+    for failover in facts.snapshot.failovers.values().filter(has_no_fence) {
+        let others = failover.finalizers().iter().filter(|it| *it != FENCE_FINALIZER);
+        let finalizers: Vec<_> = others.cloned().collect();
+        if finalizers != failover.finalizers() {
+            plan.act(Action::SetFinalizers { failover: Seen::of(failover), finalizers });
+        }
+    }
 }
 
 /// Deletes the objects of failovers that were given up, and the oldest finished failovers among

@@ -66,7 +66,7 @@ fn install(lab: &Lab, specimens: &Specimens) -> Result<()> {
     lab.prepare_stand_ins()?;
     lab.apply(&specimens.csi)?;
     let [chart, example] =
-        [CHART, "deploy/examples/rook.yaml"].map(|it| shipped(it).display().to_string());
+        [CHART, "deploy/examples/rook-csi-addons.yaml"].map(|it| shipped(it).display().to_string());
     lab.helm(&["install", "picket", &chart, "-n", PICKET_NAMESPACE, "--create-namespace"])?;
     lab.kubectl(&["wait", "--for=condition=Established", "crds", "--all"])?;
     lab.kubectl(&["apply", "-f", &example])?;

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use kube::ResourceExt;
 use picket_api::Failover;
-use picket_fencer::network_fence::NetworkFence;
 
 use super::{Checker, Exclusion, Promise, Violation, addresses, machines, require};
+use crate::world::ceph::Lifter;
 use crate::world::csi_addons::is_foreign;
 use crate::world::layout::{Controller, NODES, cluster_named};
 use crate::world::machine::{Client, Machine, Mover};
@@ -17,6 +17,8 @@ use crate::world::{Basis, World, manifests};
 const ACTED_ON_FOR: Ms = 2100;
 /// The same, if the answer has taken as long as it may.
 const POD_LIST_AGE: Ms = 9 * SECOND;
+/// How long it acts on a blocklist that it has read, and then the slowest check before a write.
+const BLOCKLIST_AGE: Ms = 2100 + 1500;
 /// The second roll call of a proof has this long to be answered.
 pub const PROOF_AGE: Ms = 20 * SECOND;
 
@@ -176,7 +178,7 @@ impl Checker {
         let Some(cluster) = world.layout.volumes[volume].cluster else { return Ok(()) };
         let machines = world.machines.iter().filter(|machine| machine.node == node);
         let mut had = machines.flat_map(|machine| &machine.addresses).map(|(address, _)| *address);
-        if had.clone().any(|address| world.blocklists[cluster].contains_key(&address)) {
+        if had.clone().any(|address| world.blocklists[cluster].blocks(address)) {
             return Ok(());
         }
         let excuse = had.find_map(|address| {
@@ -282,20 +284,31 @@ impl Checker {
         world: &World,
         cluster: usize,
         address: IpAddr,
-        by: &NetworkFence,
+        by: &Lifter,
         lingered: bool,
     ) -> Result<(), Violation> {
-        let flip = self
-            .flips
-            .get(&by.uid())
-            .filter(|(generation, _)| *generation == by.metadata.generation);
+        let (name, flip) = match by {
+            Lifter::Fence(by) => {
+                let flip = self.flips.get(&by.uid());
+                (
+                    by.name_any(),
+                    flip.filter(|(generation, _)| *generation == by.metadata.generation),
+                )
+            }
+            Lifter::Command | Lifter::Clear { .. } => ("a command".to_owned(), None),
+        };
         let lift = match flip {
+            _ if let Lifter::Clear { had_own } = *by => {
+                self.cleared.extend(had_own.then_some(((cluster, address), world.now)));
+                let until = if had_own { world.now + BLOCKLIST_AGE } else { FOR_GOOD };
+                Some(Lift { why: Exclusion::BlocklistCleared, flip: None, until })
+            }
             _ if lingered => {
                 Some(Lift { why: Exclusion::LingeringRequest, flip: None, until: FOR_GOOD })
             }
             Some((_, at)) => Some(Lift {
                 why: Exclusion::UnfencedByHand,
-                flip: Some((by.name_any(), *at)),
+                flip: Some((name.clone(), *at)),
                 until: FOR_GOOD,
             }),
             None => (self.waivers.get(&(cluster, address))).map(|&(why, until)| Lift {
@@ -325,8 +338,7 @@ impl Checker {
                 world,
                 excuse.is_some(),
                 if follows_removal { Promise::P8 } else { Promise::P3 },
-                "{} lets old client {} back in, at {address}",
-                by.name_any(),
+                "{name} lets old client {} back in, at {address}",
                 client.id
             );
             self.excuses.extend(excuse.map(|excuse| (client.id, excuse)));

@@ -8,6 +8,7 @@ pub enum Exclusion {
     MovedBySomeoneElse,
     GracefulRestart,
     UnfencedByHand,
+    BlocklistCleared,
     Overridden,
     UnseenClone,
     LingeringRequest,
@@ -40,6 +41,7 @@ impl Exclusion {
             Self::MovedBySomeoneElse => 24_000,
             Self::GracefulRestart => 1_400,
             Self::UnfencedByHand => 7_100,
+            Self::BlocklistCleared => 0,
             Self::Overridden => 6_700,
             Self::UnseenClone => 3_700,
             Self::LingeringRequest => 3_000,
@@ -66,9 +68,19 @@ impl Exclusion {
         }
     }
 
+    /// The same for seeds with a key, where that differs.
+    fn cap_with_key(self) -> u64 {
+        match self {
+            Self::BlocklistCleared => 30_000,
+            Self::ForeignFence => 160_000,
+            _ => self.cap(),
+        }
+    }
+
     /// The most of this many seeds that chance explains, which is five standard deviations more.
-    pub fn most_among(self, seeds: u64) -> u64 {
-        let expected = self.cap() as f64 * seeds as f64 / 1e6;
+    pub fn most_among(self, seeds: u64, with_key: u64) -> u64 {
+        let expected =
+            (self.cap() * (seeds - with_key) + self.cap_with_key() * with_key) as f64 / 1e6;
         (expected + 5.0 * expected.sqrt()) as u64 + 2
     }
 }

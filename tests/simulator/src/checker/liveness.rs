@@ -10,7 +10,7 @@ use picket_fencer::network_fence::Wanted;
 use super::data::why_immovable;
 use super::verdicts::{budget, governed};
 use super::{Exclusion, Promise, Violation, machines, require};
-use crate::world::csi_addons::Origin;
+use crate::world::ceph::{Origin, SHARED};
 use crate::world::layout::{NODES, Protection, cluster_named};
 use crate::world::{World, api, csi_addons};
 
@@ -72,7 +72,8 @@ fn why_it_stays_fenced(world: &World, node: usize) -> Option<Exclusion> {
         if is_down && cluster_named(&fence.backend) == Some(1) {
             return Some(Exclusion::ClusterNotFenced);
         }
-        let is_contested = fence.cidrs.iter().any(|it| is_contested(world, None, it.addr()));
+        let is_contested = fence.monitors.is_none()
+            && fence.cidrs.iter().any(|it| is_contested(world, None, it.addr()));
         is_contested.then_some(Exclusion::ForeignFence)
     })
 }
@@ -85,7 +86,7 @@ fn contested_fences_stand(world: &World) -> Result<(), Violation> {
         let Some(cluster) = cluster_named(&fence.backend).filter(is_up) else { continue };
         for address in fence.cidrs.iter().map(|cidr| cidr.addr()) {
             let is_lifted = is_contested(world, Some(cluster), address)
-                && !world.blocklists[cluster].contains_key(&address)
+                && !world.blocklists[cluster].blocks(address)
                 && !world.is_fence_path_stranded();
             require!(world, !is_lifted, Promise::Liveness, "{address} is not fenced again");
         }
@@ -96,6 +97,7 @@ fn contested_fences_stand(world: &World) -> Result<(), Violation> {
 /// With some nodes still lost. Returns why those workloads that do not run need not.
 pub fn workloads_run(world: &World) -> Result<Vec<Exclusion>, Violation> {
     contested_fences_stand(world)?;
+    super::entries::own_entries_stand(world)?;
     let controlled =
         world.layout.workloads.iter().enumerate().filter(|(_, it)| it.controller.is_some());
     let stopped =
@@ -131,7 +133,7 @@ fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
         let is_others = |machine: &crate::world::machine::Machine| {
             (machine.node != node || machine.is_replaced) && machine.has_had(address)
         };
-        world.blocklists.iter().any(|list| list.contains_key(&address))
+        world.blocklists.iter().any(|list| list.blocks(address))
             && world.machines.iter().any(is_others)
     };
     let Some(node) = world.live_pods().filter(|(_, pod)| pod.workload == workload).last()?.1.node
@@ -170,6 +172,10 @@ fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
     {
         return Some(why);
     }
+    // With no csi-addons to try, a cluster whose monitors do not answer gets no fence at all.
+    if uses_second && world.way.has_key() && world.csi_addons.second_cluster_down.at(world.now) {
+        return Some(Exclusion::ClusterNotFenced);
+    }
     match holders.find(|node| is_lost(world, *node)) {
         Some(lost) => why_it_is_not_fenced(world, lost),
         None if has_foreign_fence_for_good(world, node) => Some(Exclusion::ForeignFence),
@@ -181,7 +187,9 @@ fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
 fn has_foreign_fence_for_good(world: &World, node: usize) -> bool {
     let address = world.machines[world.machine_of(node)].address;
     world.is_fence_path_stranded()
-        && world.blocklists.iter().any(|list| matches!(list.get(&address), Some(Origin::Foreign)))
+        && world.blocklists.iter().any(|list| {
+            list.entries.get(&(address, SHARED)).is_some_and(|it| it.origin == Origin::Foreign)
+        })
 }
 
 fn why_it_is_not_fenced(world: &World, node: usize) -> Option<Exclusion> {
@@ -222,7 +230,8 @@ fn is_fenceable(world: &World, node: usize) -> bool {
     let is_taken = |address| {
         let others = world.machines.iter().filter(|machine| machine.node != node);
         let mut had = others.flat_map(|machine| &machine.addresses).map(|(had, _)| *had);
-        had.any(|had| had == address) || is_contested(world, None, address)
+        had.any(|had| had == address)
+            || (!world.way.has_key() && is_contested(world, None, address))
     };
     is_current
         && world.backend_names[..world.layout.backends].iter().all(|backend| {
@@ -244,7 +253,7 @@ pub fn all_is_well(world: &World) -> Result<(), Violation> {
         Promise::P8,
         "a NetworkFence is left with no failover: {object:?}"
     );
-    let entry = world.blocklists.iter().flat_map(|list| list.keys()).next();
+    let entry = world.blocklists.iter().flat_map(|list| list.entries.keys()).next();
     require!(world, entry.is_none(), Promise::P7, "an address stays in the blocklist: {entry:?}");
     let taint = world.api.nodes.all().flat_map(|node| api::taints(node)).next().map(|it| &it.key);
     require!(world, taint.is_none(), Promise::P7, "a taint is left: {taint:?}");

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod data;
+mod entries;
 mod exclusions;
 pub mod liveness;
 pub mod machines;
@@ -66,6 +67,10 @@ use require;
 pub struct Checker {
     /// Those that have applied in this run.
     pub exclusions: BTreeSet<Exclusion>,
+    /// How long each fence that was cleared has stayed so.
+    pub gaps: Vec<Ms>,
+    /// By cluster and address: when its fence was cleared.
+    cleared: BTreeMap<(usize, IpAddr), Ms>,
     /// By client: why it is not Picket's fault if it writes beside a new owner.
     excuses: BTreeMap<usize, Exclusion>,
     /// By workload: the latest client that has been able to write, with its pod and its boot.
@@ -111,6 +116,20 @@ impl Checker {
                 Deed::Unblocked { cluster, address, by, lingered } => {
                     self.unblocked(world, *cluster, *address, by, *lingered)?;
                 }
+                Deed::Blocked { cluster, address } => {
+                    let cleared = self.cleared.remove(&(*cluster, *address));
+                    self.gaps.extend(cleared.map(|at| world.now - at));
+                }
+                Deed::SharedEntryRemoved { cluster, address, entry, failover, basis } => {
+                    entries::shared_entry_removed(
+                        world,
+                        (*cluster, *address),
+                        *entry,
+                        failover,
+                        *basis,
+                    )?;
+                }
+                Deed::FailoverGone(failover) => entries::failover_gone(world, failover)?,
                 Deed::Flipped(fence) => {
                     self.flips.insert(fence.uid(), (fence.metadata.generation, world.now));
                 }

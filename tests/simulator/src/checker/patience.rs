@@ -19,6 +19,8 @@ const REPEAT_AFTER: Ms = 210 * SECOND;
 const LONGEST_RESTART: Ms = MINUTE;
 /// For which a write that got no answer may still be stored.
 const WRITE_LINGERS: Ms = 65 * SECOND;
+/// For which the unfence of a fence that was never read back waits.
+const COMMAND_LINGERS: Ms = 15 * SECOND;
 const MOST_DOUBLINGS: usize = 4;
 /// Ends a run in which Picket keeps giving others something to do.
 const LONGEST: Ms = 30 * MINUTE;
@@ -82,11 +84,17 @@ fn awaits_forced_detach(world: &World, node: usize) -> bool {
         && world.api.unfinished_failovers().all(|it| it.spec.node_name != NODES[node])
 }
 
+/// Nothing may wait for it while every fence is at the monitors.
+fn needs_csi_addons(world: &World) -> bool {
+    let mut fences = world.api.unfinished_failovers().flat_map(|failover| failover.fences());
+    !world.way.has_key() || fences.any(|fence| fence.monitors.is_none())
+}
+
 fn waits_for_others(world: &World, began: Ms) -> bool {
     let is_still_ready = |node| world.api.node(node).is_some_and(|it| api::is_ready(it));
     world.layout.policy.paused_until.is_some_and(|until| world.now < until)
         || world.has_call_from_before(began)
-        || world.csi_addons_bides_its_time()
+        || (needs_csi_addons(world) && world.csi_addons_bides_its_time())
         || lost(world).any(|node| awaits_forced_detach(world, node))
         || (lacks_witnesses(world) && lost(world).any(is_still_ready))
 }
@@ -145,7 +153,8 @@ fn to_rejoin(world: &World) -> Ms {
             + (policy.settle_for << earlier.count().min(MOST_DOUBLINGS))
             // The kubelet has its turn, then the agent, which may reboot the machine.
             + if is_stuck && policy.cleanup != "Wait" { 30 * SECOND } else { 0 }
-            + if is_repeated { REPEAT_AFTER } else { 0 }
+            + if is_repeated && needs_csi_addons(world) { REPEAT_AFTER } else { 0 }
+            + if world.way.has_key() { COMMAND_LINGERS } else { 0 }
     });
     each.max().unwrap_or(0)
 }

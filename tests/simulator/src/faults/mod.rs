@@ -1,9 +1,11 @@
 //! All that goes wrong. Each seed draws from a few kinds only, so that these meet often.
 
+mod monitors;
 mod people;
 
 use strum::{EnumCount, VariantArray};
 
+use crate::Way;
 use crate::dice::Dice;
 use crate::world::api::{Kind, Symptom, Target, Trouble};
 use crate::world::layout::NODES;
@@ -67,6 +69,14 @@ pub enum Fault {
     FailoverRestored,
     CreatedWithOverride,
     Override,
+    // Only seeds with a key have the rest.
+    BlocklistCleared,
+    BlocklistedByHand,
+    MonitorsFrozen,
+    CommandsLateOrTwice,
+    SecretDeleted,
+    AddForbidden,
+    KeyRemoved,
 }
 
 impl Fault {
@@ -85,10 +95,15 @@ impl Fault {
         }
     }
 
-    pub fn selection(dice: &mut Dice) -> Vec<Self> {
+    pub fn selection(dice: &mut Dice, way: Way) -> Vec<Self> {
+        let (common, of_keys) = Self::VARIANTS.split_at(Self::BlocklistCleared as usize);
         let kinds = dice.one_of([2, 4, 6, 12]);
-        let drawn = (0..kinds).map(|_| Self::VARIANTS[dice.below(Self::VARIANTS.len())]);
-        drawn.chain([Self::Return]).collect()
+        let mut drawn: Vec<_> = (0..kinds).map(|_| common[dice.below(common.len())]).collect();
+        if way.has_key() {
+            drawn.extend((0..dice.within(1..=3)).map(|_| of_keys[dice.below(of_keys.len())]));
+        }
+        drawn.push(Self::Return);
+        drawn
     }
 
     fn may_outlast_the_calm(self) -> bool {
@@ -116,6 +131,7 @@ impl Fault {
         world.disturb(until);
         let is_hit = self.hit_machine(world, node, until)
             || self.hit_machinery(world, until)
+            || self.hit_monitors(world, node, until)
             || (!world.api.down.at(now) && self.meddle(world, node, until).is_some());
         if !is_hit {
             note!(world, "it hits nothing");

@@ -55,7 +55,7 @@ impl Fault {
                 });
                 world.deeds.push(Deed::Flipped(flipped.ok()?));
             }
-            Self::ForeignFence | Self::ForeignUnfence => {
+            Self::ForeignFence | Self::ForeignUnfence if world.way != crate::Way::Monitors => {
                 let cluster = dice.below(world.layout.clusters);
                 let wanted =
                     if self == Self::ForeignFence { Wanted::Fenced } else { Wanted::Unfenced };
@@ -82,8 +82,9 @@ impl Fault {
             }
             Self::FailoverDeleted => {
                 let failover = Rc::clone(dice.any(api.unfinished_failovers())?);
-                api.failovers.delete(now, &failover.name_any(), None).ok()?;
+                let held = api.failovers.delete(now, &failover.name_any(), None).ok()?;
                 note!(world, "it hits {}", failover.name_any());
+                world.deeds.extend(held.is_none().then_some(Deed::FailoverGone(failover)));
             }
             Self::FailoverRestored => {
                 let mut failover = from_backup(&dice.any(&api.failovers.history)?.object);

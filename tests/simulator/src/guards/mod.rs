@@ -47,7 +47,8 @@ pub fn remove_each(words: &[String]) -> Result<bool> {
     for guard in chosen {
         let mut found = first_violation(&simulator, guard, PLOTTED_SEEDS)?;
         if found.is_none() {
-            found = first_violation(&simulator, guard, 0..SEEDS)?;
+            let first = guard.way.first_seed();
+            found = first_violation(&simulator, guard, first..first + SEEDS)?;
         }
         let verdict = match &found {
             None => format!("NOT FOUND in {SEEDS} seeds"),

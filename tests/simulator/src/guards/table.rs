@@ -1,6 +1,7 @@
 //! The guards. Each is the function of the fencer whose comment says "The guard `NAME`".
 
 use crate::Promise::{self, Liveness, P1, P2, P3, P4, P5, P6, P7, P8};
+use crate::Way::{self, Both, Monitors};
 
 pub struct Guard {
     pub name: &'static str,
@@ -8,10 +9,18 @@ pub struct Guard {
     pub promise: Promise,
     /// What the function returns without it.
     pub without: &'static str,
+    /// The seeds in which it matters.
+    pub way: Way,
 }
 
 const fn guard(name: &'static str, promise: Promise, without: &'static str) -> Guard {
-    Guard { name, promise, without }
+    Guard { name, promise, without, way: Way::CsiAddons }
+}
+
+impl Guard {
+    const fn with(self, way: Way) -> Self {
+        Self { way, ..self }
+    }
 }
 
 pub const GUARDS: &[Guard] = &[
@@ -22,6 +31,8 @@ pub const GUARDS: &[Guard] = &[
     guard("leftover-unfence", P1, "None"),
     guard("fence-again", P1, "()"),
     guard("late-removal", P1, "false"),
+    guard("read-back", P1, "true").with(Monitors),
+    guard("just-read", P1, "true").with(Monitors),
     guard("shared-address", P2, "Ok(addresses.iter().copied().map(IpNet::from).collect())"),
     guard("this-boot", P2, "true"),
     guard("old-clients", P3, "Leftovers::default()"),
@@ -31,6 +42,9 @@ pub const GUARDS: &[Guard] = &[
     guard("nothing-moved", P3, "true"),
     guard("own-override", P3, "failover.spec.override_.is_some()"),
     guard("restored-status", P3, "false"),
+    guard("own-port", P3, "0").with(Monitors),
+    guard("earlier-entry", P3, "true").with(Both),
+    guard("entry-needed", P3, "false").with(Both),
     guard("other-driver", P4, "None"),
     guard("in-touch", P4, "true"),
     guard("budget", P5, "Ok(())"),
@@ -40,7 +54,9 @@ pub const GUARDS: &[Guard] = &[
     guard("fresh-witness", P6, "true"),
     guard("unsent", P6, "true"),
     guard("exact-message", P7, "true"),
+    guard("late-entry", P7, "()").with(Monitors),
     guard("adoption", P8, "()"),
+    guard("finalizer", P8, "true").with(Monitors),
     guard("lease-period", Liveness, "Self::DEFAULT"),
     guard("refused-pod", Liveness, "None"),
 ];

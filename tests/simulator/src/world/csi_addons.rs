@@ -1,4 +1,4 @@
-//! A stand-in for the csi-addons controller, and Ceph's blocklists behind it.
+//! A stand-in for the csi-addons controller.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -7,26 +7,16 @@ use std::rc::Rc;
 use kube::ResourceExt;
 use picket_fencer::network_fence::{NetworkFence, NetworkFenceStatus, Wanted};
 
+use super::ceph::{Entry, FIVE_YEARS, Lifter, Origin, SHARED};
 use super::layout::cluster_named;
 use super::time::{MINUTE, Ms, Outage, SECOND};
-use super::{Deed, Event, World, note};
+use super::{Event, World, note};
 
 const FINALIZER: &str = "csiaddons.openshift.io/network-fence";
 const REQUEST_TIMEOUT: Ms = 3 * MINUTE;
 
 /// How the names of other people's objects begin.
 pub const FOREIGN: &str = "foreign-";
-
-/// What put an address in a blocklist.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Origin {
-    Picket,
-    /// A request that nobody waited for any more.
-    Lingering,
-    Foreign,
-}
-
-pub type Blocklist = BTreeMap<IpAddr, Origin>;
 
 #[derive(Default)]
 pub struct CsiAddons {
@@ -217,9 +207,10 @@ impl World {
                     (false, true) => Origin::Lingering,
                     (false, false) => Origin::Picket,
                 };
-                self.blocklists[cluster].entry(address).or_insert(origin);
-            } else if self.blocklists[cluster].remove(&address).is_some() {
-                self.deeds.push(Deed::Unblocked { cluster, address, by: object.clone(), lingered });
+                let entry = Entry { origin, since: self.now, lasts: FIVE_YEARS };
+                self.blocklists[cluster].add((address, SHARED), entry);
+            } else {
+                self.unblock(cluster, (address, SHARED), Lifter::Fence(object.clone()), lingered);
             }
         }
         self.stir_kubernetes();

@@ -52,9 +52,10 @@ fn target_of(action: &Action) -> Option<Target> {
         DeleteFence { .. } | DiscardFence(_) | StartDrill(_) | UnfenceDrill(_) => {
             Some(Target::Fences)
         }
-        CreateFailover { .. } | SetFailoverStatus { .. } | DeleteFailover(_) => {
-            Some(Target::Failovers)
-        }
+        CreateFailover { .. }
+        | SetFailoverStatus { .. }
+        | SetFinalizers { .. }
+        | DeleteFailover(_) => Some(Target::Failovers),
         SetPolicyStatus { .. } => Some(Target::Policies),
         GiveOrders(_) | SetHealthConditions { .. } | DeleteHealth(_) => Some(Target::Healths),
         _ => None,
@@ -71,11 +72,14 @@ impl World {
         let (action, now) = (Rc::new(action), self.now);
         self.calls_made += 1;
         let call = self.calls_made;
-        let is_slow = self.api.slow.at(now);
+        let (is_slow, is_for_ceph) = (self.api.slow.at(now), action.monitor_route().is_some());
         let checked_at = now + self.dice.within(if is_slow { 2..=1500 } else { 2..=10 });
         let lands_at = checked_at
             + match is_slow.then(|| self.dice.below(10)) {
                 _ if let Some(Symptom::Hangs(hang)) = self.symptom_for(&action) => hang,
+                _ if is_for_ceph && self.monitors.frozen.at(now) => CALL_DEADLINE,
+                // It reads the Secret first.
+                Some(_) if is_for_ceph => self.dice.within(2..=CALL_DEADLINE),
                 None => self.dice.within(2..=30),
                 Some(0) => self.dice.within(CALL_DEADLINE..=LATEST_LANDING),
                 Some(1 | 2) => self.dice.within(CALL_DEADLINE..=2 * CALL_DEADLINE),
@@ -83,7 +87,8 @@ impl World {
             };
         let mut over_at = checked_at + CALL_DEADLINE;
         if self.fencer_reaches_api(basis.fencer) {
-            over_at = checked_at + if action.is_read() { CALL_DEADLINE } else { WRITE_DEADLINE };
+            over_at = checked_at
+                + if action.is_read() && !is_for_ceph { CALL_DEADLINE } else { WRITE_DEADLINE };
             let action = action.clone();
             self.calls.insert(call, Call { action, basis, sent: now, is_checked: false, lands_at });
             self.agenda.add(Event::Call(call), checked_at);

@@ -158,6 +158,7 @@ impl World {
         let namespace = || CSI_NAMESPACE.to_owned();
         let pod = |replica: &Replica| PathPod {
             tolerates_fence: false,
+            runs_attacher: false,
             namespace: namespace(),
             name: replica.name.clone(),
             uid: replica.name.clone(),

@@ -180,7 +180,11 @@ impl World {
         delivery.feed(policies, &api.policies, &mut snapshot.policies);
         delivery.feed(healths, &api.healths, &mut snapshot.healths);
         delivery.feed(failovers, &api.failovers, &mut snapshot.failovers);
-        delivery.feed(fences, &api.fences, &mut snapshot.fences);
+        if self.way == crate::Way::Monitors {
+            snapshot.fences.mark_unserved();
+        } else {
+            delivery.feed(fences, &api.fences, &mut snapshot.fences);
+        }
         (delivery.complete_until, delivery.has_news)
     }
 

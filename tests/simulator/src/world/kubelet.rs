@@ -150,8 +150,7 @@ impl World {
                 self.kubernetes.attachments[*volume].is_some_and(|it| it.node == node);
             let volume = &self.layout.volumes[*volume];
             let is_out_of_reach = volume.cluster.is_some_and(|cluster| {
-                machine.cut_from_ceph.at(self.now)
-                    || self.blocklists[cluster].contains_key(&address)
+                machine.cut_from_ceph.at(self.now) || self.blocklists[cluster].blocks(address)
             });
             (is_attached || !volume.is_attached()) && !is_out_of_reach
         };

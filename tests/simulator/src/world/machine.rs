@@ -150,7 +150,7 @@ impl World {
 
     pub fn is_blocklisted(&self, client: &Client) -> bool {
         let cluster = self.layout.volumes[client.volume].cluster;
-        cluster.is_some_and(|cluster| self.blocklists[cluster].contains_key(&client.address))
+        cluster.is_some_and(|cluster| self.blocklists[cluster].blocks(client.address))
     }
 
     pub fn can_write(&self, machine: &Machine, client: &Client) -> bool {

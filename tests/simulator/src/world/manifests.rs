@@ -56,6 +56,10 @@ pub fn backend(layout: &Layout, cluster: usize, name: &str) -> CephBackend {
     CephBackend::new(name, parse(spec))
 }
 
+pub fn monitor_secret() -> picket_api::ceph_backend::SecretName {
+    parse(json!({"name": "key", "namespace": CSI_NAMESPACE}))
+}
+
 pub fn foreign_fence(name: &str, cluster: usize, address: IpAddr, wanted: Wanted) -> NetworkFence {
     let spec = NetworkFenceSpec {
         driver: RBD.into(),
@@ -68,7 +72,7 @@ pub fn foreign_fence(name: &str, cluster: usize, address: IpAddr, wanted: Wanted
 }
 
 pub fn csi_config(layout: &Layout) -> core::ConfigMap {
-    let entry = |n| json!({"clusterID": CLUSTERS[n], "monitors": [format!("10.2.0.{n}:3300")]});
+    let entry = |n| json!({"clusterID": CLUSTERS[n], "monitors": [super::ceph::monitor_of(n)]});
     let clusters: Value = (0..layout.clusters).map(entry).collect();
     core::ConfigMap {
         metadata: ObjectMeta { namespace: Some(CSI_NAMESPACE.into()), ..named("ceph-csi-config") },

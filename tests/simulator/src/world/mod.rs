@@ -4,6 +4,7 @@
 
 mod agent;
 pub mod api;
+pub mod ceph;
 pub mod csi_addons;
 pub mod executor;
 mod fence_path;
@@ -27,9 +28,11 @@ use picket_api::Failover;
 use picket_fencer::network_fence::NetworkFence;
 use strum::{EnumCount, VariantArray};
 
+use crate::Way;
 use crate::dice::Dice;
 use api::{Api, Kind};
-use csi_addons::{Blocklist, CsiAddons};
+use ceph::{Blocklist, Lifter, Monitors};
+use csi_addons::CsiAddons;
 use fencer::Fencer;
 use kubernetes::Kubernetes;
 pub use kubernetes::Pod;
@@ -67,6 +70,8 @@ enum Event {
     CsiAddons,
     /// Of a request.
     RequestLands(usize),
+    /// Of a command to the monitors.
+    CommandLands(usize),
     /// Of a call.
     Call(usize),
     /// Of a fencer.
@@ -109,9 +114,24 @@ pub enum Deed {
     Unblocked {
         cluster: usize,
         address: IpAddr,
-        by: Rc<NetworkFence>,
+        by: Lifter,
         lingered: bool,
     },
+    /// A command to the monitors has added an entry for it.
+    Blocked {
+        cluster: usize,
+        address: IpAddr,
+    },
+    /// Picket is about to remove an entry that has no port, for the failover of this name.
+    SharedEntryRemoved {
+        cluster: usize,
+        address: IpAddr,
+        entry: ceph::Entry,
+        failover: String,
+        basis: Basis,
+    },
+    /// A person has deleted it, and no finalizer has held it.
+    FailoverGone(Rc<Failover>),
     /// Picket has deleted the pod gracefully, for the failover of this name.
     PodStopped {
         pod: usize,
@@ -128,6 +148,10 @@ pub struct World {
     pub now: Ms,
     pub dice: Dice,
     pub layout: Layout,
+    pub way: Way,
+    /// Whether the backends name a key now.
+    has_keys: bool,
+    pub monitors: Monitors,
     pub api: Api,
     pub machines: Vec<Machine>,
     /// Every pod that there has been.
@@ -163,10 +187,13 @@ pub struct World {
 impl World {
     pub fn new(seed: u64, is_traced: bool) -> Self {
         let mut dice = Dice::new(seed);
-        let layout = match crate::plots::Plot::of(seed) {
-            Some(plot) => plot.layout(&mut dice),
-            None => Layout::roll(&mut dice),
+        let (mut layout, way) = match crate::plots::Plot::of(seed) {
+            Some(plot) => (plot.layout(&mut dice), plot.way),
+            None => (Layout::roll(&mut dice), Way::of(seed)),
         };
+        if way == Way::Monitors {
+            (layout.sidecars, layout.leftover_for) = (0, None);
+        }
         let first_pod = |(workload, it): (usize, &layout::Workload)| Pod {
             workload,
             node: Some(it.home),
@@ -188,6 +215,9 @@ impl World {
             deeds: Vec::new(),
             trace: is_traced.then(|| vec![format!("{layout:?}")]),
             layout,
+            way,
+            has_keys: way.has_key(),
+            monitors: Monitors::default(),
             passes: 0,
             policy_name: "default".into(),
             backend_names: layout::CLUSTERS.map(String::from),
@@ -229,8 +259,21 @@ impl World {
         let _ =
             self.api.policies.create(self.now, manifests::policy(&self.layout, &self.policy_name));
         for (cluster, name) in self.backend_names.iter().enumerate().take(self.layout.backends) {
-            let _ =
-                self.api.backends.create(self.now, manifests::backend(&self.layout, cluster, name));
+            let mut backend = manifests::backend(&self.layout, cluster, name);
+            backend.spec.monitor_secret = self.has_keys.then(manifests::monitor_secret);
+            let _ = self.api.backends.create(self.now, backend);
+        }
+    }
+
+    pub fn set_keys(&mut self, has_keys: bool) {
+        if std::mem::replace(&mut self.has_keys, has_keys) == has_keys {
+            return;
+        }
+        for name in &self.backend_names {
+            let _ = self.api.backends.update(self.now, name, None, |backend| {
+                backend.spec.monitor_secret = has_keys.then(manifests::monitor_secret);
+                executor::next_generation(&mut backend.metadata);
+            });
         }
     }
 
@@ -247,7 +290,7 @@ impl World {
 
     /// Whether no write and no request is still on its way.
     pub fn is_quiet(&self) -> bool {
-        self.calls.is_empty() && self.csi_addons.is_idle()
+        self.calls.is_empty() && self.csi_addons.is_idle() && self.monitors.is_idle()
     }
 
     pub fn has_call_from_before(&self, moment: Ms) -> bool {
@@ -277,6 +320,7 @@ impl World {
             Event::FencePath => self.tend_fence_path(),
             Event::CsiAddons => self.run_csi_addons(),
             Event::RequestLands(request) => self.land_request(request),
+            Event::CommandLands(command) => self.land_command(command),
             Event::Call(call) => self.advance_call(call),
             Event::Fencer(fencer) => self.run_fencer(fencer),
         }

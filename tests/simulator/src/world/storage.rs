@@ -5,8 +5,10 @@ use std::rc::Rc;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::{Resource, ResourceExt};
+use picket_api::ceph_backend::MonitorRoute;
 use picket_fencer::answer::{self, Deleted, Error, Kind, Lesson};
 use picket_fencer::model::Cluster;
+use picket_fencer::monitors::{Blocklist, Change, Command, MonitorError};
 use picket_fencer::plan::Action;
 use picket_fencer::snapshot::{Attachment, FencePath, PathLease, PathPod, Pod};
 
@@ -14,7 +16,7 @@ use super::layout::{NODES, Protection, node_named};
 use super::machine::Mover;
 use super::table::Table;
 use super::time::Ms;
-use super::{Basis, Deed, World, api, manifests};
+use super::{Basis, Deed, World, api, ceph, manifests};
 
 /// The world, for the length of one call.
 pub struct Storage<'a> {
@@ -98,6 +100,18 @@ impl Cluster for Storage<'_> {
         if self.world.symptom_for(action) == Some(api::Symptom::IsDenied) {
             return Err(denial());
         }
+        if let Action::Unblock { leave, command, .. } = action {
+            let (cluster, basis) = (ceph::cluster_at(&command.route), self.basis);
+            let shared = command.keys.iter().map(|key| ceph::stored_as(*key));
+            for key @ (address, _) in shared.filter(|(_, port)| *port == ceph::SHARED) {
+                let Some(&entry) = self.world.blocklists[cluster].entries.get(&key) else {
+                    continue;
+                };
+                let failover = leave.failover().name.clone();
+                let deed = Deed::SharedEntryRemoved { cluster, address, entry, failover, basis };
+                self.world.deeds.push(deed);
+            }
+        }
         if let Action::StopPods { failover, pods, .. } = action {
             for pod in pods
                 .iter()
@@ -169,6 +183,14 @@ impl Cluster for Storage<'_> {
         self.note_release(node, volume);
         self.world.detach(volume);
         Ok(())
+    }
+
+    fn blocklist(&mut self, route: &MonitorRoute) -> Result<Blocklist, MonitorError> {
+        self.world.list_blocklist(route)
+    }
+
+    fn edit_blocklist(&mut self, command: &Command, change: Change) -> Result<(), MonitorError> {
+        self.world.take_command(command, change)
     }
 
     fn fence_path(&mut self) -> FencePath {

@@ -43,6 +43,10 @@ pub fn action(action: &Action) -> String {
             list(pods, |pod| pod.uid.clone())
         }
         Action::ReleaseVolumes { keep, .. } => format!("keeping {keep:?}"),
+        Action::Block { command, .. } | Action::Unblock { command, .. } => {
+            list(&command.keys, |key| key.to_string())
+        }
+        Action::SetFinalizers { finalizers, .. } => format!("{finalizers:?}"),
         _ => String::new(),
     };
     format!("{} {detail}", action.key())

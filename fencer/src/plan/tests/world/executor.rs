@@ -2,11 +2,13 @@
 
 use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
+use picket_api::ceph_backend::MonitorRoute;
 use serde_json::json;
 
 use super::World;
 use crate::answer::{self, Answer, Deleted, Error, Kind, Lesson};
 use crate::model::{self, Cluster};
+use crate::monitors::{Blocklist, Change, Command, MonitorError};
 use crate::plan::Action;
 use crate::retry::Outcome;
 use crate::snapshot::{Attachment, FENCED_REASON, FencePath, PathLease, PathPod, Pod};
@@ -42,7 +44,8 @@ impl World {
         for address in self.machines[node].address.split_whitespace() {
             let cidr = ipnet::IpNet::from(address.parse::<std::net::IpAddr>().unwrap());
             assert!(
-                self.blocklist.contains(&cidr.to_string()),
+                self.blocklist.contains(&cidr.to_string())
+ || self.monitors.own.iter().any(|key| key.covers(cidr.addr())),
                 "{node} is evacuated while {address} is not fenced"
             );
         }
@@ -142,6 +145,14 @@ impl Cluster for World {
         self.path.pods.retain(|pod| !pods.contains(pod));
         self.path.controllers.retain(|pod| !pods.contains(pod));
         Ok(())
+    }
+
+    fn blocklist(&mut self, route: &MonitorRoute) -> Result<Blocklist, MonitorError> {
+        self.list(route)
+    }
+
+    fn edit_blocklist(&mut self, command: &Command, change: Change) -> Result<(), MonitorError> {
+        self.edit(&command.route, &command.keys, change)
     }
 
     fn fencing_flag(&mut self) -> Option<String> {

@@ -2,6 +2,7 @@
 
 mod executor;
 mod machines;
+mod monitors;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -80,7 +81,9 @@ pub struct World {
     pub path: FencePath,
     /// The pod that runs with `--enable-fencing`.
     pub fencing_flag: Option<String>,
+    /// The ranges that have no port, as csi-addons makes them.
     pub blocklist: BTreeSet<String>,
+    pub monitors: monitors::Monitors,
     /// Each pod that was deleted, and whether by force.
     pub deleted: Vec<(String, bool)>,
     /// What the API server refuses: an action by its name or key, a pod's deletion as `pod/NAME`, or its
@@ -150,6 +153,7 @@ impl World {
             path: FencePath::default(),
             fencing_flag: None,
             blocklist: BTreeSet::new(),
+            monitors: Default::default(),
             deleted: Vec::new(),
             denied: BTreeSet::new(),
             unanswered: BTreeSet::new(),

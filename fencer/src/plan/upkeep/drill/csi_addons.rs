@@ -1,67 +1,49 @@
-//! Fences and unfences an unused address, to find a broken chain on a quiet day. Each drill's state
-//! is that of its `NetworkFence`.
+//! The drill through csi-addons. Its state is that of its `NetworkFence`.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use picket_api::ceph_backend::{Drill, FenceRoute};
-use picket_api::failover::Phase;
 
+use super::{DOCUMENTATION_RANGES, Outcome, address_for, is_busy, is_due};
 use crate::network_fence::{MANAGED_BY, NetworkFence, NetworkFenceSpec, Progress, Wanted};
 use crate::plan::action::{Action, Plan};
 use crate::plan::facts::{Backend, Facts, Seen, Topic};
-use crate::plan::reason::{hash, stem};
-use crate::plan::timing::CSI_ADDONS_OVERDUE;
+use crate::plan::reason::stem;
+use crate::plan::timing::{CSI_ADDONS_OVERDUE, LOOK_FOR_SIDECAR};
 
 /// Holds the UID and the generation of the `CephBackend` that is being tried.
 const ANNOTATION: &str = "picket.dev/drill";
-/// RFC 5737.
-const DOCUMENTATION_RANGES: [[u8; 3]; 3] = [[192, 0, 2], [198, 51, 100], [203, 0, 113]];
-
-#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
-pub enum Outcome {
-    #[error("fenced and unfenced {0}")]
-    Passed(String),
-    #[error("the first drill with these settings has not ended yet")]
-    Running,
-    #[error("spec.drillEvery is Never")]
-    Off,
-    #[error("there is no drill until the backend is ready")]
-    NotReady,
-    #[error(
-        "the nodes use every address of the documentation ranges; set spec.drillEvery to Never"
-    )]
-    NoFreeAddress,
-    #[error("csi-addons could not fence with Secret {secret}, so a failover would stall: {error}")]
-    FenceFailed { secret: String, error: String },
-    #[error(
-        "csi-addons has not answered NetworkFence {0}, so a failover would stall; check its controller, and the csi-addons sidecar of the driver"
-    )]
-    FenceUnanswered(String),
-    #[error(
-        "Secret {secret} can fence but not unfence, so a fenced node could not rejoin; its Ceph user needs `allow command \"osd blocklist\"`: {error}"
-    )]
-    CannotUnfence { secret: String, error: String },
-    #[error(
-        "csi-addons has not answered the unfence of NetworkFence {0}; check its controller, and the csi-addons sidecar of the driver"
-    )]
-    UnfenceUnanswered(String),
-}
 
 fn name_for(backend: &Backend) -> String {
     format!("picket-drill-{}", stem(&backend.name))
 }
 
-/// Takes the next step of the backend's drill. A drill that passes is written to `last`.
+/// `None` if the backend has no way through csi-addons.
 pub fn advance(
     facts: &Facts,
     plan: &mut Plan,
     backend: &Backend,
+    every: Duration,
+    last: &mut Option<Drill>,
+) -> Option<Outcome> {
+    let route = backend.route.as_ref().ok().filter(|route| !route.is_empty())?;
+    // CRDs alone are no csi-addons, and with a key nothing is wrong with that.
+    if backend.key.is_some() && last.is_none() {
+        let Some(path) = facts.fence_path(LOOK_FOR_SIDECAR) else { return Some(Outcome::Running) };
+        path.sidecars.iter().find(|sidecar| sidecar.driver == route.driver)?;
+    }
+    Some(take_step(facts, plan, (backend, route), every, last))
+}
+
+fn take_step(
+    facts: &Facts,
+    plan: &mut Plan,
+    (backend, route): (&Backend, &FenceRoute),
+    every: Duration,
     last: &mut Option<Drill>,
 ) -> Outcome {
-    let Some(every) = backend.object.spec.drill_every() else { return Outcome::Off };
-    let Ok(route) = &backend.route else { return Outcome::NotReady };
     let generation = backend.object.metadata.generation.unwrap_or_default();
     let current = last.clone().filter(|last| last.generation == generation && last.via == *route);
     // A repeat that is going well does not take back the last result.
@@ -71,11 +53,7 @@ pub fn advance(
 
     let name = wanted.name_any();
     let Some(object) = facts.snapshot.fences.get(&name) else {
-        let is_due = |last: Drill| {
-            last.passed_at.0.checked_add(every).is_ok_and(|due| facts.reached_by_wall(due))
-        };
-        let is_busy = facts.leading_failovers().any(|failover| failover.phase() == Phase::Fencing);
-        if current.is_none_or(is_due) && !is_busy {
+        if is_due(facts, current.as_ref().map(|last| &last.passed_at), every) && !is_busy(facts) {
             plan.act(Action::StartDrill(Box::new(wanted)));
         }
         return so_far;
@@ -90,7 +68,7 @@ pub fn advance(
         wind_up(facts, plan, object);
         return so_far;
     }
-    let secret = format!("{}/{}", route.secret.namespace, route.secret.name);
+    let secret = route.secret.to_string();
     match (state, object.progress()) {
         (Wanted::Fenced, Progress::Done) => {
             plan.act(Action::UnfenceDrill(Seen::of(object)));
@@ -123,13 +101,8 @@ fn has_waited(facts: &Facts, object: &NetworkFence) -> bool {
     facts.has_lasted(&object.uid().unwrap_or_default(), Topic::DrillUnanswered, CSI_ADDONS_OVERDUE)
 }
 
-/// A backend keeps its address, so that its next drill lifts what a failed one has left in Ceph.
 fn object_for(facts: &Facts, backend: &Backend, route: &FenceRoute) -> Option<NetworkFence> {
-    let first = hash(&backend.name) % 254;
-    let mut addresses = DOCUMENTATION_RANGES.iter().flat_map(|&[a, b, c]| {
-        (first..first + 254).map(move |d| IpAddr::from(Ipv4Addr::new(a, b, c, 1 + (d % 254) as u8)))
-    });
-    let address = addresses.find(|address| !facts.is_in_use(*address))?;
+    let address = address_for(facts, backend)?;
     let spec = NetworkFenceSpec::through(route, &[address.into()], Wanted::Fenced);
     let mut object = NetworkFence::new(&name_for(backend), spec);
     let metadata = &backend.object.metadata;

@@ -1,0 +1,66 @@
+//! Has a fence follow its `CephBackend` when that gains or loses a way to fence. Where the backend
+//! has gone, or offers nothing better, the fence goes on as it was recorded.
+
+use picket_api::failover::{Fence, FenceState};
+
+use super::draft::Draft;
+use crate::monitors::MonitorError;
+use crate::plan::fence::monitors;
+use crate::plan::reason::finding;
+
+const WAY_CHANGED: &str = "WayChanged";
+
+/// Takes up a key that works, and the monitors' present addresses.
+pub fn follow_backends(draft: &mut Draft) {
+    let (facts, status) = (draft.facts, &mut draft.status);
+    let mut changed = None;
+    let open = |it: &&mut Fence| matches!(it.state, FenceState::Planned | FenceState::Confirmed);
+    for fence in status.fences.iter_mut().chain(&mut status.ceded).filter(open) {
+        let Some(route) = facts.present_route(fence) else { continue };
+        if let Some(at) = &mut fence.monitors {
+            at.via.clone_from(route);
+        } else {
+            let mut at = monitors::plan(facts, &fence.name, &fence.cidrs, route);
+            // Whatever its NetworkFence has added by now is the fence's to lift.
+            at.earlier = (!status.unsent.contains(&fence.name)).then(Vec::new);
+            // A request that lands late is seen from now on.
+            (fence.monitors, fence.unanswered) = (Some(at), false);
+            changed = Some(fence.backend.clone());
+        }
+        let through = facts.backend_for(fence).and_then(|backend| backend.route.as_ref().ok());
+        if let Some(via) = through.filter(|_| fence.via.is_empty()) {
+            fence.via.clone_from(via);
+        }
+    }
+    if let Some(backend) = changed {
+        let message = format!("CephBackend {backend} has a key now; going on at its monitors");
+        draft.record(finding(WAY_CHANGED, message));
+    }
+}
+
+/// Goes on through csi-addons where the key no longer works, if the fence's own entry is certainly
+/// not in the blocklist. Otherwise it would stay there, as only the key can lift it.
+pub fn fall_back(draft: &mut Draft) {
+    let (facts, failover) = (draft.facts, draft.failover);
+    for (index, fence) in failover.fences().iter().enumerate() {
+        let at = draft.status.fences[index].monitors.as_ref().filter(|at| at.epoch.is_none());
+        let (Some(at), Some(backend)) = (at, facts.backend_for(fence)) else { continue };
+        let via = backend.route.as_ref().ok().filter(|_| backend.monitor_route.is_none());
+        let Some(via) = via.filter(|_| fence.monitors.is_some()) else { continue };
+        let is_unsent = !draft.was_sent(fence);
+        let error = monitors::error_of(facts, &monitors::raise(failover, fence, at));
+        if is_unsent || matches!(error, Some(MonitorError::CannotAdd(..))) {
+            let has_object = at.earlier.is_some();
+            let stored = &mut draft.status.fences[index];
+            (stored.monitors, stored.via) = (None, via.clone());
+            if has_object {
+                draft.send_again(index);
+            }
+            let message = format!(
+                "CephBackend {} has no key that works; going on through csi-addons",
+                backend.name
+            );
+            draft.record(finding(WAY_CHANGED, message));
+        }
+    }
+}

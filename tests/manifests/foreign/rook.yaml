@@ -1,0 +1,23 @@
+# A stand-in for Rook's CRD, with the fields that Picket's manifests use.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: cephclients.ceph.rook.io
+spec:
+  group: ceph.rook.io
+  names: {kind: CephClient, plural: cephclients}
+  scope: Namespaced
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [caps]
+              properties:
+                caps: {type: object, additionalProperties: {type: string}}
