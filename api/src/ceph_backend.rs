@@ -56,6 +56,9 @@ pub const MAX_MONITORS: usize = 32;
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!has(self.fenceSecret) || !has(self.networkFenceClassName)",
     "message": "set fenceSecret or networkFenceClassName, not both",
+}, {
+    "rule": "!has(self.monitorSecret) || (self.monitorSecret.name + self.monitorSecret.__namespace__).matches('^[-.a-z0-9]+$')",
+    "message": "monitorSecret's name and namespace may have only lower-case letters, digits, '-' and '.'",
 }]))]
 pub struct CephBackendSpec {
     /// The namespace in which ceph-csi runs.

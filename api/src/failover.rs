@@ -295,17 +295,17 @@ pub struct Fence {
 #[serde(rename_all = "camelCase")]
 pub struct MonitorFence {
     pub via: MonitorRoute,
-    /// Its entries in the blocklist are ADDRESS:PORT/PREFIX. The port tells them from all others,
-    /// and does not narrow what they block.
-    pub port: u16,
+    /// Each address is blocklisted as a plain address too, and not only as a range.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub second_key: bool,
     /// The OSD map in which it was first read back, or was read back after it had gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub epoch: Option<u64>,
     /// While it is gone from the blocklist: when it was last known to be there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_seen: Option<MicroTime>,
-    /// The entries that someone else had made where its NetworkFence makes them, and that are not
-    /// Picket's to lift. Unset until the blocklist has been read, and there is no NetworkFence till then.
+    /// The entries that someone else had made for its addresses, and that are not Picket's to lift.
+    /// Unset until the blocklist has been read, and nothing is sent till then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier: Option<Vec<BlocklistEntry>>,
 }

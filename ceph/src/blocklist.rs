@@ -18,28 +18,23 @@ use crate::{Client, Error, Fsid};
 /// once under each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
-    /// Its port and its host bits are part of the key, but do not narrow what it blocks.
-    Range { network: IpNet, port: u16 },
+    /// The kind that ceph-csi adds. Its host bits are part of the key, but do not narrow what it blocks.
+    Range(IpNet),
     /// Every client at one address.
     Address(IpAddr),
 }
 
 impl Key {
-    /// The key that ceph-csi uses.
-    pub fn range(network: IpNet) -> Self {
-        Self::Range { network, port: 0 }
-    }
-
     pub fn covers(&self, address: IpAddr) -> bool {
         match self {
-            Self::Range { network, .. } => network.contains(&address),
+            Self::Range(network) => network.contains(&address),
             Self::Address(own) => *own == address,
         }
     }
 
     fn arguments(&self, operation: &str) -> Value {
         let mut arguments = json!({"blocklistop": operation, "addr": self.to_string()});
-        if matches!(self, Self::Range { .. }) {
+        if matches!(self, Self::Range(_)) {
             arguments["range"] = "range".into();
         }
         arguments
@@ -49,11 +44,11 @@ impl Key {
 impl fmt::Display for Key {
     /// As `ceph osd blocklist ls` prints it.
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let (address, port, suffix) = match *self {
-            Self::Range { network, port } => (network.addr(), port, network.prefix_len()),
-            Self::Address(address) => (address, 0, 0),
+        let (address, suffix) = match *self {
+            Self::Range(network) => (network.addr(), network.prefix_len()),
+            Self::Address(address) => (address, 0),
         };
-        write!(formatter, "{}/{suffix}", SocketAddr::new(address, port))
+        write!(formatter, "{}/{suffix}", SocketAddr::new(address, 0))
     }
 }
 
@@ -151,7 +146,7 @@ fn key(text: &str, is_range: bool) -> Option<Key> {
     let (socket, number) = text.split_once('/')?;
     let (socket, number) = (socket.parse::<SocketAddr>().ok()?, number.parse().ok()?);
     if is_range {
-        Some(Key::Range { network: IpNet::new(socket.ip(), number).ok()?, port: socket.port() })
+        IpNet::new(socket.ip(), number).ok().map(Key::Range)
     } else {
         ((socket.port(), number) == (0, 0)).then_some(Key::Address(socket.ip()))
     }

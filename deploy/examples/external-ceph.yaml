@@ -2,7 +2,7 @@
 # csi-addons sidecar, so Picket fences at the monitors. Apply it after the chart, and after:
 #
 #   key=$(ceph auth get-or-create-key client.picket mon 'allow command "osd blocklist ls",
-#     allow command "osd blocklist" with range=range addr regex "^([0-9]+[.][0-9.:]+/32|[^/]+/128)$"')
+#     allow command "osd blocklist" with addr regex "^([0-9.]+:0/32|[^/]+:0/(0|128))$"')
 #   kubectl -n picket-system create secret generic picket-ceph \
 #     --from-literal userID=picket --from-literal "userKey=$key"
 #

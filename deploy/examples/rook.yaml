@@ -11,7 +11,7 @@ spec:
   caps:
     mon: >-
       allow command "osd blocklist ls",
-      allow command "osd blocklist" with range=range addr regex "^([0-9]+[.][0-9.:]+/32|[^/]+/128)$"
+      allow command "osd blocklist" with addr regex "^([0-9.]+:0/32|[^/]+:0/(0|128))$"
 ---
 # The chart gives the fencer no Secret. This gives it that one.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -267,6 +267,10 @@ spec:
             x-kubernetes-validations:
             - message: set fenceSecret or networkFenceClassName, not both
               rule: "!has(self.fenceSecret) || !has(self.networkFenceClassName)"
+            - message: >-
+                monitorSecret's name and namespace may have only lower-case letters, digits,
+                '-' and '.'
+              rule: "!has(self.monitorSecret) || (self.monitorSecret.name + self.monitorSecret.__namespace__).matches('^[-.a-z0-9]+$')"
           status:
             nullable: true
             properties:
@@ -1711,8 +1715,8 @@ spec:
                       properties:
                         earlier:
                           description: |-
-                            The entries that someone else had made where its NetworkFence makes them, and that are not
-                            Picket's to lift. Unset until the blocklist has been read, and there is no NetworkFence till then.
+                            The entries that someone else had made for its addresses, and that are not Picket's to lift.
+                            Unset until the blocklist has been read, and nothing is sent till then.
                           items:
                             properties:
                               address:
@@ -1739,14 +1743,9 @@ spec:
                           format: date-time
                           nullable: true
                           type: string
-                        port:
-                          description: |-
-                            Its entries in the blocklist are ADDRESS:PORT/PREFIX. The port tells them from all others,
-                            and does not narrow what they block.
-                          format: int64
-                          maximum: 65535.0
-                          minimum: 0.0
-                          type: integer
+                        secondKey:
+                          description: Each address is blocklisted as a plain address too, and not only as a range.
+                          type: boolean
                         via:
                           description: What the fencer needs in order to command one Ceph cluster's monitors.
                           properties:
@@ -1782,7 +1781,6 @@ spec:
                           - secret
                           type: object
                       required:
-                      - port
                       - via
                       type: object
                     name:
@@ -1942,8 +1940,8 @@ spec:
                       properties:
                         earlier:
                           description: |-
-                            The entries that someone else had made where its NetworkFence makes them, and that are not
-                            Picket's to lift. Unset until the blocklist has been read, and there is no NetworkFence till then.
+                            The entries that someone else had made for its addresses, and that are not Picket's to lift.
+                            Unset until the blocklist has been read, and nothing is sent till then.
                           items:
                             properties:
                               address:
@@ -1970,14 +1968,9 @@ spec:
                           format: date-time
                           nullable: true
                           type: string
-                        port:
-                          description: |-
-                            Its entries in the blocklist are ADDRESS:PORT/PREFIX. The port tells them from all others,
-                            and does not narrow what they block.
-                          format: int64
-                          maximum: 65535.0
-                          minimum: 0.0
-                          type: integer
+                        secondKey:
+                          description: Each address is blocklisted as a plain address too, and not only as a range.
+                          type: boolean
                         via:
                           description: What the fencer needs in order to command one Ceph cluster's monitors.
                           properties:
@@ -2013,7 +2006,6 @@ spec:
                           - secret
                           type: object
                       required:
-                      - port
                       - via
                       type: object
                     name:

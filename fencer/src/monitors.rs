@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use k8s_openapi::ByteString;
 use picket_api::ceph_backend::{MonitorRoute, SecretName};
 use picket_api::failover::Fence;
@@ -32,14 +33,15 @@ pub enum Change {
     Remove,
 }
 
-/// The entries that only this fence has. None, unless it is raised at the monitors.
-///
-/// Ceph counts no references to an entry, keeps the expiry of one that is there already, and may
-/// carry a command out late or twice. With a port of its own, a fence shares no entry: no unfence
-/// of csi-addons, of ceph-csi or of an earlier failover can lift it.
-pub fn own_keys(fence: &Fence) -> impl Iterator<Item = Key> + Clone {
-    let keys = |port| fence.cidrs.iter().map(move |&network| Key::Range { network, port });
-    fence.monitors.iter().map(|at| at.port).flat_map(keys)
+/// The two keys under which Ceph can block one address, and no other.
+pub fn both_keys(cidr: IpNet) -> [Key; 2] {
+    [Key::Range(cidr), Key::Address(cidr.addr())]
+}
+
+/// The keys that the fence puts in the blocklist, itself or through its `NetworkFence`.
+pub fn keys_of(fence: &Fence) -> impl Iterator<Item = Key> + Clone {
+    let each = if fence.monitors.as_ref().is_some_and(|at| at.second_key) { 2 } else { 1 };
+    fence.cidrs.iter().flat_map(move |cidr| both_keys(*cidr).into_iter().take(each))
 }
 
 /// Each variant's name is a reason in a status.
@@ -155,6 +157,26 @@ mod tests {
                     assert_eq!(user(&[(id, &name), (key, &text)]).unwrap(), clean);
                 }
             }
+        }
+    }
+
+    #[test]
+    fn what_the_monitors_say_has_a_reason_and_a_remedy() {
+        use picket_ceph::Error as Ceph;
+        let forbidden = || Ceph::Forbidden("osd blocklist");
+        for (error, change, reason) in [
+            (forbidden(), None, "CannotList"),
+            (forbidden(), Some(Change::Add(FENCE_LASTS)), "CannotAdd"),
+            (forbidden(), Some(Change::Remove), "CannotRemove"),
+            (Ceph::KeyRefused, None, "KeyRefused"),
+            (Ceph::NoRanges, None, "CephTooOld"),
+            (Ceph::OnlyV1, None, "OnlyV1"),
+            (Ceph::NoQuorum, None, "NoQuorum"),
+            (Ceph::Unreachable("refused".into()), None, "NoMonitorReachable"),
+        ] {
+            let error = MonitorError::of(error, &SecretName::default(), change);
+            assert_eq!(<&str>::from(&error), reason);
+            assert!(error.to_string().contains("; "), "{error}");
         }
     }
 

@@ -84,7 +84,7 @@ fn frames() -> impl Strategy<Value = Sample> {
 fn blocklists() -> impl Strategy<Value = Sample> {
     vec(values::ip(), 0..4).prop_map(|addresses: Vec<IpAddr>| {
         let plain = Vec::from_iter(addresses.iter().copied().map(Key::Address));
-        let ranges = Vec::from_iter(addresses.iter().map(|it| Key::range((*it).into())));
+        let ranges = Vec::from_iter(addresses.iter().map(|it| Key::Range((*it).into())));
         let lines = |field: &str, keys: &[Key]| {
             let line = |key: &Key| json!({field: key.to_string(), "until": "2031-01-02T03:04:05.000006+0000"});
             json!(Vec::from_iter(keys.iter().map(line)))

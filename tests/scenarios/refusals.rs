@@ -73,6 +73,10 @@ fn bad_objects() -> Vec<(Value, &'static str)> {
             backend("fenceSecret", json!({"namespace": "n", "name": too_long})),
             "spec.fenceSecret.name",
         ),
+        (
+            backend("monitorSecret", json!({"namespace": "n", "name": "key\n"})),
+            "monitorSecret's name",
+        ),
         (backend("nodeSelector", selector("in")), "spec.nodeSelector.matchExpressions[0].operator"),
         (backend("drillEvery", json!("59s")), "spec.drillEvery"),
         (backend("drivers", json!(["ebs.csi.aws.com"])), "spec.drivers[0]"),

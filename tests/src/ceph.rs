@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::net::{Ipv6Addr, SocketAddr};
+use std::net::Ipv6Addr;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -11,10 +11,13 @@ use serde_json::Value;
 use crate::machine::CEPH;
 use crate::{CephRelease, Lab, MONITOR_ADDRESS, Run, ipv6_twin};
 
+/// How an entry ends that is for every client at an address.
+const WHOLE_ADDRESS: &str = ":0/0";
+
 /// What Ceph refuses to serve.
 #[derive(Debug, Default, PartialEq)]
 pub struct Blocklist {
-    /// Fences, as CIDRs such as `10.77.1.12/32`, whatever the port of their entries.
+    /// Fences, as CIDRs such as `10.77.1.12/32`, whether Ceph has them as ranges or as plain addresses.
     pub ranges: BTreeSet<String>,
     /// Single clients, such as `10.77.1.12:0/1703390886`. Ceph adds these when it evicts one.
     pub clients: BTreeSet<String>,
@@ -42,10 +45,13 @@ impl Lab {
         parse_blocklist(&self.osd_map(None)?).context("the OSD map has no blocklist")
     }
 
-    /// Its ranges as Ceph keys them, such as `10.77.1.12:0/32`, each with its expiry.
+    /// Its fences as Ceph keys them, such as `10.77.1.12:0/32` and `10.77.1.12:0/0`, each with its expiry.
     pub fn blocklist_entries(&self) -> Result<BTreeMap<String, String>> {
-        let entries: BTreeMap<String, String> =
-            serde_json::from_value(self.osd_map(None)?["range_blocklist"].take())?;
+        let mut map = self.osd_map(None)?;
+        let mut entries: BTreeMap<String, String> =
+            serde_json::from_value(map["blocklist"].take())?;
+        entries.retain(|key, _| key.ends_with(WHOLE_ADDRESS));
+        entries.extend(serde_json::from_value::<BTreeMap<_, _>>(map["range_blocklist"].take())?);
         Ok(entries.into_iter().map(|(key, until)| (key.replace("cidr:", ""), until)).collect())
     }
 
@@ -106,15 +112,18 @@ impl Lab {
 }
 
 pub(crate) fn parse_blocklist(map: &Value) -> Option<Blocklist> {
-    // Ceph prints a range as an address with a port, and the prefix as its nonce.
+    // Ceph prints a range as an address with a port of 0, and the prefix as its nonce.
     let ranges = map["range_blocklist"].as_object()?.keys();
     let cidr = |range: &String| {
-        let (socket, prefix) = range.trim_start_matches("cidr:").split_once('/')?;
-        Some(format!("{}/{prefix}", socket.parse::<SocketAddr>().ok()?.ip()))
+        let range = range.trim_start_matches("cidr:");
+        let single = if range.starts_with('[') { "/128" } else { "/32" };
+        range.replace(WHOLE_ADDRESS, single).replace(":0/", "/").replace(['[', ']'], "")
     };
+    let plain = map["blocklist"].as_object()?.keys();
+    let (addresses, clients): (Vec<_>, _) = plain.partition(|key| key.ends_with(WHOLE_ADDRESS));
     Some(Blocklist {
-        ranges: ranges.map(cidr).collect::<Option<_>>()?,
-        clients: map["blocklist"].as_object()?.keys().cloned().collect(),
+        ranges: ranges.chain(addresses).map(cidr).collect(),
+        clients: clients.into_iter().cloned().collect(),
     })
 }
 
@@ -127,11 +136,11 @@ mod tests {
     #[test]
     fn ranges_read_as_cidrs() {
         let map = json!({
-            "blocklist": { "10.77.1.13:0/17": "" },
-            "range_blocklist": { "cidr:10.77.1.12:4711/32": "", "cidr:[2001:db8::1]:0/128": "" },
+            "blocklist": { "10.77.1.13:0/17": "", "10.77.1.14:0/0": "" },
+            "range_blocklist": { "cidr:10.77.1.12:0/32": "", "cidr:[2001:db8::1]:0/128": "" },
         });
         let expected = Blocklist {
-            ranges: ["10.77.1.12/32".into(), "2001:db8::1/128".into()].into(),
+            ranges: ["10.77.1.12/32", "10.77.1.14/32", "2001:db8::1/128"].map(String::from).into(),
             clients: ["10.77.1.13:0/17".into()].into(),
         };
         assert_eq!(parse_blocklist(&map), Some(expected));

@@ -82,14 +82,13 @@ impl<'a> Story<'a> {
     }
 
     fn show_both_ways(&self) -> Result<()> {
-        wait_until("csi-addons to add its entry", DEADLINE, || {
+        wait_until("csi-addons to answer", DEADLINE, || {
             Ok(self.lab.network_fences()?.iter().any(|it| it["status"]["result"] == "Succeeded"))
         })?;
-        println!("\nCeph's blocklist:");
-        for entry in self.lab.blocklist_entries()?.keys() {
-            let by = if entry.contains(":0/") { "by the NetworkFence" } else { "at the monitors" };
-            println!("  {entry:<22} added {by}");
-        }
+        let entries = Vec::from_iter(self.lab.blocklist_entries()?.into_keys());
+        println!(
+            "\nCeph's blocklist, with the entries that the fencer added and reads back: {entries:?}"
+        );
         let columns = "NETWORKFENCE:.metadata.name,CIDRS:.spec.cidrs,RESULT:.status.result";
         let output = format!("--output=custom-columns={columns}");
         println!("\n{}", self.lab.kubectl(&["get", "networkfences", &output])?);

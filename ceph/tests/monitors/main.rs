@@ -14,7 +14,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 fn range(cidr: &str) -> Key {
-    Key::range(cidr.parse().unwrap())
+    Key::Range(cidr.parse().unwrap())
 }
 
 fn one_monitor(release: Release) -> Cluster {

@@ -126,9 +126,11 @@ pub const BLOCKLIST_TO_WAIT: Duration = secs(12);
 pub const COMMAND_LINGERS: Duration = secs(15);
 /// The monitors elect a leader in 15 to 26 s.
 pub const MONITORS_OVERDUE: Duration = secs(30);
-/// For this long after an unfence, an entry like the one of its `NetworkFence` is taken to be a
-/// request of ours that has landed late. A later one may be an administrator's.
+/// For this long after an unfence, an entry like the fence's is taken to be a request of ours that
+/// has landed late. A later one may be an administrator's.
 pub const LATE_ENTRIES_FOR: Duration = secs(15 * 60);
+/// The fencer and a `NetworkFence` add an entry for five years, and ceph-csi by itself one for three.
+pub const OUR_ENTRIES_OUTLAST: Duration = secs(4 * 365 * 24 * 3600);
 /// An entry of ours that has landed late is gone again within this time, and is no one else's.
 pub const BLOCKLISTED_FOR: Duration = secs(3);
 /// How often a drill at the monitors is tried again.

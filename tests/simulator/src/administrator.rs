@@ -9,11 +9,11 @@ use picket_fencer::network_fence::{Progress, Wanted};
 
 use crate::checker::{Exclusion, machines};
 use crate::world::api::{self, OUT_OF_SERVICE};
-use crate::world::ceph::{Origin, SHARED};
+use crate::world::ceph::Origin;
 use crate::world::csi_addons::is_foreign;
 use crate::world::layout::{NODES, cluster_named, node_named};
 use crate::world::machine::Client;
-use crate::world::time::{FOR_GOOD, MINUTE, SECOND};
+use crate::world::time::{FOR_GOOD, MINUTE};
 use crate::world::{Deed, World, csi_addons, executor, manifests, note};
 
 const LEFTOVER: &str = "foreign-from-an-old-runbook";
@@ -273,6 +273,21 @@ fn was_abandoned(world: &World, address: IpAddr) -> bool {
         || lost_its_drill(world, address, Wanted::Unfenced)
 }
 
+/// With a key, Picket removes a late entry itself, for as long as it has the failover.
+fn was_lifted_at_the_monitors(world: &World, cluster: usize, address: IpAddr) -> bool {
+    let failovers = world
+        .api
+        .failovers
+        .all()
+        .filter_map(|it| it.status.as_ref().filter(|status| status.object_uid == it.uid()));
+    failovers.flat_map(|status| status.fences.iter().chain(&status.ceded)).any(|fence| {
+        fence.state == FenceState::Lifted
+            && fence.monitors.as_ref().is_some_and(|at| at.earlier.is_some())
+            && cluster_named(&fence.backend) == Some(cluster)
+            && fence.cidrs.contains(&address.into())
+    })
+}
+
 fn is_on_record(world: &World, cluster: usize, address: IpAddr) -> bool {
     let mut fences = world.api.unfinished_failovers().flat_map(|failover| failover.fences());
     fences.any(|fence| {
@@ -288,16 +303,14 @@ fn is_on_record(world: &World, cluster: usize, address: IpAddr) -> bool {
 fn lift_forgotten(world: &mut World) -> Vec<Exclusion> {
     let mut undone = Vec::new();
     for cluster in 0..world.layout.clusters {
-        for (key @ (address, port), entry) in world.blocklists[cluster].entries.clone() {
+        for (key @ (address, _), entry) in world.blocklists[cluster].entries.clone() {
             let owners = world.machines.iter().filter(|it| it.has_had(address));
             let is_orphan = owners.into_iter().any(|owner| lost_its_record(world, owner.node))
                 || lost_its_drill(world, address, Wanted::Fenced)
                 || world.deleted_unadopted.contains(&address);
             let is_in_use =
                 world.clients().any(|(_, it)| it.address == address && it.old.is_some());
-            // With a key, Picket removes a late entry itself, unless it cannot tell that it is its own.
-            let is_left_to_picket =
-                world.way.has_key() && (port != SHARED || world.now < entry.since + 15 * SECOND);
+            let is_left_to_picket = was_lifted_at_the_monitors(world, cluster, address);
             let why = match entry.origin {
                 Origin::Foreign => Exclusion::ForeignFence,
                 _ if was_abandoned(world, address) => Exclusion::FenceAbandoned,

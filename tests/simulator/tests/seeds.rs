@@ -1,6 +1,6 @@
 //! The quick fixed set of seeds. `make simulate` runs many more.
 
-use picket_simulator::{PLOTTED_SEEDS, run, survey};
+use picket_simulator::{PLOTTED_SEEDS, Way, run, survey};
 
 #[test]
 fn the_first_seeds_keep_every_promise_and_reach_what_matters() {
@@ -18,6 +18,24 @@ fn the_first_seeds_keep_every_promise_and_reach_what_matters() {
         ("Totals", &["pods removed", "volumes released"]),
     ] {
         for name in names {
+            assert!(survey.tally.get(heading, name) > 0, "no {name} in:\n{}", survey.tally);
+        }
+    }
+}
+
+#[test]
+fn so_do_the_first_seeds_of_each_way_with_a_key() {
+    for way in [Way::Monitors, Way::Both] {
+        let survey = survey(way.first_seed()..way.first_seed() + 80, 2, usize::MAX);
+        assert_eq!(survey.violations, [], "`make simulate SEED=N` replays a seed");
+        assert_eq!(survey.tally.exceeded_caps(), [""; 0]);
+        for (heading, name) in [
+            ("Timeline entries", "FenceRestored"),
+            ("Timeline entries", "EarlierEntry"),
+            ("Timeline entries", "ProvenClean"),
+            ("Faults", "CommandsLateOrTwice"),
+            ("Holds", "NoQuorum"),
+        ] {
             assert!(survey.tally.get(heading, name) > 0, "no {name} in:\n{}", survey.tally);
         }
     }

@@ -6,6 +6,7 @@
 
 mod addresses;
 mod backend;
+mod entries;
 mod fences;
 mod identity;
 mod leases;
@@ -31,6 +32,7 @@ use crate::snapshot::{Node, Snapshot, unsupported};
 use crate::time::Now;
 pub use addresses::NewHolder;
 pub use backend::{Backend, NOT_READ_YET, Unready};
+pub use entries::{for_the_record, may_have_made};
 use fences::FenceIndex;
 pub use fences::{Standing, objects_of, share_blocklist};
 pub use identity::{Identity, Sighting};

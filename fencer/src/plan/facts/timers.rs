@@ -81,6 +81,8 @@ pub enum Topic {
     Listed,
     /// This fence is to be lifted at the monitors.
     Lifting,
+    /// A command to lift it was last asked for.
+    Unblocking,
     /// The blocklist has this entry of a fence that was lifted.
     LateEntry(String),
     Blocklisted,

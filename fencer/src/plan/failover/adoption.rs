@@ -80,7 +80,7 @@ pub fn report_lost_records(draft: &mut Draft) -> bool {
         Some(Ok(permit)) => draft.enter(Entry::Unfencing(permit)),
         Some(Err(_)) | None => {
             let message = format!(
-                "the node has the taint {FENCED_TAINT}, but its Failover and NetworkFences were deleted. If `ceph osd blocklist ls` has its address, reboot the node and then lift each such entry, as it is listed, with `ceph osd blocklist range rm`. Then remove the taint, or set spec.override to NodeIsOff"
+                "the node has the taint {FENCED_TAINT}, but its Failover and NetworkFences were deleted. If `ceph osd blocklist ls` has its address, reboot the node and then lift that with `ceph osd blocklist range rm` and, if it is listed without `cidr:` too, `ceph osd blocklist rm`. Then remove the taint, or set spec.override to NodeIsOff"
             );
             draft.wait(finding("RecordsLost", message), true);
             draft.is_stuck = true;
@@ -92,13 +92,13 @@ pub fn report_lost_records(draft: &mut Draft) -> bool {
 /// Whether the record names only this failover's machine, and only addresses among these fences.
 fn adds_nothing(status: &FailoverStatus, known: &[&[Fence]], record: &Record) -> bool {
     let Record { machine, fence, .. } = record;
-    let port_of = |fence: &Fence| fence.monitors.as_ref().map(|at| at.port);
+    let has_second_key = |fence: &Fence| fence.monitors.as_ref().is_some_and(|at| at.second_key);
     let is_known = |cidr| {
         let mut known = known.iter().copied().flatten();
         known.any(|it| {
             it.backend == fence.backend
                 && it.cidrs.contains(cidr)
-                && port_of(fence).is_none_or(|port| port_of(it) == Some(port))
+                && (has_second_key(it) || !has_second_key(fence))
         })
     };
     status.machine.as_ref().is_some_and(|own| {

@@ -1,12 +1,14 @@
 //! Has a fence follow its `CephBackend` when that gains or loses a way to fence. Where the backend
 //! has gone, or offers nothing better, the fence goes on as it was recorded.
 
-use picket_api::failover::{Fence, FenceState};
+use picket_api::failover::{Fence, FenceState, MonitorFence};
 
 use super::draft::Draft;
-use crate::monitors::MonitorError;
+use crate::monitors::{Key, MonitorError};
+use crate::plan::facts::for_the_record;
 use crate::plan::fence::monitors;
 use crate::plan::reason::finding;
+use crate::plan::timing::READ_BLOCKLIST_OFTEN;
 
 const WAY_CHANGED: &str = "WayChanged";
 
@@ -19,10 +21,13 @@ pub fn follow_backends(draft: &mut Draft) {
         let Some(route) = facts.present_route(fence) else { continue };
         if let Some(at) = &mut fence.monitors {
             at.via.clone_from(route);
-        } else {
-            let mut at = monitors::plan(facts, &fence.name, &fence.cidrs, route);
-            // Whatever its NetworkFence has added by now is the fence's to lift.
-            at.earlier = (!status.unsent.contains(&fence.name)).then(Vec::new);
+        } else if let Some(Ok(read)) = facts.blocklist(route, READ_BLOCKLIST_OFTEN) {
+            let mut at = MonitorFence { via: route.clone(), ..Default::default() };
+            // Its NetworkFence may have added the ranges by now, so those are the fence's to lift.
+            let plain =
+                fence.cidrs.iter().filter_map(|cidr| read.list.get(Key::Address(cidr.addr())));
+            let earlier = plain.filter(|it| !facts.is_pickets(it)).map(for_the_record);
+            at.earlier = (!status.unsent.contains(&fence.name)).then(|| earlier.collect());
             // A request that lands late is seen from now on.
             (fence.monitors, fence.unanswered) = (Some(at), false);
             changed = Some(fence.backend.clone());
@@ -38,8 +43,8 @@ pub fn follow_backends(draft: &mut Draft) {
     }
 }
 
-/// Goes on through csi-addons where the key no longer works, if the fence's own entry is certainly
-/// not in the blocklist. Otherwise it would stay there, as only the key can lift it.
+/// Goes on through csi-addons where the key no longer works, if no command can have added an entry
+/// for the plain address. That would stay, as only the key can lift it.
 pub fn fall_back(draft: &mut Draft) {
     let (facts, failover) = (draft.facts, draft.failover);
     for (index, fence) in failover.fences().iter().enumerate() {

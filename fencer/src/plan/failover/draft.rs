@@ -8,12 +8,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
 use picket_api::Failover;
 use picket_api::failover::{
-    FENCED_TAINT, FailoverStatus, Fence, FenceState, Finding, Phase, TimelineEntry, WAITING,
+    FENCED_TAINT, FailoverStatus, Fence, FenceState, Finding, MonitorFence, Phase, TimelineEntry,
+    WAITING,
 };
 
 use crate::plan::action::{Action, News, Plan};
 use crate::plan::facts::{Coverage, Facts, Seen, Topic, objects_of};
-use crate::plan::fence::{monitors, scheduling};
+use crate::plan::fence::scheduling;
 use crate::plan::reason::{finding, set_condition, stem};
 use crate::plan::rules::no_stampede::Admitted;
 use crate::plan::rules::only_fenced::{self, Classified};
@@ -304,7 +305,7 @@ impl<'a> Draft<'a> {
         self.status.fences.push(Fence {
             monitors: target
                 .monitors
-                .map(|via| monitors::plan(self.facts, &name, &target.cidrs, via)),
+                .map(|via| MonitorFence { via: via.clone(), ..Default::default() }),
             name,
             backend: target.backend.to_owned(),
             via: target.via.clone(),

@@ -58,7 +58,7 @@ pub fn keep_unsupported(facts: &Facts, failover: &Failover, why: &Condition, pla
     plan.actions.extend(deleted.filter_map(|it| network_fence::raise(facts, failover, it)));
     for (fence, at) in stood.iter().filter_map(|it| Some((it, it.monitors.as_ref()?))) {
         let is_readable = matches!(facts.blocklist(&at.via, READ_BLOCKLIST_OFTEN), Some(Ok(_)));
-        if is_readable && fence_first::read_back(facts, fence, at).is_err() {
+        if is_readable && fence_first::read_back(facts, failover, fence, at).is_err() {
             plan.act(monitors::raise(failover, fence, at));
         }
     }

@@ -3,7 +3,7 @@
 use picket_api::failover::{FenceState, OVERRIDE_IGNORED, Phase};
 
 use super::draft::{Draft, Entry};
-use crate::monitors::own_keys;
+use crate::monitors::{Key, keys_of};
 use crate::plan::facts::{Topic, objects_of};
 use crate::plan::reason::{Reason, finding, names};
 use crate::plan::rules::unfence_on_proof::overridden;
@@ -54,10 +54,11 @@ pub fn abandon(draft: &mut Draft) {
     let message = format!(
         "an administrator has ended it before it was done. Lift by hand, with `ceph osd blocklist range rm`, what Ceph may still blocklist: {}",
         names(unlifted.flat_map(|fence| {
-            let shared =
-                fence.cidrs.iter().filter(|_| !fence.via.is_empty()).map(|it| it.to_string());
-            let entries = own_keys(fence).map(|key| key.to_string()).chain(shared);
-            entries.map(|entry| format!("{entry} on {}", fence.backend))
+            let as_typed = |key| match key {
+                Key::Range(cidr) => format!("{cidr} on {}", fence.backend),
+                Key::Address(_) => format!("{key} on {} (without `range`)", fence.backend),
+            };
+            keys_of(fence).map(as_typed)
         }))
     );
     draft.status.retired = objects_of(&draft.status).cloned().collect();

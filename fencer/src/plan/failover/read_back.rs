@@ -2,58 +2,91 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
-use picket_api::failover::{FENCE_FINALIZER, Fence, FenceState, MonitorFence};
+use picket_api::failover::{FENCE_FINALIZER, Fence, FenceState, MonitorFence, Phase};
 
 use super::draft::Draft;
-use crate::monitors::{Blocklist, Key, own_keys};
+use crate::monitors::{Blocklist, Entry, both_keys, keys_of};
 use crate::plan::action::Action;
-use crate::plan::facts::{Seen, Topic};
+use crate::plan::facts::{Facts, Seen, Topic, for_the_record};
 use crate::plan::fence::{monitors, network_fence};
 use crate::plan::reason::{EARLIER_ENTRY, FENCE_GONE, FENCE_RESTORED, finding, names};
 use crate::plan::rules::fence_first::{self, Unconfirmed};
-use crate::plan::timing::READ_BLOCKLIST_OFTEN;
+use crate::plan::timing::{BLOCKLIST_TO_ACT, READ_BLOCKLIST_OFTEN};
 
 /// Returns whether the fence stands.
 pub fn hold(draft: &mut Draft, index: usize, fence: &Fence, at: &MonitorFence) -> bool {
     let (facts, failover) = (draft.facts, draft.failover);
     draft.status.doubted.retain(|name| *name != fence.name);
     let is_on_record = keep_record(draft, fence);
-    // Nothing waits for it. It follows the fence's own entry, so that it cannot delay that one at the
-    // monitors, and cannot land after the rollback of a fence that was never confirmed.
-    if at.earlier.is_some() {
+    // Nothing waits for it. It follows the command, so that it cannot delay that at the monitors,
+    // and comes when no rollback is possible, so that it cannot land after one.
+    if at.earlier.is_some() && failover.phase() != Phase::Fencing {
         draft.preparations.extend(network_fence::raise(facts, failover, fence));
     }
-    let mut why = match fence_first::read_back(facts, fence, at) {
+    let mut why = match fence_first::read_back(facts, failover, fence, at) {
         Ok(read) => {
             facts.restart_at(&fence.name, Topic::Listed, read.asked);
-            note_listed(draft, index, fence, &read.list);
+            note_listed(draft, index, &read.list);
             return true;
         }
         Err(why) => why,
     };
     facts.recall(&fence.name, Topic::Listed);
-    if let Some(Ok(read)) = facts.blocklist(&at.via, READ_BLOCKLIST_OFTEN) {
-        // Another fencer may have read it back from a newer map than ours.
-        if at.last_seen.is_none() && at.epoch.is_some_and(|epoch| epoch < read.list.epoch) {
-            note_gone(draft, index, fence);
+    match facts.blocklist(&at.via, READ_BLOCKLIST_OFTEN) {
+        Some(Ok(read)) if at.earlier.is_some() => {
+            let is_open = |cidr| both_keys(cidr).iter().all(|key| read.list.get(*key).is_none());
+            // Another fencer may have read it back from a newer map than ours.
+            let is_newer = at.epoch.is_some_and(|epoch| epoch < read.list.epoch);
+            if at.last_seen.is_none() && is_newer && fence.cidrs.iter().copied().any(is_open) {
+                note_gone(draft, index, fence);
+            }
+            choose_keys(draft, index, &read.list);
+            // No write of the status holds this up.
+            if keys_of(fence).any(|key| read.list.get(key).is_none()) {
+                let block = monitors::raise(failover, fence, at);
+                why = monitors::error_of(facts, &block).cloned().map_or(why, Unconfirmed::Monitors);
+                draft.preparations.push(block);
+            }
         }
-        let block = monitors::raise(failover, fence, at);
-        why = monitors::error_of(facts, &block).cloned().map_or(why, Unconfirmed::Monitors);
-        restore(draft, fence, block, is_on_record);
+        Some(Ok(read)) if is_on_record && facts.now.moment <= read.received + BLOCKLIST_TO_ACT => {
+            prepare(draft, index, &read.list);
+        }
+        _ => {}
     }
     draft.wait(why.why(), why.is_trouble());
     false
 }
 
-/// The guard `restore`. That a fence is no longer unsent is stored before it is sent, so a rollback
-/// knows what it has to undo. After that, no write of the status holds a command up.
-fn restore(draft: &mut Draft, fence: &Fence, block: Action, is_on_record: bool) {
-    let stored = draft.failover.status.as_ref();
-    if stored.is_some_and(|status| !status.unsent.contains(&fence.name)) {
-        draft.preparations.push(block);
-    } else if is_on_record {
-        draft.status.unsent.retain(|name| *name != fence.name);
+/// The entries for the fence's addresses that no failover has made.
+fn of_others<'l>(facts: &Facts, fence: &Fence, list: &'l Blocklist) -> Vec<&'l Entry> {
+    let covers = |entry: &&Entry| fence.cidrs.iter().any(|cidr| entry.key.covers(cidr.addr()));
+    list.entries.iter().filter(covers).filter(|entry| !facts.is_pickets(entry)).collect()
+}
+
+/// Stores what the blocklist has before the first command, and that the fence is no longer unsent.
+/// So an unfence knows what to leave, and a rollback what it has to undo.
+fn prepare(draft: &mut Draft, index: usize, list: &Blocklist) {
+    let fence = &mut draft.status.fences[index];
+    let others = of_others(draft.facts, fence, list);
+    let keys: Vec<_> = fence.cidrs.iter().copied().flat_map(both_keys).collect();
+    let earlier = others.iter().filter(|entry| keys.contains(&entry.key));
+    let earlier = Some(earlier.map(|entry| for_the_record(entry)).collect());
+    fence.monitors.iter_mut().for_each(|at| at.earlier.clone_from(&earlier));
+    draft.status.unsent.retain(|name| *name != fence.name);
+    choose_keys(draft, index, list);
+    if !others.is_empty() {
+        let message = format!(
+            "Ceph's blocklist had {} already. Picket adds an entry of its own, and will lift only that",
+            names(others.iter().map(|it| format!("{} until {:.0}", it.key, it.until)))
+        );
+        draft.record_warning(finding(EARLIER_ENTRY, message));
     }
+}
+
+fn choose_keys(draft: &mut Draft, index: usize, list: &Blocklist) {
+    let fence = &mut draft.status.fences[index];
+    let is_needed = fence_first::needs_second_key(draft.facts, draft.failover, fence, list);
+    fence.monitors.iter_mut().for_each(|at| at.second_key |= is_needed);
 }
 
 /// The guard `finalizer`, for P8. With no `NetworkFence`, nothing but the `Failover` tells whose the
@@ -87,25 +120,19 @@ fn note_gone(draft: &mut Draft, index: usize, fence: &Fence) {
     let stored = &mut draft.status.fences[index];
     stored.state = FenceState::Planned;
     stored.monitors.iter_mut().for_each(|at| at.last_seen = last_seen.map(MicroTime));
-    let entries = names(own_keys(fence));
+    let entries = names(&fence.cidrs);
     let message = format!("someone has removed {entries} from Ceph's blocklist; putting it back");
     draft.record_warning(finding(FENCE_GONE, message));
 }
 
-fn note_listed(draft: &mut Draft, index: usize, fence: &Fence, list: &Blocklist) {
+fn note_listed(draft: &mut Draft, index: usize, list: &Blocklist) {
     let facts = draft.facts;
-    draft.status.unsent.retain(|name| *name != fence.name);
     let stored = &mut draft.status.fences[index];
     stored.state = FenceState::Confirmed;
     let Some(at) = &mut stored.monitors else { return };
-    let (last_seen, is_first) = (at.last_seen.take(), at.earlier.is_none());
+    let last_seen = at.last_seen.take();
     if last_seen.is_some() || at.epoch.is_none() {
         at.epoch = Some(list.epoch);
-    }
-    if is_first {
-        let shared = monitors::shared_entries(list, fence);
-        at.earlier = Some(shared.map(monitors::for_the_record).collect());
-        name_earlier_entries(draft, fence, list);
     }
     if let Some(last_seen) = last_seen {
         let seconds = facts.now.wall.duration_since(last_seen.0).as_secs_f64().max(0.0);
@@ -117,28 +144,5 @@ fn note_listed(draft: &mut Draft, index: usize, fence: &Fence, list: &Blocklist)
         if facts.recall(draft.node_name(), Topic::Clean).is_some() {
             facts.restart(draft.node_name(), Topic::Clean);
         }
-    }
-}
-
-fn name_earlier_entries(draft: &mut Draft, fence: &Fence, list: &Blocklist) {
-    let facts = draft.facts;
-    let is_pickets = |key: Key| {
-        let fences = facts.unfinished().flat_map(|failover| failover.fences());
-        fences.filter(|it| it.state != FenceState::Lifted).any(|it| {
-            let may_share =
-                !it.via.is_empty() && it.monitors.as_ref().is_none_or(|at| at.earlier.is_some());
-            own_keys(it).any(|own| own == key)
-                || (may_share && it.cidrs.iter().any(|cidr| Key::range(*cidr) == key))
-        })
-    };
-    let covers_node = |key: Key| fence.cidrs.iter().any(|cidr| key.covers(cidr.addr()));
-    let others = list.entries.iter().filter(|it| covers_node(it.key) && !is_pickets(it.key));
-    let others: Vec<_> = others.map(|it| format!("{} until {:.0}", it.key, it.until)).collect();
-    if !others.is_empty() {
-        let message = format!(
-            "Ceph's blocklist had {} already. Picket has added an entry of its own, and will lift only that",
-            names(others)
-        );
-        draft.record_warning(finding(EARLIER_ENTRY, message));
     }
 }

@@ -205,8 +205,11 @@ pub fn lift_all(
     for fence in fences(&mut draft.status) {
         let object = lasting_object(facts, fence);
         // Its creation timed out, and has landed since.
-        let is_back = object.is_some_and(|it| it.spec.fence_state == Wanted::Fenced);
-        if is_back && fence.state == FenceState::Lifted && fence.monitors.is_none() {
+        let is_back = || match &fence.monitors {
+            Some(at) => monitors::is_back(facts, (failover, fence), at),
+            None => object.is_some_and(|it| it.spec.fence_state == Wanted::Fenced),
+        };
+        if fence.state == FenceState::Lifted && is_back() {
             fence.state = FenceState::Planned;
         }
         if fence.state != FenceState::Lifted {

@@ -95,7 +95,7 @@ fn hand_over_if_lost_again<'a>(draft: &mut Draft<'a>) -> Option<&'a Failover> {
         |it: &Fence| it.state == FenceState::Confirmed || objects.get(&it.name).is_some();
     let mut index = 0;
     while let Some(own) = draft.status.fences.get(index).cloned() {
-        // A fence at the monitors has entries of its own, so it neither takes nor gives any.
+        // At the monitors there is nothing to hand over: an entry that is needed is not removed.
         let is_taken = |cidr: &IpNet| {
             let mut raised =
                 next.fences().iter().filter(|it| is_raised(it) && it.monitors.is_none());

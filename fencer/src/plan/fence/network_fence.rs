@@ -99,7 +99,7 @@ fn could_overtake<'a>(facts: &Facts<'a>, fence: &Fence) -> Option<&'a str> {
 }
 
 /// Another failover counts from the moment that it has recorded the address. A fence at the
-/// monitors does not count, as it has an entry of its own.
+/// monitors does not count, as it has a second entry that no `NetworkFence` lifts.
 fn still_needed_by(facts: &Facts, cidrs: &[IpNet]) -> Option<String> {
     let overlaps = |fence: &Fence| {
         fence.monitors.is_none() && fence.cidrs.iter().any(|cidr| cidrs.contains(cidr))

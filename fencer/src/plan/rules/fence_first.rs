@@ -17,7 +17,7 @@ use picket_api::Failover;
 use picket_api::failover::{Fence, FenceState, Finding, Machine, MonitorFence, Phase};
 
 use super::right_addresses::{self, Target, Unfenceable};
-use crate::monitors::{Blocklist, MonitorError, own_keys};
+use crate::monitors::{Blocklist, Key, MonitorError, keys_of};
 use crate::network_fence::{NetworkFence, Progress, Wanted};
 use crate::plan::facts::{Coverage, Facts, Identity, Seen, Standing, Topic, share_blocklist};
 use crate::plan::reason::Reason;
@@ -110,20 +110,48 @@ fn is_carried_out(object: &NetworkFence) -> bool {
 
 /// The guard `read-back`. That a command has succeeded says only that the entry was once there.
 fn is_in(list: &Blocklist, fence: &Fence) -> bool {
-    own_keys(fence).all(|key| list.get(key).is_some())
+    keys_of(fence).all(|key| list.get(key).is_some())
 }
 
-/// The latest blocklist, if it has the fence's own entries. The executor asks only monitors that
-/// have the fsid on record.
+/// The guard `second-key`: whether the range alone could go at any time. One that someone else has
+/// added may expire, or be lifted by them. And wherever there is csi-addons, any `Unfenced` object
+/// for the address lifts the range. Neither touches an entry for the plain address.
+pub fn needs_second_key(
+    facts: &Facts,
+    failover: &Failover,
+    fence: &Fence,
+    list: &Blocklist,
+) -> bool {
+    let mut ranges = fence.cidrs.iter().filter_map(|cidr| list.get(Key::Range(*cidr)));
+    !facts.snapshot.fences.is_unserved() || ranges.any(|it| !facts.has_made(failover, fence, it))
+}
+
+/// The latest blocklist, if it has the fence's entries and no command of an earlier failover is on
+/// its way to remove them. The executor asks only monitors that have the fsid on record.
 pub fn read_back<'a>(
     facts: &Facts<'a>,
+    failover: &Failover,
     fence: &Fence,
     at: &MonitorFence,
 ) -> Result<&'a ReadBack, Unconfirmed> {
-    match facts.blocklist(&at.via, READ_BLOCKLIST_OFTEN) {
-        Some(Ok(read)) if is_in(&read.list, fence) => Ok(read),
-        Some(Ok(_)) | None => Err(Unconfirmed::NotReadBack),
-        Some(Err(error)) => Err(Unconfirmed::Monitors(error.clone())),
+    let read = facts.blocklist(&at.via, READ_BLOCKLIST_OFTEN).ok_or(Unconfirmed::NotReadBack)?;
+    let read = read.map_err(|error| Unconfirmed::Monitors(error.clone()))?;
+    if at.earlier.is_none()
+        || !is_in(&read.list, fence)
+        || (!at.second_key && needs_second_key(facts, failover, fence, &read.list))
+    {
+        return Err(Unconfirmed::NotReadBack);
+    }
+    let could_lift_it = |other: &Fence| {
+        other.state != FenceState::Lifted
+            && other.monitors.as_ref().is_some_and(|its| its.via.fsid == at.via.fsid)
+            && other.cidrs.iter().any(|cidr| fence.cidrs.contains(cidr))
+    };
+    let mut earlier = facts.failovers_of(&failover.spec.node_name);
+    match earlier.find(|it| it.phase() == Phase::Unfencing && it.fences().iter().any(could_lift_it))
+    {
+        Some(earlier) => Err(Unconfirmed::OtherFailover(earlier.name_any())),
+        None => Ok(read),
     }
 }
 
@@ -204,7 +232,8 @@ pub fn fenced<'a>(facts: &Facts, failover: &'a Failover) -> Result<Fenced, NotFe
         match node.map_or(Ok(Vec::new()), |it| new_addresses(facts, failover, machine, it, fence)) {
             Ok(cidrs) if cidrs.is_empty() => {
                 let stands = match &fence.monitors {
-                    Some(at) => read_back(facts, fence, at).is_ok_and(|it| is_just_read(facts, it)),
+                    Some(at) => read_back(facts, failover, fence, at)
+                        .is_ok_and(|it| is_just_read(facts, it)),
                     None => confirmed(facts, failover, fence).map(|it| objects.push(it)).is_ok(),
                 };
                 standing.extend(stands.then_some(&fence.name));

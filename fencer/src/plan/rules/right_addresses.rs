@@ -118,7 +118,7 @@ pub fn size_of_fence(fence: &Fence) -> usize {
 
 fn size(covers: &[VolumeSource], cidrs: &[IpNet], monitors: Option<&MonitorRoute>) -> usize {
     let at_monitors = monitors.map_or(0, |route| {
-        512 + route.monitors.iter().map(|it| it.len() + 3).sum::<usize>() + 128 * cidrs.len()
+        512 + route.monitors.iter().map(|it| it.len() + 3).sum::<usize>() + 256 * cidrs.len()
     });
     1024 + size_of_covers(covers) + 48 * cidrs.len() + at_monitors
 }
@@ -184,7 +184,7 @@ fn target<'b>(
     let cidrs = cidrs(facts, node, &backend.name, addresses)?;
     // One of our own is deleted within moments, so it only delays a fence.
     let foreign = facts.objects_naming(&cidrs, Wanted::Unfenced).find(|it| it.1.record().is_none());
-    // It cannot lift a fence at the monitors.
+    // A fence at the monitors has a second entry, which it cannot lift.
     let monitors = backend.monitor_route.as_ref();
     if let Some((name, _)) = foreign.filter(|_| monitors.is_none()) {
         return Err(Unfenceable::UnfenceLeftover(name.to_owned()));

@@ -43,7 +43,7 @@ fn is_fenced(facts: &Facts, address: IpAddr) -> bool {
 }
 
 fn describe(backend: &Backend, Entry { key, until }: &Entry) -> Finding {
-    let range = if matches!(key, Key::Range { .. }) { "range " } else { "" };
+    let range = if matches!(key, Key::Range(_)) { "range " } else { "" };
     let message = format!(
         "the blocklist of {} has {key} until {until:.0}, so this node cannot use that Ceph, and no Failover explains it; find out who added it and, once the node has no old Ceph client, run `ceph osd blocklist {range}rm {key}`",
         backend.name

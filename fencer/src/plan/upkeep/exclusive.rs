@@ -11,7 +11,7 @@ use crate::plan::timing::{REREAD_FLAGS, REREAD_FLAGS_PER_POD};
 pub fn check(facts: &Facts, backend: &Backend) -> Option<(bool, Finding)> {
     if backend.monitor_route.is_some() {
         let message =
-            "each fence has an entry of its own in the blocklist, which ceph-csi does not lift";
+            "fences are raised at the monitors, with an entry that ceph-csi does not lift";
         return Some((true, finding("OwnEntries", message)));
     }
     let classes = &facts.snapshot.fence_classes;

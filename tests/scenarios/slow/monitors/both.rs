@@ -4,10 +4,16 @@ use anyhow::Result;
 use picket_api::failover::{FENCED_TAINT, Phase};
 use picket_lab::{CephRelease, Lab, Office, Options, Storage, Way, scenario, wait_until};
 
-use super::{BACKEND, entries, lose_n2, own_entry, shared_entry};
+use super::{BACKEND, entries, lose_n2, plain, range};
 use crate::expect::{self, DEADLINE};
 
 const SIDECAR: Office = Office::Sidecar(Storage::Rbd);
+
+fn network_fence_succeeds(lab: &Lab) -> Result<()> {
+    wait_until("csi-addons to answer", DEADLINE, || {
+        Ok(lab.network_fences()?.iter().any(|it| it["status"]["result"] == "Succeeded"))
+    })
+}
 
 fn fail_over_and_rejoin(lab: &Lab) -> Result<()> {
     expect::settle_quickly(lab)?;
@@ -16,9 +22,8 @@ fn fail_over_and_rejoin(lab: &Lab) -> Result<()> {
     assert_eq!(lab.get(BACKEND)?["status"]["fsid"], lab.ceph(&["fsid"])?.trim());
     let writers = lab.start_writers("n2")?;
     lose_n2(lab, &writers)?;
-    wait_until("both entries", DEADLINE, || {
-        Ok(entries(lab)? == [shared_entry(lab)?, own_entry(lab)?])
-    })?;
+    assert_eq!(entries(lab)?, [plain(lab)?, range(lab)?]);
+    network_fence_succeeds(lab)?;
     lab.power_on("n2")?;
     lab.wait_for_failover("n2", Phase::Completed, "Rejoined", DEADLINE)?;
     wait_until("csi-addons to let go", DEADLINE, || Ok(lab.network_fences()?.is_empty()))?;
@@ -45,6 +50,25 @@ fn so_it_is_on_a_current_ceph() -> Result<()> {
 }
 
 #[test]
+fn the_plain_entry_alone_keeps_out_a_node_that_still_writes() -> Result<()> {
+    scenario(expect::tuned_with(Way::Both), |lab| {
+        let writers = lab.start_writers("n2")?;
+        lab.cut("n2", &[picket_lab::Network::Cluster])?;
+        expect::moved_off("n2", &writers, 1)?;
+        network_fence_succeeds(lab)?;
+        // As an unfence of csi-addons does, and with no way to put it back.
+        lab.set_key_caps(r#"allow command "osd blocklist ls""#)?;
+        lab.ceph(&["osd", "blocklist", "range", "rm", &range(lab)?])?;
+        picket_lab::holds_for("only it stands", expect::LONG_ENOUGH, || {
+            Ok(entries(lab)? == [plain(lab)?])
+        })?;
+        lab.serve_ceph_client()?;
+        wait_until("the range to be back", DEADLINE, || Ok(entries(lab)?.len() == 2))?;
+        expect::clean_audits(&writers)
+    })
+}
+
+#[test]
 fn nothing_waits_for_a_dead_csi_addons_and_its_late_entry_is_removed() -> Result<()> {
     scenario(expect::tuned_with(Way::Both), |lab| {
         expect::settle_quickly(lab)?;
@@ -57,7 +81,7 @@ fn nothing_waits_for_a_dead_csi_addons_and_its_late_entry_is_removed() -> Result
             Ok(lab.network_fences()?.iter().any(|it| it["metadata"]["finalizers"].is_array()))
         })?;
         lab.signal_holder(Office::Controller, "STOP")?;
-        assert_eq!(entries(lab)?, [own_entry(lab)?]);
+        assert_eq!(entries(lab)?, [plain(lab)?, range(lab)?]);
 
         lab.power_on("n2")?;
         lab.wait_for_failover("n2", Phase::Completed, "Rejoined", DEADLINE)?;
@@ -65,7 +89,7 @@ fn nothing_waits_for_a_dead_csi_addons_and_its_late_entry_is_removed() -> Result
         assert_eq!(lab.holder(SIDECAR)?.pod, sidecar);
 
         lab.signal_container("rook-ceph", &sidecar, "csi-addons", "CONT")?;
-        assert!(expect::event(lab, "LateEntry")?.contains(&shared_entry(lab)?));
+        assert!(expect::event(lab, "LateEntry")?.contains(&range(lab)?));
         expect::metric(lab, r#"picket_blocklist_events_total{reason="LateEntry"} 1"#)?;
         assert_eq!(entries(lab)?, [""; 0]);
         lab.start_writer("afterwards", Storage::CephFs, "n2")?;
@@ -87,14 +111,12 @@ fn a_failover_goes_on_when_the_backend_gains_its_key_and_when_it_loses_it() -> R
         lab.set_backend_key(true)?;
         expect::moved_off("n2", &writers, 1)?;
         expect::event(lab, "WayChanged")?;
-        assert!(entries(lab)?.contains(&own_entry(lab)?));
+        assert!(entries(lab)?.contains(&plain(lab)?));
 
         lab.restore_fence_key()?;
         lab.set_backend_key(false)?;
         lab.wait_for_drill()?;
-        wait_until("both entries", DEADLINE, || {
-            Ok(entries(lab)? == [shared_entry(lab)?, own_entry(lab)?])
-        })?;
+        network_fence_succeeds(lab)?;
         lab.power_on("n2")?;
         lab.wait_for_failover("n2", Phase::Completed, "Rejoined", DEADLINE)?;
         assert_eq!(entries(lab)?, [""; 0]);

@@ -4,7 +4,7 @@ use anyhow::Result;
 use picket_api::failover::Phase;
 use picket_lab::{Way, condition_is_true, holds_for, scenario, wait_until};
 
-use super::{entries, lose_n2, own_entry, rejoin_n2, shared_entry};
+use super::{entries, lose_n2, plain, range, rejoin_n2};
 use crate::expect::{self, DEADLINE, LONG_ENOUGH};
 
 #[test]
@@ -14,11 +14,13 @@ fn a_fence_that_is_cleared_is_put_back_and_told_of() -> Result<()> {
         let writers = lab.start_writers("n2")?;
         lose_n2(lab, &writers)?;
         lab.ceph(&["osd", "blocklist", "clear"])?;
-        assert!(expect::event(lab, "FenceGone")?.contains(&own_entry(lab)?));
+        assert!(
+            expect::event(lab, "FenceGone")?.contains(&lab.address_seen_by_ceph("n2")?.to_string())
+        );
         let restored = expect::event(lab, "FenceRestored")?;
         assert!(restored.starts_with("the node was not fenced for up to"), "{restored}");
         eprintln!("{restored}");
-        assert_eq!(entries(lab)?, [own_entry(lab)?]);
+        assert_eq!(entries(lab)?, [range(lab)?]);
         expect::metric(lab, r#"picket_blocklist_events_total{reason="FenceRestored"} 1"#)?;
         rejoin_n2(lab, &writers)
     })
@@ -31,7 +33,7 @@ fn an_entry_that_was_there_before_is_covered_left_alone_and_named() -> Result<()
         let writers = lab.start_writers("n2")?;
         expect::pause(lab)?;
         lab.power_off("n2")?;
-        let shared = shared_entry(lab)?;
+        let shared = range(lab)?;
         lab.ceph(&["osd", "blocklist", "range", "add", &shared])?;
         let for_an_hour = lab.blocklist_entries()?;
         expect::unpause(lab)?;
@@ -40,7 +42,7 @@ fn an_entry_that_was_there_before_is_covered_left_alone_and_named() -> Result<()
         expect::metric(lab, r#"picket_blocklist_events_total{reason="EarlierEntry"} 1"#)?;
         let until = lab.blocklist_entries()?;
         let year = |entry: &str| until[entry][..4].parse::<u16>();
-        assert!(year(&own_entry(lab)?)? >= year(&shared)? + 4, "{until:?}");
+        assert!(year(&plain(lab)?)? >= year(&shared)? + 4, "{until:?}");
 
         lab.power_on("n2")?;
         lab.wait_for_failover("n2", Phase::Completed, "Rejoined", DEADLINE)?;

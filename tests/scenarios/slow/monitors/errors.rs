@@ -24,6 +24,33 @@ fn drill_with(lab: &Lab, caps: &str, every: &str) -> Result<()> {
     set_spec(lab, json!({"drillEvery": every}))
 }
 
+/// What the security page says of the example's caps.
+fn the_key_can_do_no_more_than_it_must(lab: &Lab) -> Result<()> {
+    let key = lab.ceph(&["auth", "get-key", "client.picket"])?;
+    let run = |words: &str| {
+        let user = ["--id", "picket", "--key", key.trim()].into_iter();
+        lab.ceph(&Vec::from_iter(user.chain(words.split(' '))))
+    };
+    for entry in ["range _ 192.0.2.1:0/32", "range _ [2001:db8::1]:0/128", "_ 192.0.2.1:0/0"] {
+        for verb in ["add", "rm"] {
+            run(&format!("osd blocklist {}", entry.replace('_', verb)))?;
+        }
+    }
+    let everything = run("osd blocklist range add 192.0.2.1:0/0").expect_err("it takes a /0");
+    ensure!(everything.to_string().contains("does not parse as a CIDR range"), "{everything}");
+    for words in [
+        "osd blocklist range add 192.0.2.0:0/24",
+        "osd blocklist range add [2001:db8::]:0/32",
+        "osd blocklist add 192.0.2.1:0/4711",
+        "osd blocklist clear",
+        "osd dump",
+    ] {
+        let error = run(words).expect_err(words).to_string();
+        ensure!(error.contains("access denied"), "{error}");
+    }
+    Ok(())
+}
+
 #[test]
 fn each_is_named_with_its_remedy() -> Result<()> {
     let plugin = Plugin::build()?;
@@ -38,6 +65,7 @@ fn each_is_named_with_its_remedy() -> Result<()> {
             named("BlocklistReadable", reason, words)
         };
 
+        the_key_can_do_no_more_than_it_must(lab)?;
         set_key(lab, "not a key")?;
         unreadable("KeyMalformed", "begins with AQ or Ag")?;
         set_key(lab, &lab.ceph(&["auth", "get-key", "client.csi-rbd-node"])?)?;

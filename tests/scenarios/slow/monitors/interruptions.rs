@@ -6,7 +6,7 @@ use picket_lab::admission::Requests;
 use picket_lab::{KEY_SECRET, Lab, Way, holds_for, scenario};
 use serde_json::json;
 
-use super::{BACKEND, entries, lose_n2, own_entry, rejoin_n2};
+use super::{BACKEND, entries, lose_n2, range, rejoin_n2};
 use crate::expect::{self, DEADLINE, LONG_ENOUGH};
 use crate::slow::fencer_crash::kill_the_leader;
 
@@ -30,7 +30,7 @@ fn a_quarantine_outlasts_a_rotated_key_and_a_deleted_secret() -> Result<()> {
         waits(lab, Phase::Quarantined, "SecretNotFound")?;
         expect::condition(lab, BACKEND, "BlocklistReadable", "SecretNotFound")?;
         lab.power_on("n2")?;
-        holds_for("the fence stands", LONG_ENOUGH, || Ok(entries(lab)? == [own_entry(lab)?]))?;
+        holds_for("the fence stands", LONG_ENOUGH, || Ok(entries(lab)? == [range(lab)?]))?;
         lab.serve_ceph_client()?;
         expect::rejoined(lab, "n2")?;
         expect::clean_audits(&writers)
@@ -81,7 +81,7 @@ fn the_fencer_can_be_killed_in_every_phase() -> Result<()> {
         lab.set_key_caps(LIST)?;
         lab.power_on("n2")?;
         killed_in(Phase::Unfencing, "CannotRemove")?;
-        assert_eq!(entries(lab)?, [own_entry(lab)?]);
+        assert_eq!(entries(lab)?, [range(lab)?]);
         lab.serve_ceph_client()?;
         expect::rejoined(lab, "n2")?;
         assert_eq!(lab.failovers()?.len(), 1);

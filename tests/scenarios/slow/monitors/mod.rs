@@ -25,15 +25,14 @@ fn rejoin_n2(lab: &Lab, writers: &[Writer]) -> Result<()> {
     expect::clean_audits(writers)
 }
 
-/// The entry that only n2's fence has.
-fn own_entry(lab: &Lab) -> Result<String> {
-    let port = lab.latest_failover("n2")?.fences()[0].monitors.as_ref().unwrap().port;
-    Ok(format!("{}:{port}/32", lab.address_seen_by_ceph("n2")?))
+/// n2's entry as a range, which ceph-csi makes too.
+fn range(lab: &Lab) -> Result<String> {
+    Ok(format!("{}:0/32", lab.address_seen_by_ceph("n2")?))
 }
 
-/// The entry that ceph-csi makes for n2, and an administrator too.
-fn shared_entry(lab: &Lab) -> Result<String> {
-    Ok(format!("{}:0/32", lab.address_seen_by_ceph("n2")?))
+/// Its second entry, for the plain address.
+fn plain(lab: &Lab) -> Result<String> {
+    Ok(format!("{}:0/0", lab.address_seen_by_ceph("n2")?))
 }
 
 fn entries(lab: &Lab) -> Result<Vec<String>> {

@@ -295,12 +295,13 @@ impl Checker {
                     flip.filter(|(generation, _)| *generation == by.metadata.generation),
                 )
             }
-            Lifter::Command | Lifter::Clear { .. } => ("a command".to_owned(), None),
+            Lifter::Command | Lifter::Clear => ("a command".to_owned(), None),
         };
         let lift = match flip {
-            _ if let Lifter::Clear { had_own } = *by => {
-                self.cleared.extend(had_own.then_some(((cluster, address), world.now)));
-                let until = if had_own { world.now + BLOCKLIST_AGE } else { FOR_GOOD };
+            _ if matches!(by, Lifter::Clear) => {
+                let is_watched = super::entries::is_read_back(world, cluster, address);
+                self.cleared.extend(is_watched.then_some(((cluster, address), world.now)));
+                let until = if is_watched { world.now + BLOCKLIST_AGE } else { FOR_GOOD };
                 Some(Lift { why: Exclusion::BlocklistCleared, flip: None, until })
             }
             _ if lingered => {

@@ -8,14 +8,14 @@ use picket_api::failover::{FenceState, Trigger};
 use picket_fencer::network_fence::Wanted;
 
 use super::{Promise, Violation, require};
-use crate::world::ceph::{Entry, FIVE_YEARS, Origin};
+use crate::world::ceph::{Entry, FIVE_YEARS, Form, Origin};
 use crate::world::layout::cluster_named;
 use crate::world::time::wall;
 use crate::world::{Basis, World, csi_addons};
 
-pub fn shared_entry_removed(
+pub fn entry_removed(
     world: &World,
-    (cluster, address): (usize, IpAddr),
+    (cluster, (address, form)): (usize, (IpAddr, Form)),
     entry: Entry,
     failover: &str,
     basis: Basis,
@@ -35,7 +35,8 @@ pub fn shared_entry_removed(
         failover.name_any()
     );
     let asks_for_it = world.api.fences.all().find(|it| {
-        csi_addons::is_foreign(it)
+        form == Form::Range
+            && csi_addons::is_foreign(it)
             && (it.spec.fence_state, it.is_being_deleted()) == (Wanted::Fenced, false)
             && csi_addons::cluster_of(it) == Some(cluster)
             && csi_addons::addresses(it).any(|its| its == address)
@@ -69,17 +70,28 @@ pub fn failover_gone(world: &World, failover: &Failover) -> Result<(), Violation
     Ok(())
 }
 
+/// Whether Picket is looking at this address's entries.
+pub fn is_read_back(world: &World, cluster: usize, address: IpAddr) -> bool {
+    let mut fences = world.api.unfinished_failovers().flat_map(|failover| failover.fences());
+    fences.any(|fence| {
+        fence.monitors.as_ref().is_some_and(|at| at.epoch.is_some())
+            && cluster_named(&fence.backend) == Some(cluster)
+            && fence.cidrs.contains(&address.into())
+    })
+}
+
 /// Whatever has been done to the blocklist, each fence that has been read back is in it again.
 pub fn own_entries_stand(world: &World) -> Result<(), Violation> {
     let failovers = world.api.unfinished_failovers().filter(|it| it.phase().needs_fence());
     for fence in failovers.flat_map(|failover| failover.fences()) {
         let is_up = |it: &usize| *it == 0 || !world.csi_addons.second_cluster_down.at(world.now);
-        let at = fence.monitors.as_ref().filter(|at| at.epoch.is_some());
-        let Some((at, cluster)) = at.zip(cluster_named(&fence.backend).filter(is_up)) else {
+        let is_read_back = fence.monitors.as_ref().is_some_and(|at| at.epoch.is_some());
+        let Some(cluster) = cluster_named(&fence.backend).filter(|it| is_read_back && is_up(it))
+        else {
             continue;
         };
         for address in fence.cidrs.iter().map(|cidr| cidr.addr()) {
-            let stands = world.blocklists[cluster].entries.contains_key(&(address, at.port));
+            let stands = world.blocklists[cluster].blocks(address);
             require!(world, stands, Promise::Liveness, "{address} is not put back");
         }
     }

@@ -10,8 +10,9 @@ use picket_fencer::network_fence::Wanted;
 use super::data::why_immovable;
 use super::verdicts::{budget, governed};
 use super::{Exclusion, Promise, Violation, machines, require};
-use crate::world::ceph::{Origin, SHARED};
+use crate::world::ceph::{Form, Origin};
 use crate::world::layout::{NODES, Protection, cluster_named};
+use crate::world::time::MINUTE;
 use crate::world::{World, api, csi_addons};
 
 /// Whether its latest pod can write to all its volumes, wherever that is.
@@ -188,7 +189,7 @@ fn has_foreign_fence_for_good(world: &World, node: usize) -> bool {
     let address = world.machines[world.machine_of(node)].address;
     world.is_fence_path_stranded()
         && world.blocklists.iter().any(|list| {
-            list.entries.get(&(address, SHARED)).is_some_and(|it| it.origin == Origin::Foreign)
+            list.entries.get(&(address, Form::Range)).is_some_and(|it| it.origin == Origin::Foreign)
         })
 }
 
@@ -253,7 +254,9 @@ pub fn all_is_well(world: &World) -> Result<(), Violation> {
         Promise::P8,
         "a NetworkFence is left with no failover: {object:?}"
     );
-    let entry = world.blocklists.iter().flat_map(|list| list.entries.keys()).next();
+    // That of a drill at the monitors expires by itself.
+    let mut entries = world.blocklists.iter().flat_map(|list| &list.entries);
+    let entry = entries.find(|(_, it)| it.lasts > 10 * MINUTE).map(|(key, _)| key);
     require!(world, entry.is_none(), Promise::P7, "an address stays in the blocklist: {entry:?}");
     let taint = world.api.nodes.all().flat_map(|node| api::taints(node)).next().map(|it| &it.key);
     require!(world, taint.is_none(), Promise::P7, "a taint is left: {taint:?}");

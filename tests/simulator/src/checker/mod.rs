@@ -120,14 +120,8 @@ impl Checker {
                     let cleared = self.cleared.remove(&(*cluster, *address));
                     self.gaps.extend(cleared.map(|at| world.now - at));
                 }
-                Deed::SharedEntryRemoved { cluster, address, entry, failover, basis } => {
-                    entries::shared_entry_removed(
-                        world,
-                        (*cluster, *address),
-                        *entry,
-                        failover,
-                        *basis,
-                    )?;
+                Deed::EntryRemoved { cluster, key, entry, failover, basis } => {
+                    entries::entry_removed(world, (*cluster, *key), *entry, failover, *basis)?;
                 }
                 Deed::FailoverGone(failover) => entries::failover_gone(world, failover)?,
                 Deed::Flipped(fence) => {

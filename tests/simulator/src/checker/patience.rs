@@ -84,10 +84,11 @@ fn awaits_forced_detach(world: &World, node: usize) -> bool {
         && world.api.unfinished_failovers().all(|it| it.spec.node_name != NODES[node])
 }
 
-/// Nothing may wait for it while every fence is at the monitors.
+/// Nothing may wait for it while every fence is at the monitors, but the deletion of its objects.
 fn needs_csi_addons(world: &World) -> bool {
     let mut fences = world.api.unfinished_failovers().flat_map(|failover| failover.fences());
-    !world.way.has_key() || fences.any(|fence| fence.monitors.is_none())
+    let is_over = world.api.unfinished_failovers().next().is_none() && lost(world).next().is_none();
+    !world.way.has_key() || is_over || fences.any(|fence| fence.monitors.is_none())
 }
 
 fn waits_for_others(world: &World, began: Ms) -> bool {

@@ -2,7 +2,7 @@
 
 use super::Fault;
 use crate::world::World;
-use crate::world::ceph::{Entry, FIVE_YEARS, Origin, SHARED};
+use crate::world::ceph::{Entry, FIVE_YEARS, Form, Origin};
 use crate::world::time::{MINUTE, Ms};
 
 impl Fault {
@@ -17,7 +17,8 @@ impl Fault {
                 let address = world.machines[world.machine_of(node)].address;
                 let lasts = world.dice.one_of([60 * MINUTE, FIVE_YEARS]);
                 let entry = Entry { origin: Origin::Foreign, since: now, lasts };
-                world.blocklists[0].add((address, SHARED), entry);
+                let form = world.dice.one_of([Form::Range, Form::Range, Form::Plain]);
+                world.blocklists[0].add((address, form), entry);
             }
             Self::MonitorsFrozen => monitors.frozen.extend(now, until),
             Self::CommandsLateOrTwice => monitors.erratic.extend(now, until),

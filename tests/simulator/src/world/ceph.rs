@@ -11,8 +11,13 @@ use picket_fencer::network_fence::NetworkFence;
 use super::time::{MINUTE, Ms, Outage, SECOND, wall};
 use super::{Deed, Event, World, note};
 
-/// The port of the entries that csi-addons and people make.
-pub const SHARED: u16 = 0;
+/// Ceph can block an address under two keys. csi-addons knows only the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Form {
+    Range,
+    Plain,
+}
+
 pub const FIVE_YEARS: Ms = 157_784_760 * SECOND;
 
 /// What put an address in a blocklist.
@@ -28,10 +33,8 @@ pub enum Origin {
 pub enum Lifter {
     Fence(Rc<NetworkFence>),
     Command,
-    /// `osd blocklist clear`. Picket can notice that only if it had an entry of its own.
-    Clear {
-        had_own: bool,
-    },
+    /// `osd blocklist clear`.
+    Clear,
 }
 
 #[derive(Clone, Copy)]
@@ -43,23 +46,22 @@ pub struct Entry {
 
 #[derive(Default)]
 pub struct Blocklist {
-    /// By address and port.
-    pub entries: BTreeMap<(IpAddr, u16), Entry>,
+    pub entries: BTreeMap<(IpAddr, Form), Entry>,
     epoch: u64,
 }
 
 impl Blocklist {
     pub fn blocks(&self, address: IpAddr) -> bool {
-        self.entries.range((address, 0)..=(address, u16::MAX)).next().is_some()
+        self.entries.range((address, Form::Range)..=(address, Form::Plain)).next().is_some()
     }
 
     /// One that is there already keeps its expiry.
-    pub fn add(&mut self, key: (IpAddr, u16), entry: Entry) {
+    pub fn add(&mut self, key: (IpAddr, Form), entry: Entry) {
         self.epoch += 1;
         self.entries.entry(key).or_insert(entry);
     }
 
-    pub fn remove(&mut self, key: (IpAddr, u16)) -> Option<Entry> {
+    pub fn remove(&mut self, key: (IpAddr, Form)) -> Option<Entry> {
         self.epoch += 1;
         self.entries.remove(&key)
     }
@@ -96,10 +98,10 @@ pub fn cluster_at(route: &MonitorRoute) -> usize {
 }
 
 /// Ceph's own key for it.
-pub fn stored_as(key: Key) -> (IpAddr, u16) {
+pub fn stored_as(key: Key) -> (IpAddr, Form) {
     match key {
-        Key::Range { network, port } => (network.addr(), port),
-        Key::Address(_) => unreachable!("Picket names only ranges"),
+        Key::Range(network) => (network.addr(), Form::Range),
+        Key::Address(address) => (address, Form::Plain),
     }
 }
 
@@ -124,8 +126,12 @@ impl World {
             return Err(MonitorError::NoQuorum);
         }
         let list = &self.blocklists[cluster];
-        let entries = list.entries.iter().map(|(&(address, port), it)| monitors::Entry {
-            key: Key::Range { network: address.into(), port },
+        let entries = list.entries.iter().map(|(&(address, form), it)| monitors::Entry {
+            key: if form == Form::Range {
+                Key::Range(address.into())
+            } else {
+                Key::Address(address)
+            },
             until: wall(it.since + it.lasts, 0),
         });
         let fsid = Fsid([cluster as u8; 16]);
@@ -184,7 +190,7 @@ impl World {
     pub(super) fn unblock(
         &mut self,
         cluster: usize,
-        key: (IpAddr, u16),
+        key: (IpAddr, Form),
         by: Lifter,
         lingered: bool,
     ) {
@@ -197,9 +203,8 @@ impl World {
     /// Returns whether it had an entry.
     pub fn clear_blocklist(&mut self, cluster: usize) -> bool {
         let keys = Vec::from_iter(self.blocklists[cluster].entries.keys().copied());
-        // An address's own entries come after its shared one, and so go last.
         for &key in &keys {
-            self.unblock(cluster, key, Lifter::Clear { had_own: key.1 != SHARED }, false);
+            self.unblock(cluster, key, Lifter::Clear, false);
         }
         self.stir_kubernetes();
         !keys.is_empty()

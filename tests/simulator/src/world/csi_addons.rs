@@ -7,7 +7,7 @@ use std::rc::Rc;
 use kube::ResourceExt;
 use picket_fencer::network_fence::{NetworkFence, NetworkFenceStatus, Wanted};
 
-use super::ceph::{Entry, FIVE_YEARS, Lifter, Origin, SHARED};
+use super::ceph::{Entry, FIVE_YEARS, Form, Lifter, Origin};
 use super::layout::cluster_named;
 use super::time::{MINUTE, Ms, Outage, SECOND};
 use super::{Event, World, note};
@@ -208,9 +208,14 @@ impl World {
                     (false, false) => Origin::Picket,
                 };
                 let entry = Entry { origin, since: self.now, lasts: FIVE_YEARS };
-                self.blocklists[cluster].add((address, SHARED), entry);
+                self.blocklists[cluster].add((address, Form::Range), entry);
             } else {
-                self.unblock(cluster, (address, SHARED), Lifter::Fence(object.clone()), lingered);
+                self.unblock(
+                    cluster,
+                    (address, Form::Range),
+                    Lifter::Fence(object.clone()),
+                    lingered,
+                );
             }
         }
         self.stir_kubernetes();

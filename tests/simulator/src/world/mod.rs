@@ -122,10 +122,10 @@ pub enum Deed {
         cluster: usize,
         address: IpAddr,
     },
-    /// Picket is about to remove an entry that has no port, for the failover of this name.
-    SharedEntryRemoved {
+    /// Picket is about to remove an entry, for the failover of this name.
+    EntryRemoved {
         cluster: usize,
-        address: IpAddr,
+        key: (IpAddr, ceph::Form),
         entry: ceph::Entry,
         failover: String,
         basis: Basis,

@@ -102,13 +102,12 @@ impl Cluster for Storage<'_> {
         }
         if let Action::Unblock { leave, command, .. } = action {
             let (cluster, basis) = (ceph::cluster_at(&command.route), self.basis);
-            let shared = command.keys.iter().map(|key| ceph::stored_as(*key));
-            for key @ (address, _) in shared.filter(|(_, port)| *port == ceph::SHARED) {
+            for key in command.keys.iter().map(|key| ceph::stored_as(*key)) {
                 let Some(&entry) = self.world.blocklists[cluster].entries.get(&key) else {
                     continue;
                 };
                 let failover = leave.failover().name.clone();
-                let deed = Deed::SharedEntryRemoved { cluster, address, entry, failover, basis };
+                let deed = Deed::EntryRemoved { cluster, key, entry, failover, basis };
                 self.world.deeds.push(deed);
             }
         }

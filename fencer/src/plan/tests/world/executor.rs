@@ -45,7 +45,7 @@ impl World {
             let cidr = ipnet::IpNet::from(address.parse::<std::net::IpAddr>().unwrap());
             assert!(
                 self.blocklist.contains(&cidr.to_string())
- || self.monitors.own.iter().any(|key| key.covers(cidr.addr())),
+                    || self.monitors.plain.contains(&cidr.addr()),
                 "{node} is evacuated while {address} is not fenced"
             );
         }

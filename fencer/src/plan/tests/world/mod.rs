@@ -81,7 +81,7 @@ pub struct World {
     pub path: FencePath,
     /// The pod that runs with `--enable-fencing`.
     pub fencing_flag: Option<String>,
-    /// The ranges that have no port, as csi-addons makes them.
+    /// Its ranges.
     pub blocklist: BTreeSet<String>,
     pub monitors: monitors::Monitors,
     /// Each pod that was deleted, and whether by force.

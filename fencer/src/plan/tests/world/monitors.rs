@@ -1,6 +1,7 @@
 //! A stand-in for Ceph's monitors.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use picket_api::ceph_backend::MonitorRoute;
@@ -11,9 +12,9 @@ use crate::monitors::{Blocklist, Change, Entry, FENCE_LASTS, Fsid, Key, MonitorE
 
 #[derive(Default)]
 pub struct Monitors {
-    /// The entries that have a port.
-    pub own: BTreeSet<Key>,
-    /// By range: how long an entry with no port lasts, if that is not five years.
+    /// The entries for plain addresses. The ranges are in the world's blocklist.
+    pub plain: BTreeSet<IpAddr>,
+    /// By range: how long its entry lasts, if that is not five years.
     pub lasts: BTreeMap<String, Duration>,
     /// Of every call.
     pub error: Option<MonitorError>,
@@ -44,10 +45,18 @@ impl World {
         }
         let shared = self.blocklist.iter().map(|range| {
             let lasts = *self.monitors.lasts.get(range).unwrap_or(&FENCE_LASTS);
-            Entry { key: Key::range(range.parse().unwrap()), until: self.start + lasts }
+            Entry { key: Key::Range(range.parse().unwrap()), until: self.start + lasts }
         });
-        let own = self.monitors.own.iter().map(|&key| Entry { key, until: self.start + FENCE_LASTS });
-        Ok(Blocklist { fsid: found, epoch: self.monitors.epoch, entries: shared.chain(own).collect() })
+        let own = self
+            .monitors
+            .plain
+            .iter()
+            .map(|&it| Entry { key: Key::Address(it), until: self.start + FENCE_LASTS });
+        Ok(Blocklist {
+            fsid: found,
+            epoch: self.monitors.epoch,
+            entries: shared.chain(own).collect(),
+        })
     }
 
     pub(super) fn edit(
@@ -64,11 +73,10 @@ impl World {
         }
         for &key in keys {
             match (key, change) {
-                (Key::Range { network, port: 0 }, Change::Remove) => {
-                    self.blocklist.remove(&network.to_string())
-                }
-                (_, Change::Remove) => self.monitors.own.remove(&key),
-                (_, Change::Add(_)) => self.monitors.own.insert(key),
+                (Key::Range(range), Change::Remove) => self.blocklist.remove(&range.to_string()),
+                (Key::Range(range), Change::Add(_)) => self.blocklist.insert(range.to_string()),
+                (Key::Address(address), Change::Remove) => self.monitors.plain.remove(&address),
+                (Key::Address(address), Change::Add(_)) => self.monitors.plain.insert(address),
             };
         }
         Ok(())

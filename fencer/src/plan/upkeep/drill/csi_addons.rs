@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use picket_api::ceph_backend::{Drill, FenceRoute};
 
-use super::{DOCUMENTATION_RANGES, Outcome, address_for, is_busy, is_due};
+use super::{DOCUMENTATION_RANGES, Outcome, addresses_for, is_busy, is_due};
 use crate::network_fence::{MANAGED_BY, NetworkFence, NetworkFenceSpec, Progress, Wanted};
 use crate::plan::action::{Action, Plan};
 use crate::plan::facts::{Backend, Facts, Seen, Topic};
@@ -102,7 +102,7 @@ fn has_waited(facts: &Facts, object: &NetworkFence) -> bool {
 }
 
 fn object_for(facts: &Facts, backend: &Backend, route: &FenceRoute) -> Option<NetworkFence> {
-    let address = address_for(facts, backend)?;
+    let address = addresses_for(facts, backend).next()?;
     let spec = NetworkFenceSpec::through(route, &[address.into()], Wanted::Fenced);
     let mut object = NetworkFence::new(&name_for(backend), spec);
     let metadata = &backend.object.metadata;

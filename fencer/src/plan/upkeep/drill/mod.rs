@@ -97,12 +97,12 @@ pub fn advance(
 }
 
 /// A backend keeps its address, so that its next drill lifts what a failed one has left in Ceph.
-fn address_for(facts: &Facts, backend: &Backend) -> Option<IpAddr> {
+fn addresses_for(facts: &Facts, backend: &Backend) -> impl Iterator<Item = IpAddr> {
     let first = hash(&backend.name) % 254;
-    let mut addresses = DOCUMENTATION_RANGES.iter().flat_map(|&[a, b, c]| {
+    let addresses = DOCUMENTATION_RANGES.iter().flat_map(move |&[a, b, c]| {
         (first..first + 254).map(move |d| IpAddr::from(Ipv4Addr::new(a, b, c, 1 + (d % 254) as u8)))
     });
-    addresses.find(|address| !facts.is_in_use(*address))
+    addresses.filter(|address| !facts.is_in_use(*address))
 }
 
 fn is_due(facts: &Facts, passed_at: Option<&Time>, every: Duration) -> bool {

@@ -6,14 +6,11 @@ use ipnet::IpNet;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use picket_api::ceph_backend::MonitorDrill;
 
-use super::{Outcome, address_for, is_busy, is_due};
-use crate::monitors::{Command, Key};
+use super::{Outcome, addresses_for, is_busy, is_due};
+use crate::monitors::{Command, both_keys};
 use crate::plan::action::{Action, Plan};
 use crate::plan::facts::{Backend, Facts, Topic};
 use crate::plan::timing::{READ_BLOCKLIST_SELDOM, RETRY_DRILL};
-
-/// Keeps its entry apart from that of the drill through csi-addons.
-const PORT: u16 = 1;
 
 /// `None` if the backend has no key.
 pub fn advance(
@@ -28,7 +25,8 @@ pub fn advance(
     let current = last.clone().filter(|last| last.generation == generation);
     // A repeat that is going well does not take back the last result.
     let so_far = current.as_ref().map_or(Outcome::Running, |it| Outcome::Passed(it.cidr.clone()));
-    let Some(network) = address_for(facts, backend).map(IpNet::from) else {
+    // The first address is that of the drill through csi-addons.
+    let Some(network) = addresses_for(facts, backend).nth(1).map(IpNet::from) else {
         return Some(Outcome::NoFreeAddress);
     };
     if !is_due(facts, current.as_ref().map(|last| &last.passed_at), every) {
@@ -41,20 +39,24 @@ pub fn advance(
         Some(Ok(_)) | None => return Some(so_far),
     };
 
-    let key = Key::Range { network, port: PORT };
-    let command = Command { subject: backend.name.clone(), route: route.clone(), keys: vec![key] };
+    // Beside csi-addons every fence has both keys.
+    let keys =
+        both_keys(network)[..if facts.snapshot.fences.is_unserved() { 1 } else { 2 }].to_vec();
+    let is_listed = keys.iter().any(|key| list.get(*key).is_some());
+    let command = Command { subject: backend.name.clone(), route: route.clone(), keys };
     let (add, remove) = (Action::BlockDrill(command.clone()), Action::UnblockDrill(command));
     let result_of = |action: &Action| {
         facts.snapshot.commands.get(&action.key()).filter(|result| result.received >= began)
     };
     let done_at = |action| result_of(action).filter(|it| it.error.is_none()).map(|it| it.received);
-    let is_listed = list.get(key).is_some();
     if !is_listed && done_at(&add).is_some_and(|added| done_at(&remove) >= Some(added)) {
         let (cidr, passed_at) = (network.to_string(), Time(facts.now.wall));
         *last = Some(MonitorDrill { passed_at, generation, cidr: cidr.clone() });
         return Some(Outcome::Passed(cidr));
     }
-    let next = if is_listed { remove } else { add };
+    // A user may be allowed one of the keys and not the other.
+    let is_added = result_of(&add).is_none_or(|it| it.error.is_none());
+    let next = if is_listed && is_added { remove } else { add };
     let result = result_of(&next);
     if result.is_none_or(|it| facts.reached(it.received + RETRY_DRILL)) && !is_busy(facts) {
         plan.act(next);
