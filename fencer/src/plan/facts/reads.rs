@@ -6,7 +6,9 @@ use picket_api::ceph_backend::MonitorRoute;
 
 use super::{Facts, Topic};
 use crate::monitors::MonitorError;
-use crate::plan::timing::{BLOCKLIST_TO_WAIT, PODS_TO_WAIT};
+use crate::plan::timing::{
+    BLOCKLIST_TO_ACT, BLOCKLIST_TO_WAIT, PODS_TO_WAIT, READ_BLOCKLIST_OFTEN,
+};
 use crate::snapshot::{Attachment, FencePath, Pod, ReadBack};
 use crate::time::Moment;
 
@@ -95,6 +97,14 @@ impl<'a> Facts<'a> {
         let is_recent = |read: &&ReadBack| self.now.moment <= read.received + BLOCKLIST_TO_WAIT;
         let reading = reading?;
         reading.error.as_ref().map(Err).or(reading.newest.as_ref().filter(is_recent).map(Ok))
+    }
+
+    /// The blocklist, if it was asked for since then and is recent enough to act on.
+    pub fn blocklist_since(&self, route: &MonitorRoute, since: Moment) -> Option<&'a ReadBack> {
+        let read = self.blocklist(route, READ_BLOCKLIST_OFTEN)?.ok()?;
+        let again = Read::Blocklist(route.clone(), read.list.epoch);
+        let is_recent = self.now.moment <= read.received + BLOCKLIST_TO_ACT;
+        (self.is_read(Some(&read.asked), since, again) && is_recent).then_some(read)
     }
 
     pub fn fence_path_read(&self) -> Read {

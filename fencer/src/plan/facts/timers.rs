@@ -77,6 +77,8 @@ pub enum Topic {
     Tainting(String),
     /// A failover has given this object up, and has yet to delete it.
     Retired,
+    /// A failover was about to fence.
+    AboutToFence,
     /// The last blocklist that had this fence's entries was asked for.
     Listed,
     /// This fence is to be lifted at the monitors.

@@ -7,14 +7,15 @@ use picket_api::failover_policy::Mode;
 use super::adoption;
 use super::draft::{Draft, Entry};
 use super::further_fences::wait_until_fenceable;
+use super::read_back::list_before_fence;
 use super::suspects::Counted;
-use crate::plan::facts::{Facts, Policy, Topic};
+use crate::plan::facts::{Policy, Topic};
 use crate::plan::reason::{Reason, count, finding, names};
 use crate::plan::rules::fresh_evidence::{self, SignOfLife, Suspicion};
 use crate::plan::rules::no_stampede::{self, Admitted, Claim, Hold, Limit};
 use crate::plan::rules::only_fenced::{Classified, classify, classify_unfenced, movable_among};
 use crate::plan::rules::right_addresses::{self, Target};
-use crate::plan::timing::{READ_BLOCKLIST_OFTEN, READ_PATH_OFTEN};
+use crate::plan::timing::READ_PATH_OFTEN;
 use crate::plan::triggers::{self, is_worth_it};
 use crate::snapshot::Node;
 
@@ -180,7 +181,7 @@ fn admit(
         },
         Err(Hold::Slot(claim)) => {
             claims.push(claim);
-            read_ahead(facts);
+            read_ahead(draft);
         }
         Err(Hold::Read) => {}
     }
@@ -190,10 +191,11 @@ fn admit(
 }
 
 /// The first things that the next phase needs.
-fn read_ahead(facts: &Facts) {
+fn read_ahead(draft: &Draft) {
+    let facts = draft.facts;
     facts.fence_path(READ_PATH_OFTEN);
     for route in facts.backends.iter().flat_map(|backend| &backend.monitor_route) {
-        facts.blocklist(route, READ_BLOCKLIST_OFTEN);
+        list_before_fence(facts, draft.failover, route);
     }
 }
 
@@ -254,7 +256,7 @@ fn begin(
         None => {
             let message = format!("fencing {addresses}, to move {movable}");
             draft.enter(Entry::Fencing(admitted, finding("FenceRequested", message)));
-            read_ahead(draft.facts);
+            read_ahead(draft);
         }
     }
     if node.is_out_of_service() {

@@ -2,6 +2,8 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::ResourceExt;
+use picket_api::Failover;
+use picket_api::ceph_backend::MonitorRoute;
 use picket_api::failover::{FENCE_FINALIZER, Fence, FenceState, MonitorFence, Phase};
 
 use super::draft::Draft;
@@ -11,7 +13,8 @@ use crate::plan::facts::{Facts, Seen, Topic, for_the_record};
 use crate::plan::fence::{monitors, network_fence};
 use crate::plan::reason::{EARLIER_ENTRY, FENCE_GONE, FENCE_RESTORED, finding, names};
 use crate::plan::rules::fence_first::{self, Unconfirmed};
-use crate::plan::timing::{BLOCKLIST_TO_ACT, READ_BLOCKLIST_OFTEN};
+use crate::plan::timing::READ_BLOCKLIST_OFTEN;
+use crate::snapshot::ReadBack;
 
 /// Returns whether the fence stands.
 pub fn hold(draft: &mut Draft, index: usize, fence: &Fence, at: &MonitorFence) -> bool {
@@ -48,13 +51,25 @@ pub fn hold(draft: &mut Draft, index: usize, fence: &Fence, at: &MonitorFence) -
                 draft.preparations.push(block);
             }
         }
-        Some(Ok(read)) if is_on_record && facts.now.moment <= read.received + BLOCKLIST_TO_ACT => {
-            prepare(draft, index, &read.list);
+        _ if at.earlier.is_none() => {
+            if let Some(read) = list_before_fence(facts, failover, &at.via).filter(|_| is_on_record)
+            {
+                prepare(draft, index, &read.list);
+            }
         }
         _ => {}
     }
     draft.wait(why.why(), why.is_trouble());
     false
+}
+
+/// A list that has every entry from before the failover.
+pub fn list_before_fence<'a>(
+    facts: &Facts<'a>,
+    failover: &Failover,
+    route: &MonitorRoute,
+) -> Option<&'a ReadBack> {
+    facts.blocklist_since(route, facts.since(&failover.name_any(), Topic::AboutToFence))
 }
 
 /// The entries for the fence's addresses that no failover has made.

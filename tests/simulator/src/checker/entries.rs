@@ -13,6 +13,8 @@ use crate::world::layout::cluster_named;
 use crate::world::time::wall;
 use crate::world::{Basis, World, csi_addons};
 
+const LATE_ENTRIES_FOR: i64 = 15 * 60_000;
+
 pub fn entry_removed(
     world: &World,
     (cluster, (address, form)): (usize, (IpAddr, Form)),
@@ -25,11 +27,19 @@ pub fn entry_removed(
     let has_looked = failover.spec.trigger != Trigger::Adopted
         && failover.status.iter().flat_map(|it| &it.timeline).all(|it| it.reason != "WayChanged");
     let is_earlier = failover.creation_timestamp().is_some_and(|it| wall(entry.since, 0) < it.0);
+    // One of five years, made during an earlier failover or just after, looks like that one's.
+    let looks_like_ours = world.api.failovers.all().any(|other| {
+        let last_step = other.status.as_ref().and_then(|it| it.timeline.last());
+        other.name_any() != failover.name_any()
+            && other.fences().iter().any(|it| it.cidrs.contains(&address.into()))
+            && (!other.phase().is_finished()
+                || last_step.is_some_and(|it| wall(entry.since, -LATE_ENTRIES_FOR) < it.time.0))
+    });
     // One that has taken the place of ours since the plan was made cannot be helped.
     let is_known = entry.origin == Origin::Foreign && entry.since + 12_000 < basis.planned;
     require!(
         world,
-        !(is_known && (entry.lasts < FIVE_YEARS || (is_earlier && has_looked))),
+        !(is_known && (entry.lasts < FIVE_YEARS || (is_earlier && has_looked && !looks_like_ours))),
         Promise::P3,
         "{} lifts someone else's entry for {address}",
         failover.name_any()

@@ -30,7 +30,8 @@ pub fn advance(
 ) -> Option<Outcome> {
     let route = backend.route.as_ref().ok().filter(|route| !route.is_empty())?;
     // CRDs alone are no csi-addons, and with a key nothing is wrong with that.
-    if backend.key.is_some() && last.is_none() {
+    let has_begun = last.is_some() || facts.snapshot.fences.get(&name_for(backend)).is_some();
+    if backend.key.is_some() && !has_begun {
         let Some(path) = facts.fence_path(LOOK_FOR_SIDECAR) else { return Some(Outcome::Running) };
         path.sidecars.iter().find(|sidecar| sidecar.driver == route.driver)?;
     }
