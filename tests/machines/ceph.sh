@@ -50,6 +50,8 @@ END
     sed "s|/run/lab/ceph/|$PWD/|" /run/machines/ceph.conf
     printf '[global]\nfsid = %s\npublic network = %s\n' "$fsid" "$MONITOR_ADDRESS/$prefix"
     printf 'ms bind ipv4 = %s\nms bind ipv6 = %s\n' $ipv4 $ipv6
+    # Debian's default is a relative path, which holds only for an OSD that is started in `/`.
+    printf 'osd class dir = %s\n' /usr/lib/*/rados-classes
     cat client.conf
 } >ceph.conf
 export CEPH_CONF=$PWD/ceph.conf

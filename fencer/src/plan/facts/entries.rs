@@ -4,14 +4,20 @@
 //! expiry. So a fence notes the entries that are there before it is sent, each with its expiry, and
 //! takes for its own only one that is not among them and that lasts as long as Picket's do.
 
+use std::time::Duration;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
 use picket_api::Failover;
 use picket_api::failover::{BlocklistEntry, Fence, FenceState};
 
-use super::{Facts, is_restored};
-use crate::monitors::{Entry, keys_of};
+use super::{Facts, Topic, is_restored};
+use crate::monitors::{Entry, FENCE_LASTS, keys_of};
 use crate::plan::timing::{LATE_ENTRIES_FOR, OUR_ENTRIES_OUTLAST};
+
+/// Between the monitors' clock and Kubernetes'.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
 
 pub fn for_the_record(entry: &Entry) -> BlocklistEntry {
     BlocklistEntry { address: entry.key.to_string(), until: MicroTime(entry.until) }
@@ -38,8 +44,27 @@ impl Facts<'_> {
     /// Whether a request of this failover's may yet land, though its fences have been lifted.
     pub fn has_just_ended(&self, failover: &Failover) -> bool {
         let last_step = failover.status.as_ref().and_then(|status| status.timeline.last());
-        last_step.is_some_and(|step| {
-            step.time.0.checked_add(LATE_ENTRIES_FOR).is_ok_and(|end| self.now.wall < end)
+        let end = last_step.and_then(|step| step.time.0.checked_add(LATE_ENTRIES_FOR).ok());
+        let left = end.and_then(|end| Duration::try_from(end.duration_since(self.now.wall)).ok());
+        // The stopwatch goes on when the clock is stepped forward.
+        let name = failover.name_any();
+        if let Some(left) = left {
+            self.restart_at(
+                &name,
+                Topic::LateEntriesEnd,
+                self.now.moment + left.min(LATE_ENTRIES_FOR),
+            );
+        }
+        self.recall(&name, Topic::LateEntriesEnd).is_some_and(|end| self.now.moment < end)
+    }
+
+    /// Whether it was added during this failover, and for just as long as the fencer adds one.
+    pub fn looks_sent_by(&self, failover: &Failover, entry: &Entry) -> bool {
+        let began = failover.creation_timestamp().map_or(self.now.wall, |created| created.0);
+        let added = entry.until.checked_sub(FENCE_LASTS);
+        added.is_ok_and(|added| {
+            began.duration_since(added) < CLOCK_SKEW
+                && added.duration_since(self.now.wall) < CLOCK_SKEW
         })
     }
 

@@ -79,6 +79,8 @@ pub enum Topic {
     Retired,
     /// A failover was about to fence.
     AboutToFence,
+    /// Until then a request of this failover's may land, though it has lifted its fences.
+    LateEntriesEnd,
     /// The last blocklist that had this fence's entries was asked for.
     Listed,
     /// This fence is to be lifted at the monitors.

@@ -14,7 +14,7 @@ const WAY_CHANGED: &str = "WayChanged";
 
 /// Takes up a key that works, and the monitors' present addresses.
 pub fn follow_backends(draft: &mut Draft) {
-    let (facts, status) = (draft.facts, &mut draft.status);
+    let (facts, failover, status) = (draft.facts, draft.failover, &mut draft.status);
     let mut changed = None;
     let open = |it: &&mut Fence| matches!(it.state, FenceState::Planned | FenceState::Confirmed);
     for fence in status.fences.iter_mut().chain(&mut status.ceded).filter(open) {
@@ -26,7 +26,11 @@ pub fn follow_backends(draft: &mut Draft) {
             // Its NetworkFence may have added the ranges by now, so those are the fence's to lift.
             let plain =
                 fence.cidrs.iter().filter_map(|cidr| read.list.get(Key::Address(cidr.addr())));
-            let earlier = plain.filter(|it| !facts.is_pickets(it)).map(for_the_record);
+            // If the fence began with a key, its last command may have landed after all.
+            let is_ours = |it| facts.is_pickets(it) || facts.looks_sent_by(failover, it);
+            let (ours, earlier): (Vec<_>, Vec<_>) = plain.partition(|it| is_ours(*it));
+            at.second_key = !ours.is_empty();
+            let earlier = earlier.into_iter().map(for_the_record);
             at.earlier = (!status.unsent.contains(&fence.name)).then(|| earlier.collect());
             // A request that lands late is seen from now on.
             (fence.monitors, fence.unanswered) = (Some(at), false);
@@ -53,8 +57,11 @@ pub fn fall_back(draft: &mut Draft) {
         let via = backend.route.as_ref().ok().filter(|_| backend.monitor_route.is_none());
         let Some(via) = via.filter(|_| fence.monitors.is_some()) else { continue };
         let is_unsent = !draft.was_sent(fence);
-        let error = monitors::error_of(facts, &monitors::raise(failover, fence, at));
-        if is_unsent || matches!(error, Some(MonitorError::CannotAdd(..))) {
+        let block = monitors::raise(failover, fence, at);
+        if is_unsent
+            || matches!(monitors::error_of(facts, &block), Some(MonitorError::CannotAdd(..)))
+        {
+            draft.preparations.retain(|it| it.key() != block.key());
             let has_object = at.earlier.is_some();
             let stored = &mut draft.status.fences[index];
             (stored.monitors, stored.via) = (None, via.clone());
