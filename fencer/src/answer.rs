@@ -162,6 +162,15 @@ pub fn node_read(name: &str, asked: Moment, found: Option<Lesson>) -> Lesson {
     })
 }
 
+/// The guard `report-read`: adds the node's report to a read of the Node. A watch that is held up
+/// would hide a new address.
+pub fn with_health(read: Lesson, health: Option<NodeHealth>) -> Lesson {
+    Box::new(move |snapshot, at| {
+        health.into_iter().for_each(|health| stored(health)(snapshot, at));
+        read(snapshot, at);
+    })
+}
+
 pub fn lease_read(node: &str, asked: Moment, found: Option<Lesson>) -> Lesson {
     let node = node.to_owned();
     Box::new(move |snapshot, at| {

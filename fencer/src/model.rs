@@ -149,7 +149,10 @@ fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result
 
         Action::ListPods { node } => answer::pods(node, asked, cluster.pods(node)),
         Action::ReadLease { node } => answer::lease_read(node, asked, cluster.read_lease(node)),
-        Action::ReadNode { node } => answer::node_read(node, asked, cluster.read_node(node)),
+        Action::ReadNode { node } => answer::with_health(
+            answer::node_read(node, asked, cluster.read_node(node)),
+            cluster.get(node),
+        ),
         Action::ListAttachments { node } => {
             answer::attachments(node, asked, cluster.attachments(node))
         }

@@ -67,7 +67,11 @@ impl Executor {
 
     pub(super) async fn read_node(&self, name: &str) -> kube::Result<Lesson> {
         let asked = self.clock.moment();
-        Ok(answer::node_read(name, asked, self.all().get_opt(name).await?.map(answer::node)))
+        let (nodes, healths) = (self.all(), self.all());
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        let (node, healths) = futures::try_join!(nodes.get_opt(name), healths.list(&named))?;
+        let health = healths.into_iter().next();
+        Ok(answer::with_health(answer::node_read(name, asked, node.map(answer::node)), health))
     }
 
     pub(super) async fn list_attachments(&self, node: &str) -> kube::Result<Lesson> {

@@ -35,7 +35,7 @@ pub struct Plot {
     pub script: &'static [Act],
 }
 
-const PLOTS: [Plot; 8] = [
+const PLOTS: [Plot; 9] = [
     // A fence is flipped between its confirmation and the evacuation, behind the cache's back.
     Plot {
         way: Way::CsiAddons,
@@ -145,6 +145,21 @@ const PLOTS: [Plot; 8] = [
                 world.api.trouble = Some(Trouble { target: Target::Pods, symptom, until });
             }),
             (Cue::After(12 * SECOND), |world| strike(world, Fault::Return, 1)),
+        ],
+    },
+    // A fenced node gets a new address behind the cache's back, and then a pod that is bound late.
+    Plot {
+        way: Way::CsiAddons,
+        fencers: 1,
+        script: &[
+            (Cue::After(12 * SECOND), |world| strike(world, Fault::ManualFailover, 1)),
+            (Cue::Entered(Phase::Quarantined), |world| {
+                stall(world, 0, &[Kind::Healths]);
+                strike(world, Fault::NewAddress, 1);
+                world.fencers[0].cut_from_api.extend(world.now, world.now + 15 * SECOND);
+                let unbound = world.pods.iter_mut().filter(|pod| pod.node.is_none());
+                unbound.for_each(|pod| pod.chosen = Some(1));
+            }),
         ],
     },
     // The blocklist is cleared just after a fence is read back, and the next read hangs.

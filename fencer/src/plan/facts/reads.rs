@@ -48,7 +48,7 @@ impl<'a> Facts<'a> {
         self.is_read(self.snapshot.lease_reads.get(node), since, Read::Lease(node.to_owned()))
     }
 
-    /// The same for the Node.
+    /// The same for the Node and its `NodeHealth`.
     pub fn has_read_node(&self, node: &str, since: Moment) -> bool {
         self.is_read(self.snapshot.node_reads.get(node), since, Read::Node(node.to_owned()))
     }

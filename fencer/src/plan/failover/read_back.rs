@@ -20,7 +20,7 @@ use crate::snapshot::ReadBack;
 pub fn hold(draft: &mut Draft, index: usize, fence: &Fence, at: &MonitorFence) -> bool {
     let (facts, failover) = (draft.facts, draft.failover);
     draft.status.doubted.retain(|name| *name != fence.name);
-    let is_on_record = keep_record(draft, fence);
+    let is_on_record = keep_record(draft);
     // Nothing waits for it. It follows the command, so that it cannot delay that at the monitors,
     // and comes when no rollback is possible, so that it cannot land after one.
     if at.earlier.is_some() && failover.phase() != Phase::Fencing {
@@ -104,19 +104,20 @@ fn choose_keys(draft: &mut Draft, index: usize, list: &Blocklist) {
     fence.monitors.iter_mut().for_each(|at| at.second_key |= is_needed);
 }
 
-/// The guard `finalizer`, for P8. With no `NetworkFence`, nothing but the `Failover` tells whose the
-/// entry is, and what proof lifts it. Returns false while the finalizer is on its way.
-fn keep_record(draft: &mut Draft, fence: &Fence) -> bool {
+/// The guard `finalizer`, for P8. A `NetworkFence` comes later or never, so nothing but the `Failover`
+/// tells whose the entry is, and what proof lifts it. Returns false while the finalizer is on its way.
+fn keep_record(draft: &mut Draft) -> bool {
     let (facts, failover) = (draft.facts, draft.failover);
     let has_it = failover.finalizers().iter().any(|it| it == FENCE_FINALIZER);
     if failover.metadata.deletion_timestamp.is_some() {
         if has_it {
-            let message = "it is the only record of its fence, so it stays until that is lifted";
+            let message =
+                "it is the record of a fence at the monitors, so it stays until that is lifted";
             draft.record_once(finding("DeletionHeld", message));
         }
         return true;
     }
-    if has_it || !network_fence::is_absent(facts, fence) {
+    if has_it {
         return true;
     }
     let finalizers = [failover.finalizers(), &[FENCE_FINALIZER.to_owned()]].concat();

@@ -33,7 +33,7 @@ pub fn delete(failover: &Failover, object: &NetworkFence) -> Option<Action> {
 }
 
 /// Whether the fence has to do with no `NetworkFence`.
-pub fn is_absent(facts: &Facts, fence: &Fence) -> bool {
+fn is_absent(facts: &Facts, fence: &Fence) -> bool {
     fence.monitors.is_some() && (fence.via.is_empty() || facts.snapshot.fences.is_unserved())
 }
 

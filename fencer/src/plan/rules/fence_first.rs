@@ -217,7 +217,7 @@ pub fn fenced<'a>(facts: &Facts, failover: &'a Failover) -> Result<Fenced, NotFe
     let machine = failover.status.as_ref().and_then(|status| status.machine.as_ref());
     let machine = machine.filter(|_| failover.phase().needs_fence()).ok_or(NotFenced::NotYet)?;
 
-    // A cached Node may hide a reboot, or another machine, that is running the listed pods.
+    // The caches may hide a reboot, a new address, or another machine that runs the listed pods.
     let listed = facts.pods(name, PODS_TO_ACT).and(facts.snapshot.pods.get(name));
     let since = listed.map_or(facts.now.moment, |list| list.asked);
     if !facts.has_read_node(name, since) || listed.is_none() {

@@ -59,21 +59,32 @@ pub fn entry_removed(
     Ok(())
 }
 
-/// With no `NetworkFence`, nothing could adopt its entries. A write that fails may have cost it
+/// Nothing else records a fence at the monitors. A write that fails may have cost it
 /// its finalizer.
 pub fn failover_gone(world: &World, failover: &Failover) -> Result<(), Violation> {
     let is_only_record = failover.fences().iter().any(|fence| {
-        fence.via.is_empty()
+        fence.monitors.is_some()
             && fence.state == FenceState::Confirmed
             && failover.phase().needs_fence()
     });
     let was_troubled =
         world.api.trouble.is_some() || world.api.slow.since(0) || world.api.down.since(0);
     let is_adopted = failover.spec.trigger == Trigger::Adopted;
+    // One that began with csi-addons gets its finalizer a moment after its key.
+    let steps = failover.status.iter().flat_map(|it| &it.timeline);
+    let has_just_changed = steps.into_iter().any(|it| it.reason == "WayChanged");
     let name = failover.name_any();
     require!(
         world,
-        !is_only_record || was_troubled || is_adopted,
+        !is_only_record
+            || was_troubled
+            || is_adopted
+            || (has_just_changed
+                && world
+                    .api
+                    .fences
+                    .all()
+                    .any(|it| failover.fences().iter().any(|fence| fence.name == it.name_any()))),
         Promise::P8,
         "{name} is gone, and its fence has no record"
     );

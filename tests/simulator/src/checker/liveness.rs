@@ -184,10 +184,15 @@ fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
     }
 }
 
-/// Without csi-addons, the object keeps its finalizer.
+/// Without csi-addons, the object keeps its finalizer. So it does while its request hangs.
 fn has_foreign_fence_for_good(world: &World, node: usize) -> bool {
     let address = world.machines[world.machine_of(node)].address;
-    world.is_fence_path_stranded()
+    let is_asked_for = world.api.fences.all().any(|it| {
+        csi_addons::is_foreign(it)
+            && it.spec.fence_state == Wanted::Fenced
+            && csi_addons::addresses(it).any(|its| its == address)
+    });
+    (world.is_fence_path_stranded() || is_asked_for)
         && world.blocklists.iter().any(|list| {
             list.entries.get(&(address, Form::Range)).is_some_and(|it| it.origin == Origin::Foreign)
         })

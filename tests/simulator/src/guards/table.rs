@@ -27,6 +27,7 @@ pub const GUARDS: &[Guard] = &[
     guard("confirmation", P1, "!matches!(object.progress(), Progress::Failed(_))"),
     guard("every-cluster", P1, "Coverage::of_fences(failover.fences())"),
     guard("new-addresses", P1, "Ok(Vec::new())"),
+    guard("report-read", P1, "read"),
     guard("second-look", P1, "(None, &[])"),
     guard("leftover-unfence", P1, "None"),
     guard("fence-again", P1, "()"),
