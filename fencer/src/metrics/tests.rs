@@ -73,5 +73,14 @@ fn an_idle_replica_neither_leads_nor_repeats_what_it_knew() {
     metrics.show_idle();
     let mut gauges = series(&registry, &["picket_"]);
     gauges.retain(|line| !line.contains("plan_seconds") && !line.contains("release_seconds"));
-    assert_eq!(gauges, ["picket_fencer_leader 0"]);
+    assert_eq!(
+        gauges,
+        [
+            r#"picket_blocklist_events_total{reason="EarlierEntry"} 0"#,
+            r#"picket_blocklist_events_total{reason="FenceGone"} 0"#,
+            r#"picket_blocklist_events_total{reason="FenceRestored"} 0"#,
+            r#"picket_blocklist_events_total{reason="LateEntry"} 0"#,
+            "picket_fencer_leader 0"
+        ]
+    );
 }

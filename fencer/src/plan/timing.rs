@@ -131,6 +131,8 @@ pub const MONITORS_OVERDUE: Duration = secs(30);
 pub const LATE_ENTRIES_FOR: Duration = secs(15 * 60);
 /// The fencer and a `NetworkFence` add an entry for five years, and ceph-csi by itself one for three.
 pub const OUR_ENTRIES_OUTLAST: Duration = secs(4 * 365 * 24 * 3600);
+/// How far the monitors' clock is taken to be from Kubernetes'.
+pub const CLOCK_SKEW: Duration = secs(5);
 /// An entry of ours that has landed late is gone again within this time, and is no one else's.
 pub const BLOCKLISTED_FOR: Duration = secs(3);
 /// How often a drill at the monitors is tried again.

@@ -7,17 +7,13 @@
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use k8s_openapi::jiff::SignedDuration;
 use kube::ResourceExt;
 use picket_api::Failover;
 use picket_api::failover::{BlocklistEntry, Fence, FenceState};
 
 use super::{Facts, Topic, is_restored};
 use crate::monitors::{Entry, FENCE_LASTS, keys_of};
-use crate::plan::timing::{LATE_ENTRIES_FOR, OUR_ENTRIES_OUTLAST};
-
-/// Between the monitors' clock and Kubernetes'.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(5);
+use crate::plan::timing::{CLOCK_SKEW, LATE_ENTRIES_FOR, OUR_ENTRIES_OUTLAST};
 
 pub fn for_the_record(entry: &Entry) -> BlocklistEntry {
     BlocklistEntry { address: entry.key.to_string(), until: MicroTime(entry.until) }
@@ -63,8 +59,8 @@ impl Facts<'_> {
         let began = failover.creation_timestamp().map_or(self.now.wall, |created| created.0);
         let added = entry.until.checked_sub(FENCE_LASTS);
         added.is_ok_and(|added| {
-            began.duration_since(added) < CLOCK_SKEW
-                && added.duration_since(self.now.wall) < CLOCK_SKEW
+            let outside = began.duration_since(added).max(added.duration_since(self.now.wall));
+            Duration::try_from(outside).unwrap_or_default() < CLOCK_SKEW
         })
     }
 
