@@ -9,6 +9,7 @@ if [[ ${CEPH_USR:-/usr} != /usr ]]; then
     hash -r
 fi
 
+rbd_pool=${RBD_POOL:-replicapool}
 fsid=$(</proc/sys/kernel/random/uuid)
 if [[ ${MONITOR_ADDRESS:?} == *:* ]]; then
     host="[$MONITOR_ADDRESS]" prefix=128 ipv4=false ipv6=true
@@ -45,6 +46,7 @@ key = $(<client.admin.key)
 keyring =
 log file =
 admin socket =
+rbd default pool = $rbd_pool
 END
 {
     sed "s|/run/lab/ceph/|$PWD/|" /run/machines/ceph.conf
@@ -68,13 +70,13 @@ mkdir /run/osd /run/mds
 ceph-osd --mkfs --id 0 --osd-uuid "$osd"
 daemon ceph-osd -f --id 0
 
-for pool in replicapool myfs-metadata myfs-data; do
-    ceph osd pool create $pool
+for pool in "$rbd_pool" myfs-metadata myfs-data; do
+    ceph osd pool create "$pool"
 done
 ceph fs new myfs myfs-metadata myfs-data
 daemon ceph-mds -f --id a
 
-rbd pool init replicapool
+rbd pool init "$rbd_pool"
 mds_is_active() { ceph mds stat | grep -q up:active; }
 await mds_is_active
 ready

@@ -14,10 +14,10 @@ case $verb-$kind in
 create-rbd)
     mkfs.ext4 -q -b 4096 -E lazy_itable_init=0,lazy_journal_init=0 -d "$writer/blank" image 16M
     # With exclusive-lock, Ceph would itself hide a fence that is missing.
-    rbd import --no-progress --image-feature layering image "replicapool/$name"
+    rbd import --no-progress --image-feature layering image "$name"
     ;;
 create-raw)
-    rbd import --no-progress --image-feature layering "$writer/blank/ledger" "replicapool/$name"
+    rbd import --no-progress --image-feature layering "$writer/blank/ledger" "$name"
     ;;
 create-cephfs)
     mkdir root
@@ -29,12 +29,12 @@ create-cephfs)
     ;;
 read-rbd)
     # The ledger's blocks never move, so there is no journal to replay first.
-    rbd export --no-progress "replicapool/$name" image
+    rbd export --no-progress "$name" image
     debugfs -c -R 'dump ledger ledger' image >&2
     cat ledger
     ;;
 read-raw)
-    rbd export --no-progress "replicapool/$name" -
+    rbd export --no-progress "$name" -
     ;;
 read-cephfs)
     # A mount would wait for a dead client's capabilities, and could be served from its cache.

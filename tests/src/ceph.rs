@@ -104,7 +104,11 @@ impl Lab {
 
     pub(crate) fn start_ceph(&self) -> Result<()> {
         let usr = self.options.ceph_usr().display().to_string();
-        let settings = [("MONITOR_ADDRESS", MONITOR_ADDRESS.to_string()), ("CEPH_USR", usr)];
+        let settings = [
+            ("MONITOR_ADDRESS", MONITOR_ADDRESS.to_string()),
+            ("CEPH_USR", usr),
+            ("RBD_POOL", self.options.rbd_pool().to_owned()),
+        ];
         let unbooted = self.machine(CEPH).start(CEPH, &settings)?;
         self.plug_in_ceph()?;
         unbooted.boot()

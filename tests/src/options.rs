@@ -120,6 +120,14 @@ impl Options {
         }
     }
 
+    /// The current rbd-fuse crashes on `-p`, and so maps images of its default pool only.
+    pub(crate) fn rbd_pool(&self) -> &'static str {
+        match self.ceph {
+            CephRelease::Installed => "replicapool",
+            CephRelease::Current => "rbd",
+        }
+    }
+
     pub(crate) fn node_names(&self) -> Vec<String> {
         (1..=self.nodes).map(|number| format!("n{number}")).collect()
     }

@@ -18,7 +18,7 @@ impl Lab {
             "containers": [container("attacher", &["attacher", DRIVER], &[])],
         });
         let like = Volume { is_static: true, ..Volume::of(Storage::Rbd) };
-        let mut volume = like.persistent_volume(name);
+        let mut volume = like.persistent_volume(name, self.options.rbd_pool());
         volume["spec"]["csi"] = json!({ "driver": DRIVER, "volumeHandle": name });
         self.apply(&[
             json!({

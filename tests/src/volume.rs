@@ -63,9 +63,9 @@ impl Volume {
         self.cluster_id == SECOND_CLUSTER
     }
 
-    pub(crate) fn persistent_volume(&self, name: &str) -> Value {
+    pub(crate) fn persistent_volume(&self, name: &str, pool: &str) -> Value {
         let mut attributes = match self.storage {
-            Storage::Rbd => json!({ "pool": "replicapool", "imageName": name }),
+            Storage::Rbd => json!({ "pool": pool, "imageName": name }),
             Storage::CephFs => json!({ "fsName": "myfs", "rootPath": format!("/volumes/{name}") }),
         };
         attributes["clusterID"] = json!(self.cluster_id);

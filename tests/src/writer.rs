@@ -70,7 +70,7 @@ impl Lab {
         fs::write(folder.join("blank").join(FILE), vec![BLANK; LEDGER_BYTES])?;
         fs::write(folder.join("volume"), serde_json::to_vec(&writer.volume)?)?;
         writer.in_ceph("create")?;
-        self.apply(&[writer.volume.persistent_volume(name)])?;
+        self.apply(&[writer.volume.persistent_volume(name, self.options.rbd_pool())])?;
         Ok(writer)
     }
 

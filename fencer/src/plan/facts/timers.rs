@@ -77,7 +77,7 @@ pub enum Topic {
     Tainting(String),
     /// A failover has given this object up, and has yet to delete it.
     Retired,
-    /// A failover was about to fence.
+    /// A failover was about to fence, or this fence was planned.
     AboutToFence,
     /// Until then a request of this failover's may land, though it has lifted its fences.
     LateEntriesEnd,

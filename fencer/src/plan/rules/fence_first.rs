@@ -134,11 +134,14 @@ pub fn read_back<'a>(
     fence: &Fence,
     at: &MonitorFence,
 ) -> Result<&'a ReadBack, Unconfirmed> {
+    // Where others hold both keys no command is sent, and the latest list may be older than the fence.
+    let planned = at.epoch.is_none().then(|| facts.since(&fence.name, Topic::AboutToFence));
     let read = facts.blocklist(&at.via, READ_BLOCKLIST_OFTEN).ok_or(Unconfirmed::NotReadBack)?;
     let read = read.map_err(|error| Unconfirmed::Monitors(error.clone()))?;
     if at.earlier.is_none()
         || !is_in(&read.list, fence)
         || (!at.second_key && needs_second_key(facts, failover, fence, &read.list))
+        || planned.is_some_and(|since| facts.blocklist_since(&at.via, since).is_none())
     {
         return Err(Unconfirmed::NotReadBack);
     }

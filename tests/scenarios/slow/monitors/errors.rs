@@ -58,7 +58,7 @@ fn each_is_named_with_its_remedy() -> Result<()> {
         let named = |kind, reason, words: &str| {
             let message = expect::condition(lab, BACKEND, kind, reason)?;
             ensure!(message.contains(words), "{message}");
-            plugin.run(lab, "doctor")?.expect(1, &[words]).map(drop)
+            plugin.run(lab, "doctor")?.expect(3, &[words]).map(drop)
         };
         let unreadable = |reason, words| {
             expect::condition(lab, BACKEND, "Ready", reason)?;

@@ -116,7 +116,9 @@ async fn map(request: &Stage) -> Result<LoopDevice> {
     if !is_mounted(&mapping)? {
         fs::create_dir_all(&mapping)?;
         let login = log_in(request)?;
-        run(login.command("rbd-fuse").args(["-p", pool, "-r", image]).arg(&mapping)).await?;
+        // Ceph 20's rbd-fuse crashes on `-p`, which its default pool does not need.
+        let pool = if pool == "rbd" { vec![] } else { vec!["-p", pool] };
+        run(login.command("rbd-fuse").args(pool).args(["-r", image]).arg(&mapping)).await?;
     }
     let image = mapping.join(image);
     spawn_blocking(move || LoopDevice::attach(&image)).await?.context("cannot attach a loop device")
