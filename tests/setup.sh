@@ -105,7 +105,7 @@ unpack_current_ceph() (
         -o "Dir::State::status=$scratch/state/status")
     "${apt[@]}" update
     "${apt[@]}" install --download-only --no-install-recommends >/dev/null \
-        ceph-{mon,osd,mds,common,fuse} rbd-fuse bash coreutils grep sed mount e2fsprogs iproute2
+        ceph-{mon,osd,mds,common,fuse} rbd-fuse bash dash coreutils grep sed mount e2fsprogs iproute2
     for package in cache/archives/*.deb; do
         dpkg-deb --extract "$package" root
     done
