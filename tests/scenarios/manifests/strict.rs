@@ -73,7 +73,7 @@ fn prepare(lab: &Lab, manifests: &[(String, String)]) -> Result<()> {
 fn control(lab: &Lab) -> Result<()> {
     for (file, field) in [
         ("kustomize/picket.yaml", "hostNetwork"),
-        ("examples/external-ceph.yaml", "fenceSecret"),
+        ("examples/external-ceph.yaml", "monitorSecret"),
         ("examples/openshift/scc.yaml", "seccompProfiles"),
     ] {
         let manifest = fs::read_to_string(shipped("deploy").join(file))?;
