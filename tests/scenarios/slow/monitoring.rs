@@ -7,7 +7,9 @@ use anyhow::{Context, Result, ensure};
 use picket_api::failover::Phase;
 use picket_api::failover_policy::PAUSED_UNTIL;
 use picket_lab::prometheus::{self, Prometheus, items};
-use picket_lab::{Lab, PICKET_NAMESPACE, Part, Storage, Volume, scenario, wait_for, wait_until};
+use picket_lab::{
+    Lab, PICKET_NAMESPACE, Part, Storage, Volume, Way, scenario, wait_for, wait_until,
+};
 use serde_json::{Value, json};
 
 use crate::expect::{self, DEADLINE};
@@ -118,7 +120,10 @@ fn every_live_daemon_passes_promtool(lab: &Lab, prometheus: &Prometheus) -> Resu
 
 #[test]
 fn a_stuck_failover_pages_once_and_the_dashboard_shows_the_outcome() -> Result<()> {
-    scenario(expect::tuned(), |lab| {
+    scenario(expect::tuned_with(Way::Both), |lab| {
+        // So that csi-addons can hold the failover up.
+        lab.set_backend_key(false)?;
+        lab.wait_for_drill()?;
         let prometheus = lab.start_prometheus(9090, prometheus::scrape_config()?)?;
         let operated = lab.start_prometheus(9091, prometheus::scrape_config_of_pod_monitor()?)?;
         let writers = lab.start_writers("n2")?;
@@ -178,6 +183,12 @@ fn a_stuck_failover_pages_once_and_the_dashboard_shows_the_outcome() -> Result<(
         every_live_daemon_passes_promtool(lab, &prometheus)?;
         let labels = prometheus.get("labels", &[])?.to_string();
         assert!(!labels.contains("exported_"), "a metric's own label was renamed: {labels}");
+
+        lab.set_backend_key(true)?;
+        lab.ceph(&["osd", "blocklist", "add", &lab.address_seen_by_ceph("n1")?.to_string()])?;
+        wait_until("n1's entry to be seen", DEADLINE, || {
+            Ok(prometheus.query(r#"picket_node_blocklisted{node="n1"} == 1"#)?.len() == 1)
+        })?;
         every_rule_reads_real_metrics(&prometheus)
     })
 }
