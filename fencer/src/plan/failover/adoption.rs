@@ -110,9 +110,16 @@ fn adds_nothing(status: &FailoverStatus, known: &[&[Fence]], record: &Record) ->
 
 /// A stale cache can make a failover forget an object that it has replaced. That one would hold up
 /// the unfence for ever, so an orphan that says nothing beyond what is being lifted is deleted.
+/// One that appears after the unfence, as from a backup, has fenced anew, and is left to be adopted.
 pub fn retire_forgotten(draft: &mut Draft) {
     for (object, record) in draft.facts.orphans_of(draft.node_name()) {
+        let is_lifted = |own: &Fence| {
+            own.state == FenceState::Lifted
+                && own.monitors.is_none()
+                && own.cidrs.iter().any(|cidr| record.fence.cidrs.contains(cidr))
+        };
         if adds_nothing(&draft.status, &[&draft.status.fences, &draft.status.ceded], record)
+            && !draft.status.fences.iter().chain(&draft.status.ceded).any(is_lifted)
             && draft.facts.has_lasted(&record.fence.name, Topic::Orphaned, ORPHANED_FOR)
         {
             draft.status.retired.push(object.name_any());
