@@ -105,7 +105,7 @@ unpack_current_ceph() (
         -o "Dir::State::status=$scratch/state/status")
     "${apt[@]}" update
     "${apt[@]}" install --download-only --no-install-recommends >/dev/null \
-        ceph-{mon,osd,mds,common,fuse} rbd-fuse bash dash coreutils grep sed mount e2fsprogs iproute2
+        ceph-{mon,mgr,osd,mds,common,fuse} rbd-fuse bash dash coreutils grep sed mount e2fsprogs iproute2
     for package in cache/archives/*.deb; do
         dpkg-deb --extract "$package" root
     done
@@ -124,8 +124,8 @@ mapfile -t debian < <(missing_from debian)
 mapfile -t conda < <(missing_from conda)
 
 if ((${#conda[@]})) && ! command -v micromamba >/dev/null; then
-    fail "The lab needs kube-apiserver, kube-controller-manager, kube-scheduler, kubelet, kubectl" \
-        "and helm. Put them on the PATH, from the releases of Kubernetes 1.34 and of Helm, or" \
+    fail "The lab needs kube-apiserver, kube-controller-manager, kube-scheduler, kube-proxy, kubelet," \
+        "kubectl and helm. Put them on the PATH, from the releases of Kubernetes 1.34 and of Helm, or" \
         "install micromamba, and this will take them from conda-forge: ${conda[*]}"
 fi
 
@@ -141,7 +141,7 @@ if [[ ! -d $guest_files ]]; then
     unpack_for_guest
 fi
 
-if [[ ! -f $current_ceph/usr/bin/rbd-fuse ]]; then
+if [[ ! -f $current_ceph/usr/bin/ceph-mgr ]]; then
     echo "Unpacking the Ceph of Debian's sid into target/lab-ceph"
     unpack_current_ceph
 fi

@@ -24,7 +24,10 @@ enum Verb {
         /// How many nodes to start; they are named n1, n2, ...
         #[arg(long, default_value_t = Options::default().nodes)]
         nodes: u8,
-        /// Fence after 2 s of silence, with kubelets that update their status every second
+        /// Run Ceph and the control plane on the three nodes, as most Rook clusters do
+        #[arg(long)]
+        compact: bool,
+        /// Apply the tuned profile: to Picket, the kubelets and a compact lab's Ceph
         #[arg(long)]
         tuned: bool,
         /// Leave out Picket
@@ -96,8 +99,9 @@ fn main() -> ExitCode {
 
 fn perform(verb: Verb) -> Result<ExitCode> {
     match verb {
-        Verb::Up { nodes, tuned, no_picket, no_csi, fence, ceph } => Lab::up(Options {
+        Verb::Up { nodes, compact, tuned, no_picket, no_csi, fence, ceph } => Lab::up(Options {
             nodes,
+            compact,
             tuned,
             picket: !no_picket,
             csi: !no_csi,

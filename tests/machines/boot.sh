@@ -9,6 +9,13 @@ daemon() {
     daemons+=("$!:$1")
 }
 
+# As `daemon`, and starts it again whenever it ends, as a kubelet does with a static pod.
+restarted_daemon() {
+    while :; do
+        "$@" || sleep 1
+    done >>"$1.log" 2>&1 &
+}
+
 # Repeats a command until it succeeds, and ends the boot if a daemon dies first.
 await() {
     until "$@" >/dev/null 2>&1; do

@@ -33,10 +33,12 @@ mount_sys() {
 }
 
 mount_disk() {
-    # The kubelet may be installed below a folder that is about to be hidden.
+    # Kubernetes may be installed below a folder that is about to be hidden.
     mkdir /run/bin
-    touch /run/bin/kubelet
-    mount --bind "$(command -v kubelet)" /run/bin/kubelet
+    for program in kubelet kube-{apiserver,controller-manager,scheduler,proxy}; do
+        touch "/run/bin/$program"
+        mount --bind "$(command -v "$program")" "/run/bin/$program"
+    done
     ln -s /run/machines/losetup.sh /run/bin/losetup
     PATH=/run/bin:$PATH
     hash -r
@@ -82,14 +84,22 @@ cover_sysctls() {
     cover /proc/sys/kernel/keys/root_maxbytes 25000000
 }
 
-# Does what a network plugin would, and kube-proxy for the `kubernetes` Service.
-connect_pods() {
-    echo 1 >/proc/sys/net/ipv4/ip_forward
+# Does what kube-proxy would for the `kubernetes` Service.
+connect_api_service() {
     local to_api="ip daddr ${API_SERVICE:?} tcp dport 443 dnat to ${API_ADDRESS:?}:6443"
     nft -f - <<END
 table ip lab {
     chain from_pods { type nat hook prerouting priority -100; $to_api; }
     chain from_node { type nat hook output priority -100; $to_api; }
+}
+END
+}
+
+# Does what a network plugin would.
+connect_pods() {
+    echo 1 >/proc/sys/net/ipv4/ip_forward
+    nft -f - <<END
+table ip lab {
     chain leaving {
         type nat hook postrouting priority 100
         ip saddr ${NODE_PODS:?} ip daddr != ${POD_NETWORK:?} masquerade
@@ -109,6 +119,13 @@ take_identity
 cover_sysctls
 mount --make-rshared /
 connect_pods
+if [[ ${COMPACT:?} == true ]]; then
+    # shellcheck source=tests/machines/compact/node-services.sh
+    . /run/machines/compact/node-services.sh
+    start_control_plane
+else
+    connect_api_service
+fi
 
 daemon containerd --config /run/machines/containerd.toml
 await ctr version

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::machine::CEPH;
-use crate::{CephRelease, Lab, MONITOR_ADDRESS, Run, ipv6_twin};
+use crate::{CephRelease, Lab, MONITOR_ADDRESS, Run, compact, ipv6_twin};
 
 /// How an entry ends that is for every client at an address.
 const WHOLE_ADDRESS: &str = ":0/0";
@@ -38,6 +38,10 @@ impl Lab {
 
     pub fn ceph(&self, args: &[&str]) -> Result<String> {
         self.ceph_command("ceph")?.args(args).run()
+    }
+
+    pub fn ceph_json(&self, args: &[&str]) -> Result<Value> {
+        Ok(serde_json::from_str(&self.ceph(&[args, &["--format=json"]].concat())?)?)
     }
 
     /// The blocklist in the monitor's present OSD map.
@@ -78,9 +82,10 @@ impl Lab {
     }
 
     fn osd_map(&self, epoch: Option<u64>) -> Result<Value> {
-        let mut ceph = self.ceph_command("ceph")?;
-        ceph.args(["--format=json", "osd", "dump"]).args(epoch.map(|it| it.to_string()));
-        Ok(serde_json::from_str(&ceph.run()?)?)
+        match epoch {
+            Some(epoch) => self.ceph_json(&["osd", "dump", &epoch.to_string()]),
+            None => self.ceph_json(&["osd", "dump"]),
+        }
     }
 
     /// Starts the monitor of a second, empty cluster on IPv6, and gives `node` a way to it. Returns
@@ -106,11 +111,17 @@ impl Lab {
         let usr = self.options.ceph_usr().display().to_string();
         let settings = [
             ("MONITOR_ADDRESS", MONITOR_ADDRESS.to_string()),
+            ("MONITORS", compact::monitor_names_and_addresses()),
             ("CEPH_USR", usr),
             ("RBD_POOL", self.options.rbd_pool().to_owned()),
         ];
-        let unbooted = self.machine(CEPH).start(CEPH, &settings)?;
+        let role = if self.options.compact { "compact/toolbox" } else { CEPH };
+        let unbooted = self.machine(CEPH).start(role, &settings)?;
         self.plug_in_ceph()?;
+        if self.options.compact {
+            self.connect_toolbox()?;
+            self.write_ceph_tuning()?;
+        }
         unbooted.boot()
     }
 }

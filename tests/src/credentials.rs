@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::network::{API_ADDRESS, API_SERVICE};
-use crate::{Run, tool};
+use crate::{Network, Run, tool};
 
 pub(crate) fn issue(folder: &Path, nodes: &[String]) -> Result<()> {
     fs::create_dir(folder)?;
@@ -18,10 +18,12 @@ pub(crate) fn issue(folder: &Path, nodes: &[String]) -> Result<()> {
     };
     let certificate = "req -x509 -days 365 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
     openssl(&format!("{certificate} -subj /CN=lab-ca -keyout ca.key -out ca.crt"))?;
+    // The nodes of a compact lab run API servers too.
+    let nodes_names = [1, 2, 3].map(|it| format!("IP:{},", Network::Cluster.node_address(it))).concat();
     openssl(&format!(
         "{certificate} -subj /CN=lab -keyout server.key -out server.crt -CA ca.crt -CAkey ca.key \
          -addext basicConstraints=CA:FALSE \
-         -addext subjectAltName=IP:{API_ADDRESS},IP:{API_SERVICE},DNS:kubernetes.default.svc"
+         -addext subjectAltName={nodes_names}IP:{API_ADDRESS},IP:{API_SERVICE},DNS:kubernetes.default.svc"
     ))?;
     openssl("ecparam -genkey -noout -name prime256v1 -out accounts.key")?;
 

@@ -123,7 +123,8 @@ impl Lab {
     }
 
     pub(crate) fn start_control_plane(&self) -> Result<()> {
-        let unbooted = self.machine(CONTROL).start(CONTROL, &ApiServer::First.settings())?;
+        let role = if self.options.compact { "compact/workstation" } else { CONTROL };
+        let unbooted = self.machine(CONTROL).start(role, &ApiServer::First.settings())?;
         self.plug_in_control()?;
         unbooted.boot()
     }

@@ -7,6 +7,7 @@ mod api_servers;
 pub mod casualties;
 mod ceph;
 mod cgroups;
+pub mod compact;
 mod credentials;
 mod demo;
 mod diagnostics;

@@ -216,10 +216,13 @@ impl Lab {
         if self.options.csi {
             self.prepare_stand_ins()?;
         }
-        self.machine(CEPH).wait_until_booted()?;
-        progress("Ceph is up");
         nodes.iter().try_for_each(|it| self.wait_until_ready(it))?;
         progress(&format!("Ready: {}", nodes.join(", ")));
+        if self.options.compact {
+            self.start_ceph_pods()?;
+        }
+        self.machine(CEPH).wait_until_booted()?;
+        progress("Ceph is up");
 
         if self.options.csi {
             self.start_stand_ins()?;
@@ -234,6 +237,9 @@ impl Lab {
         if self.options.picket {
             self.wait_for_picket()?;
             progress("Picket is running");
+        }
+        if self.options.compact {
+            self.wait_until_ceph_is_healthy()?;
         }
         nodes.iter().try_for_each(|it| self.wait_for_lease(it))
     }

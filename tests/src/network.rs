@@ -60,7 +60,7 @@ fn nat_address(group: u8) -> Ipv4Addr {
     Ipv4Addr::new(10, 77, 2, 1 + group)
 }
 
-fn ip(machine: &Machine, commands: &str) -> Result<()> {
+pub(crate) fn ip(machine: &Machine, commands: &str) -> Result<()> {
     let mut ip = machine.network_command("ip")?;
     ip.args(["-batch", "-"]).pipe(commands.as_bytes()).map(drop)
 }
@@ -76,8 +76,12 @@ impl Lab {
         Ok(Network::Storage.node_address(self.options.number(node)?))
     }
 
-    /// The address that Ceph sees a node's clients at: its storage address, unless behind NAT.
+    /// The address that Ceph sees a node's clients at: its storage address, unless it is behind NAT
+    /// or the lab is compact.
     pub fn address_seen_by_ceph(&self, node: &str) -> Result<Ipv4Addr> {
+        if self.options.compact {
+            return self.pod_network_address(node);
+        }
         let mut groups = (0..).zip(&self.options.nat);
         match groups.find(|(_, nodes)| nodes.iter().any(|it| it == node)) {
             Some((group, _)) => Ok(nat_address(group)),
@@ -120,7 +124,7 @@ impl Lab {
 
     pub(crate) fn plug_in_control(&self) -> Result<()> {
         self.plug_in(CONTROL, Network::Cluster, API_ADDRESS)?;
-        ip(&self.machine(CONTROL), &self.pod_routes(None))
+        ip(&self.machine(CONTROL), &self.pod_routes(Network::Cluster, None))
     }
 
     pub(crate) fn plug_in_ceph(&self) -> Result<()> {
@@ -146,7 +150,11 @@ impl Lab {
             self.plug_in(node, network, network.node_address(number))?;
         }
         let services = format!("route add {SERVICE_NETWORK} via {API_ADDRESS}\n");
-        ip(&self.machine(node), &(self.pod_routes(Some(number)) + &services))
+        if self.options.compact {
+            ip(&self.machine(node), &services)?;
+            return self.join_pod_network(node);
+        }
+        ip(&self.machine(node), &(self.pod_routes(Network::Cluster, Some(number)) + &services))
     }
 
     /// Removes the links that a node still has, so that nothing it says while dying is heard.
@@ -176,9 +184,9 @@ impl Lab {
         ip(&machine, &on_machine)
     }
 
-    fn pod_routes(&self, except: Option<u8>) -> String {
+    pub(crate) fn pod_routes(&self, over: Network, except: Option<u8>) -> String {
         let route = |number| {
-            let node = Network::Cluster.node_address(number);
+            let node = over.node_address(number);
             format!("route add {} via {node}\n", pod_network(number))
         };
         let others = (1..=self.options.nodes).filter(|&number| Some(number) != except);

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::network::{API_ADDRESS, API_SERVICE, POD_NETWORK, pod_network};
-use crate::{Lab, cgroups, condition_is_true, wait_until};
+use crate::network::{API_ADDRESS, API_SERVICE, POD_NETWORK, SERVICE_NETWORK, pod_network};
+use crate::{Lab, cgroups, compact, condition_is_true, wait_until};
 
 /// A kubelet reports within seconds, and the controller manager looks every five.
 const READY_DEADLINE: Duration = Duration::from_secs(120);
@@ -146,6 +146,8 @@ impl Lab {
         let settings = [
             ("API_ADDRESS", API_ADDRESS.to_string()),
             ("API_SERVICE", API_SERVICE.to_string()),
+            ("COMPACT", self.options.compact.to_string()),
+            ("ETCD_MEMBERS", compact::etcd_members()),
             (
                 "LEASE_SECONDS",
                 self.options.lease_seconds.map(|it| it.to_string()).unwrap_or_default(),
@@ -153,6 +155,7 @@ impl Lab {
             ("NODE_ADDRESS", self.cluster_address(node)?.to_string()),
             ("NODE_PODS", pod_network(self.options.number(node)?)),
             ("POD_NETWORK", POD_NETWORK.to_owned()),
+            ("SERVICE_NETWORK", SERVICE_NETWORK.to_owned()),
             ("TUNED", self.options.tuned.to_string()),
         ];
         let unbooted = machine.start("node", &settings)?;
@@ -165,7 +168,11 @@ impl Lab {
         let boot_id = self.boot_id(node)?;
         wait_until(&format!("{node} to be Ready"), READY_DEADLINE, || {
             Ok(takes_pods(&self.get(&format!("node/{}", self.node_name(node)))?, &boot_id))
-        })
+        })?;
+        if self.options.compact {
+            self.announce_pod_network_address(node)?;
+        }
+        Ok(())
     }
 
     /// A kubelet that finds no Node at its first try makes its Lease a whole period later.

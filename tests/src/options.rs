@@ -43,7 +43,8 @@ pub enum CephRelease {
 pub struct Options {
     /// How many nodes there are. They are named n1, n2, ...
     pub nodes: u8,
-    /// Picket waits for 2 s of silence, and kubelets update their status every second.
+    /// Picket waits for 2 s of silence, and kubelets update their status every second. A compact
+    /// lab's Ceph has the tuned profile too.
     pub tuned: bool,
     /// The kubelets' `nodeLeaseDurationSeconds`, if not the default. They renew four times in it.
     pub lease_seconds: Option<u32>,
@@ -59,6 +60,9 @@ pub struct Options {
     pub fence: Way,
     #[serde(default)]
     pub ceph: CephRelease,
+    /// Each of three nodes also runs Ceph and the control plane.
+    #[serde(default)]
+    pub compact: bool,
 }
 
 impl Default for Options {
@@ -73,6 +77,7 @@ impl Default for Options {
             nat: Vec::new(),
             fence: Way::default(),
             ceph: CephRelease::default(),
+            compact: false,
         }
     }
 }
@@ -100,6 +105,17 @@ impl Options {
             self.ceph == CephRelease::Installed || self.ceph_usr().join("bin/rbd-fuse").exists(),
             "the lab needs a current Ceph; `make setup` unpacks one"
         );
+        if self.compact {
+            ensure!(self.nodes == 3, "a compact lab has 3 nodes, not {}", self.nodes);
+            ensure!(
+                self.nat.is_empty() && self.second_api_server_for.is_empty(),
+                "a compact lab has no NAT, and no API server but its nodes'"
+            );
+            ensure!(
+                self.ceph_usr().join("bin/ceph-mgr").exists(),
+                "a compact lab needs ceph-mgr; `make setup` installs it"
+            );
+        }
         let mut translated = Vec::new();
         for group in &self.nat {
             ensure!(!group.is_empty(), "a NAT needs a node behind it");
@@ -161,6 +177,8 @@ mod tests {
         for options in [
             with(0),
             with(MOST_NODES + 1),
+            Options { compact: true, ..with(4) },
+            Options { compact: true, ..with(3).behind_nat(&["n1"]) },
             with(2).behind_nat(&["n3"]),
             with(2).behind_nat(&[]),
             with(2).behind_nat(&["n1"]).behind_nat(&["n1"]),

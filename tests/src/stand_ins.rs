@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::diagnostics::children;
-use crate::{Lab, MONITOR_ADDRESS, Options, Part, Run, images, wait_until};
+use crate::{Lab, MONITOR_ADDRESS, Options, Part, Run, compact, images, wait_until};
 
 /// The namespace of the stand-ins, which Rook also makes the clusterID.
 pub(crate) const ROOK: &str = "rook-ceph";
@@ -123,7 +123,7 @@ impl Lab {
     }
 
     pub(crate) fn start_stand_ins(&self) -> Result<()> {
-        let mut objects = vec![csi_config()];
+        let mut objects = vec![csi_config(&self.options)];
         for storage in Storage::BOTH {
             for side in ["node", "provisioner"] {
                 objects.push(secret(storage, side, &self.ceph_key(&storage.user(side))?));
@@ -139,8 +139,10 @@ impl Lab {
     }
 }
 
-fn csi_config() -> Value {
-    let clusters = json!([{ "clusterID": ROOK, "monitors": [format!("{MONITOR_ADDRESS}:6789")] }]);
+fn csi_config(options: &Options) -> Value {
+    let addresses = if options.compact { &compact::MONITOR_SERVICES[..] } else { &[MONITOR_ADDRESS] };
+    let monitors = Vec::from_iter(addresses.iter().map(|address| format!("{address}:6789")));
+    let clusters = json!([{ "clusterID": ROOK, "monitors": monitors }]);
     json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",
@@ -197,6 +199,7 @@ pub(crate) fn container(name: &str, args: &[&str], mounts: &[Value]) -> Value {
             from_pod("POD_NAME", "metadata.name"),
             from_pod("POD_NAMESPACE", "metadata.namespace"),
             from_pod("POD_UID", "metadata.uid"),
+            from_pod("POD_IP", "status.podIP"),
             from_pod("NODE_NAME", "spec.nodeName"),
         ],
         "volumeMounts": mounts,
