@@ -73,10 +73,10 @@ scenarios: setup
 bench: setup $(if $(ONLY),,bench-detection)
 	cargo lab bench $(ONLY)
 
-# Plays random faults for MINUTES. SEED=N chooses others.
+# Plays random faults for MINUTES. SEED=N chooses others, and COMPACT=1 the compact lab.
 MINUTES = 60
 soak: setup
-	cargo lab soak --minutes $(MINUTES) $(if $(SEED),--seed $(SEED))
+	cargo lab soak --minutes $(MINUTES) $(if $(SEED),--seed $(SEED)) $(if $(COMPACT),--compact)
 
 # Times how long the agent takes to report each fault. The profile is only the harness's.
 bench-detection: setup image

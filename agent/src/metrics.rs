@@ -1,5 +1,7 @@
 //! The report, as Prometheus metrics.
 
+use std::sync::{Mutex, PoisonError};
+
 use picket_api::node_health::{ClientKind, Report};
 use picket_daemon::endpoint::register;
 use prometheus::{GaugeVec, IntCounterVec, IntGaugeVec, Registry, opts};
@@ -7,6 +9,7 @@ use strum::VariantArray;
 
 use crate::finding::Finding;
 use crate::health::{Health, State};
+use crate::mounts::VolumeHealth;
 
 pub struct Metrics {
     addresses: IntGaugeVec,
@@ -21,6 +24,7 @@ pub struct Metrics {
     link_errors: IntCounterVec,
     link_carrier_changes: IntCounterVec,
     volumes: IntGaugeVec,
+    shown_volumes: Mutex<Vec<VolumeHealth>>,
     writes: IntCounterVec,
 }
 
@@ -35,6 +39,7 @@ impl Metrics {
         let latency =
             options("monitor_latency_seconds", "The time of the last handshake with a monitor.");
         Ok(Self {
+            shown_volumes: Mutex::default(),
             addresses: gauge(
                 "ceph_address",
                 "1 for each address that Ceph may know this node by.",
@@ -120,7 +125,7 @@ impl Metrics {
 
     /// The same for the checks.
     pub fn show_health(&self, health: &Health, conditions: &[State], findings: &[Finding]) {
-        [&self.conditions, &self.findings, &self.link_up, &self.link_mtu, &self.volumes]
+        [&self.conditions, &self.findings, &self.link_up, &self.link_mtu]
             .iter()
             .for_each(|gauge| gauge.reset());
         [&self.link_errors, &self.link_carrier_changes].iter().for_each(|counter| counter.reset());
@@ -148,9 +153,20 @@ impl Metrics {
                 counter.inc_by(value.saturating_sub(counter.get()));
             }
         }
+        self.show_volumes(health.volumes());
+    }
+
+    /// They are many, and seldom change.
+    fn show_volumes(&self, volumes: &[VolumeHealth]) {
+        let mut shown = self.shown_volumes.lock().unwrap_or_else(PoisonError::into_inner);
+        if *shown == volumes {
+            return;
+        }
+        *shown = volumes.to_vec();
+        self.volumes.reset();
         // Inline volumes of different pods can share a name, and then a sick one shows.
         for healthy in [true, false] {
-            for volume in health.volumes().iter().filter(|volume| volume.healthy == Some(healthy)) {
+            for volume in volumes.iter().filter(|volume| volume.healthy == Some(healthy)) {
                 self.volumes.with_label_values(&[&volume.name, &volume.driver]).set(healthy.into());
             }
         }

@@ -59,6 +59,9 @@ pub const MAX_MONITORS: usize = 32;
 }, {
     "rule": "!has(self.monitorSecret) || (self.monitorSecret.name + self.monitorSecret.__namespace__).matches('^[-.a-z0-9]+$')",
     "message": "monitorSecret's name and namespace may have only lower-case letters, digits, '-' and '.'",
+}, {
+    "rule": "!has(self.markLostDaemons) || !self.markLostDaemons || has(self.monitorSecret)",
+    "message": "markLostDaemons needs monitorSecret",
 }]))]
 pub struct CephBackendSpec {
     /// The namespace in which ceph-csi runs.
@@ -93,6 +96,10 @@ pub struct CephBackendSpec {
     /// The fencer needs a Role that lets it get this Secret.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub monitor_secret: Option<SecretName>,
+    /// Once a silent node is fenced, mark its OSDs down and fail its MDS, so that no client waits
+    /// for Ceph to notice. It needs monitorSecret, with the caps of the Rook example. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mark_lost_daemons: Option<bool>,
     /// The Secret that csi-addons fences with. Default: a StorageClass's provisioner secret, RBD's
     /// if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]

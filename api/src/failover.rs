@@ -189,6 +189,9 @@ pub struct FailoverStatus {
     /// It no longer counts towards `maxFenced`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub slot_freed: bool,
+    /// With `markLostDaemons`: what each Ceph cluster is told of the node's own daemons.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost_daemons: Vec<LostDaemons>,
     /// What the node's agent was told to do about old Ceph clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleanup: Option<OrderedCleanup>,
@@ -201,6 +204,9 @@ pub struct FailoverStatus {
     /// The node has been back since it was fenced.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub node_returned: bool,
+    /// The taint is off for a moment, so that a monitor or an OSD can be scheduled to the node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub taint_lifted: bool,
     /// What keeps a quarantined node from rejoining.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blockers: Vec<Finding>,
@@ -315,6 +321,27 @@ pub struct BlocklistEntry {
     /// As `ceph osd blocklist ls` prints it.
     pub address: String,
     pub until: MicroTime,
+}
+
+/// The daemons are chosen once, so that none is marked twice.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LostDaemons {
+    /// Of the Ceph cluster.
+    pub fsid: String,
+    /// Those that Ceph has yet to be told of.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub to_mark: Vec<DaemonInstance>,
+    /// Those that it has marked since, such as `osd.3`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marked: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DaemonInstance {
+    pub name: String,
+    /// The epoch since which an OSD is up, or the gid of an MDS.
+    pub instance: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -10,7 +10,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use serde_json::Value;
 use tokio::net::{TcpStream, lookup_host};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::handshake::{self, Version};
 use crate::message::{Fsid, Reply};
@@ -21,6 +21,10 @@ const PORT_V2: u16 = 3300;
 const PORT_V1: u16 = 6789;
 /// More than any cluster has. One name can stand for them all.
 const MOST_MONITORS: usize = 16;
+/// A monitor that is in an election hangs up on a request, or never answers it, even once the election
+/// is over. So it is asked again this often, beside the earlier tries, until the deadline.
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(500);
+const MOST_TRIES: u32 = 10;
 const EPERM: i32 = 1;
 const EACCES: i32 = 13;
 
@@ -47,6 +51,8 @@ struct Request<'r> {
     json: &'r str,
     epoch: u64,
     by: Instant,
+    /// At each monitor.
+    tries: u32,
 }
 
 async fn first_answer(
@@ -68,12 +74,31 @@ impl Client {
     pub(crate) async fn command(
         &self,
         prefix: &'static str,
+        arguments: Value,
+        epoch: u64,
+    ) -> Result<Reply, Error> {
+        self.race(prefix, arguments, epoch, MOST_TRIES).await
+    }
+
+    /// For a command that could do harm if it came again a moment later.
+    pub(crate) async fn command_once(
+        &self,
+        prefix: &'static str,
+        arguments: Value,
+    ) -> Result<Reply, Error> {
+        self.race(prefix, arguments, 0, 1).await
+    }
+
+    async fn race(
+        &self,
+        prefix: &'static str,
         mut arguments: Value,
         epoch: u64,
+        tries: u32,
     ) -> Result<Reply, Error> {
         arguments["prefix"] = prefix.into();
         let (json, by) = (arguments.to_string(), Instant::now() + self.deadline);
-        let request = Request { prefix, json: &json, epoch, by };
+        let request = Request { prefix, json: &json, epoch, by, tries };
         first_answer(self.monitors.iter().map(|monitor| self.ask_by_name(monitor, &request))).await
     }
 
@@ -81,7 +106,31 @@ impl Client {
         let Monitor { host, port } = monitor;
         let addresses = within(request.by, lookup_host((host.as_str(), 0))).await;
         let addresses = addresses.map_err(|why| Error::Unreachable(format!("{host}: {why}")))?;
-        first_answer(addresses.map(|address| self.ask(address, *port, request))).await
+        first_answer(addresses.map(|address| self.keep_asking(address, *port, request))).await
+    }
+
+    async fn keep_asking(
+        &self,
+        host: SocketAddr,
+        port: Option<u16>,
+        request: &Request<'_>,
+    ) -> Result<Reply, Error> {
+        let delays = (0..request.tries).map(|number| ASK_AGAIN_AFTER * number);
+        let delays = delays.filter(|it| it.is_zero() || *it + ASK_AGAIN_AFTER <= self.deadline);
+        let ask = async |delay| {
+            sleep(delay).await;
+            self.ask(host, port, request).await
+        };
+        let (mut tries, mut error) =
+            (FuturesUnordered::from_iter(delays.map(ask)), Error::NoQuorum);
+        while let Some(result) = tries.next().await {
+            match result {
+                Err(Error::NoQuorum) => error = Error::NoQuorum,
+                Err(Error::OtherAddress) => error = Error::OtherAddress,
+                answer => return answer,
+            }
+        }
+        Err(error)
     }
 
     async fn ask(

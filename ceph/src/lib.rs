@@ -1,13 +1,14 @@
 //! A client for Ceph's monitors, with only what Picket needs: the address that they see a node at,
-//! and their blocklist.
+//! their blocklist, and the daemons that they take to be up.
 //!
 //! From the bottom: `wire` has Ceph's encoding, `frame` the framing of messenger v2, `key` and
 //! `cephx` the authentication, `session` one connection, `client` the race across the monitors, and
-//! `blocklist` the commands.
+//! `blocklist` and `daemons` the commands.
 
 pub mod blocklist;
 pub mod cephx;
 mod client;
+pub mod daemons;
 mod error;
 pub mod frame;
 pub mod handshake;

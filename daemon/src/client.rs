@@ -4,7 +4,8 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use anyhow::Context;
-use futures::Stream;
+use futures::future::select_ok;
+use futures::{FutureExt, Stream, TryFutureExt};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -14,7 +15,7 @@ use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, ExponentialBackoff};
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
-use tower::{BoxError, ServiceBuilder};
+use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn};
 
 /// A healthy API server answers in milliseconds. The caller retries what takes longer than this.
 const CALL_DEADLINE: Duration = Duration::from_secs(5);
@@ -24,6 +25,10 @@ const WRITE_DEADLINE: Duration = Duration::from_secs(35);
 const RESPONSE_DEADLINE: Duration = Duration::from_secs(30);
 /// A connection from which nothing has come for this long, in spite of a ping, is given up.
 const DEAD_AFTER: Duration = Duration::from_secs(4);
+/// A Service or a balancer goes on sending some connections to a dead server. So one that is not
+/// accepted within this time has another started beside it, up to so many in all.
+const CONNECT_AGAIN_AFTER: Duration = Duration::from_millis(150);
+const CONNECTIONS_TRIED: u32 = 4;
 
 /// Connects with the kubeconfig if there is one, or else with the pod's service account.
 pub async fn connect() -> anyhow::Result<Client> {
@@ -44,6 +49,13 @@ async fn connect_with(response_deadline: Duration) -> anyhow::Result<Client> {
     tcp.set_keepalive(Some(DEAD_AFTER / 2));
     tcp.set_keepalive_interval(Some(DEAD_AFTER / 4));
     tcp.set_tcp_user_timeout(Some(DEAD_AFTER));
+    let tcp = service_fn(move |server| {
+        let tries = (0..CONNECTIONS_TRIED).map(|number| {
+            let connect = tcp.clone().oneshot(Clone::clone(&server));
+            tokio::time::sleep(CONNECT_AGAIN_AFTER * number).then(|()| connect).boxed()
+        });
+        select_ok(tries).map_ok(|(stream, _others)| stream)
+    });
     let mut tls = HttpsConnectorBuilder::new()
         .with_tls_config(config.rustls_client_config()?)
         .https_or_http();

@@ -1,7 +1,8 @@
 # For Rook as it comes, with or without csi-addons. Apply it after the chart.
 #
-# A Ceph user that may read the blocklist, and add and remove single addresses. Rook writes its key
-# to the Secret rook-ceph-client-picket.
+# A Ceph user that may read the blocklist, and add and remove single addresses. The caps from
+# "node ls" on are for markLostDaemons: to find a node's daemons, and to mark them. Rook writes the
+# key to the Secret rook-ceph-client-picket.
 apiVersion: ceph.rook.io/v1
 kind: CephClient
 metadata:
@@ -11,7 +12,9 @@ spec:
   caps:
     mon: >-
       allow command "osd blocklist ls",
-      allow command "osd blocklist" with addr regex "^([0-9.]+:0/32|[^/]+:0/(0|128))$"
+      allow command "osd blocklist" with addr regex "^([0-9.]+:0/32|[^/]+:0/(0|128))$",
+      allow command "node ls", allow command "osd dump", allow command "fs dump",
+      allow command "osd down", allow command "mds fail", allow service mds w
 ---
 # The chart gives the fencer no Secret. This gives it that one.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -43,6 +46,8 @@ spec:
   monitorSecret:
     name: rook-ceph-client-picket
     namespace: rook-ceph
+  # Tells Ceph of a lost node's OSDs and MDS, so that no client waits for it to notice.
+  markLostDaemons: true
 ---
 apiVersion: picket.dev/v1
 kind: FailoverPolicy

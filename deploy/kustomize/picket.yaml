@@ -134,6 +134,12 @@ spec:
                 - name
                 - namespace
                 type: object
+              markLostDaemons:
+                description: |-
+                  Once a silent node is fenced, mark its OSDs down and fail its MDS, so that no client waits
+                  for Ceph to notice. It needs monitorSecret, with the caps of the Rook example. Default: false.
+                nullable: true
+                type: boolean
               monitorSecret:
                 description: |-
                   A Secret with `userID` and `userKey`, or `adminID` and `adminKey`, of a Ceph user that may
@@ -271,6 +277,8 @@ spec:
                 monitorSecret's name and namespace may have only lower-case letters, digits,
                 '-' and '.'
               rule: "!has(self.monitorSecret) || (self.monitorSecret.name + self.monitorSecret.__namespace__).matches('^[-.a-z0-9]+$')"
+            - message: markLostDaemons needs monitorSecret
+              rule: "!has(self.markLostDaemons) || !self.markLostDaemons || has(self.monitorSecret)"
           status:
             nullable: true
             properties:
@@ -2060,6 +2068,39 @@ spec:
               heldByLimit:
                 description: The budget or the quorum has held it back.
                 type: boolean
+              lostDaemons:
+                description: "With `markLostDaemons`: what each Ceph cluster is told of the node's own daemons."
+                items:
+                  description: The daemons are chosen once, so that none is marked twice.
+                  properties:
+                    fsid:
+                      description: Of the Ceph cluster.
+                      type: string
+                    marked:
+                      description: Those that it has marked since, such as `osd.3`.
+                      items:
+                        type: string
+                      type: array
+                    toMark:
+                      description: Those that Ceph has yet to be told of.
+                      items:
+                        properties:
+                          instance:
+                            description: The epoch since which an OSD is up, or the gid of an MDS.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
+                          name:
+                            type: string
+                        required:
+                        - instance
+                        - name
+                        type: object
+                      type: array
+                  required:
+                  - fsid
+                  type: object
+                type: array
               machine:
                 description: The machine that was fenced. Only this one can prove that it is clean.
                 nullable: true
@@ -2190,6 +2231,11 @@ spec:
                 description: >-
                   The node was lost together with more than one other, so it waits for
                   `stormWait`.
+                type: boolean
+              taintLifted:
+                description: >-
+                  The taint is off for a moment, so that a monitor or an OSD can be scheduled to
+                  the node.
                 type: boolean
               timeline:
                 items:

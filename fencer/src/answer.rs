@@ -10,13 +10,14 @@ use picket_api::ceph_backend::MonitorRoute;
 use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 use serde::de::DeserializeOwned;
 
+use crate::ceph_daemons::{Probed, Search};
 use crate::monitors::{Blocklist, MonitorError};
 use crate::network_fence::NetworkFence;
 use crate::plan::{Action, Seen};
 use crate::retry::Outcome;
 use crate::snapshot::{
-    Attachment, Cached, CommandResult, FencePath, FencingFlag, Pod, PodList, ReadBack, Refusal,
-    Snapshot, Store,
+    Attachment, Cached, CommandResult, DaemonList, FencePath, FencingFlag, PinnedPod, Pod, PodList,
+    ReadBack, Refusal, Snapshot, Store,
 };
 use crate::time::Moment;
 
@@ -203,6 +204,35 @@ pub fn fencing_flag(namespace: &str, pods: usize, set_in: Option<String>) -> Les
     })
 }
 
+pub fn pinned_pods(pods: Vec<PinnedPod>) -> Lesson {
+    Box::new(|snapshot, received| snapshot.pinned_pods = Some((received, pods)))
+}
+
+fn outcome_at_monitors<T>(result: &Result<T, MonitorError>) -> Outcome {
+    result.as_ref().map_or_else(|error| Outcome::Error(error.to_string()), |_| Outcome::Ok)
+}
+
+pub fn daemons(
+    search: &Search,
+    asked: Moment,
+    daemons: Result<Vec<Probed>, MonitorError>,
+) -> Answer {
+    let (outcome, key) =
+        (outcome_at_monitors(&daemons), (search.route.clone(), search.node.clone()));
+    let lesson: Lesson = Box::new(move |snapshot, received| {
+        snapshot.daemons.insert(key, DaemonList { asked, received, daemons });
+    });
+    Answer { outcome, lesson }
+}
+
+pub fn daemons_marked(action: &Action, result: Result<(), MonitorError>) -> Answer {
+    let (outcome, key) = (outcome_at_monitors(&result), action.key());
+    let lesson: Lesson = Box::new(move |snapshot, received| {
+        snapshot.commands.insert(key, CommandResult { received, error: result.err() });
+    });
+    Answer { outcome, lesson }
+}
+
 /// For a read of the blocklist, and for a command, which ends with one.
 pub fn blocklist(
     action: &Action,
@@ -210,7 +240,7 @@ pub fn blocklist(
     asked: Moment,
     result: Result<Blocklist, MonitorError>,
 ) -> Answer {
-    let outcome = result.as_ref().map_or_else(|it| Outcome::Error(it.to_string()), |_| Outcome::Ok);
+    let outcome = outcome_at_monitors(&result);
     let (route, command) = (route.clone(), (!action.is_read()).then(|| action.key()));
     let lesson: Lesson = Box::new(move |snapshot, received| {
         let reading = snapshot.blocklists.entry(route).or_default();

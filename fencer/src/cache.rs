@@ -120,7 +120,9 @@ impl Watches {
                     continue;
                 }
                 Ok(Event::InitApply(object)) => {
-                    decoded(object).into_iter().for_each(|object| listed.put(object.into(), seen));
+                    decoded(object)
+                        .into_iter()
+                        .for_each(|object| listed.put_packed(object.into(), seen));
                     continue;
                 }
                 Ok(Event::InitDone) => {
@@ -130,7 +132,7 @@ impl Watches {
                 Ok(Event::Apply(object)) => match decoded(object).map(K::into) {
                     Ok(object) => {
                         is_routine = T::is_routine(&object);
-                        Box::new(move |snapshot| store(snapshot).put(object, seen))
+                        Box::new(move |snapshot| store(snapshot).put_packed(object, seen))
                     }
                     Err(metadata) => Box::new(move |snapshot| store(snapshot).remove(&metadata)),
                 },

@@ -3,6 +3,7 @@
 
 pub mod answer;
 mod cache;
+pub mod ceph_daemons;
 pub mod daemon;
 mod events;
 mod executor;

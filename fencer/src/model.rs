@@ -10,10 +10,11 @@ use picket_api::node_health::FENCERS_CONDITIONS;
 use picket_api::{Failover, NodeHealth};
 
 use crate::answer::{self, Answer, Deleted, Error, Kind, Lesson, Removal};
+use crate::ceph_daemons::{Daemon, Probed};
 use crate::monitors::{Blocklist, Change, Command, DRILL_LASTS, FENCE_LASTS, MonitorError};
 use crate::network_fence::{NetworkFence, Wanted};
 use crate::plan::{Action, Seen};
-use crate::snapshot::{Attachment, FencePath, PathLease, PathPod, Pod};
+use crate::snapshot::{Attachment, FencePath, PathLease, PathPod, PinnedPod, Pod};
 use crate::time::Moment;
 
 /// Storage, with no preconditions. The defaults are those of a cluster that is only a snapshot:
@@ -91,6 +92,23 @@ pub trait Cluster {
     fn edit_blocklist(&mut self, _command: &Command, _change: Change) -> Result<(), MonitorError> {
         Err(MonitorError::NoQuorum)
     }
+
+    /// Those that are up.
+    fn daemons(&mut self, _route: &MonitorRoute) -> Result<Vec<Daemon>, MonitorError> {
+        Ok(Vec::new())
+    }
+
+    fn answers(&mut self, _daemon: &Daemon) -> bool {
+        true
+    }
+
+    fn mark(&mut self, _route: &MonitorRoute, _daemons: &[Daemon]) -> Result<(), MonitorError> {
+        Err(MonitorError::NoQuorum)
+    }
+
+    fn pinned_pods(&mut self) -> Vec<PinnedPod> {
+        Vec::new()
+    }
 }
 
 /// Checks and lands the action with no time between.
@@ -146,6 +164,17 @@ fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result
         Action::ReadBlocklist { route, .. } => {
             return Ok(answer::blocklist(action, route, asked, cluster.blocklist(route)));
         }
+        Action::ReadDaemons(search) => {
+            let listed = cluster.daemons(&search.route).map(|all| search.to_probe(all));
+            let mut probe =
+                |it: Probed| Probed { answers: Some(cluster.answers(&it.daemon)), ..it };
+            let probed = listed.map(|list| list.into_iter().map(&mut probe).collect());
+            return Ok(answer::daemons(search, asked, probed));
+        }
+        Action::MarkDaemons { route, lost, .. } => {
+            return Ok(answer::daemons_marked(action, cluster.mark(route, lost.daemons())));
+        }
+        Action::ListPinnedPods => answer::pinned_pods(cluster.pinned_pods()),
 
         Action::ListPods { node } => answer::pods(node, asked, cluster.pods(node)),
         Action::ReadLease { node } => answer::lease_read(node, asked, cluster.read_lease(node)),

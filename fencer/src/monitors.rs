@@ -66,6 +66,10 @@ pub enum MonitorError {
     #[error("with Secret {0} no fence can be lifted: {1}")]
     CannotRemove(SecretName, picket_ceph::Error),
     #[error(
+        "with Secret {0} no daemon can be marked: {1}. The Rook example has all the caps that it takes"
+    )]
+    CannotMark(SecretName, picket_ceph::Error),
+    #[error(
         "the fencer reaches no monitor ({0}); see that they run, and that no NetworkPolicy or firewall keeps the fencer's pods from their port 3300"
     )]
     NoMonitorReachable(String),
@@ -103,6 +107,14 @@ impl MonitorError {
             Ceph::Failed { .. } | Ceph::OtherAddress | Ceph::Malformed(_) => {
                 Self::CommandFailed(error.to_string())
             }
+        }
+    }
+
+    /// For the commands that list and mark daemons.
+    pub fn of_marking(error: picket_ceph::Error, secret: &SecretName) -> Self {
+        match error {
+            picket_ceph::Error::Forbidden(_) => Self::CannotMark(secret.clone(), error),
+            other => Self::of(other, secret, None),
         }
     }
 

@@ -1,12 +1,12 @@
-//! What a monitor sends to a client with a key: frames, cephx, replies and the blocklist.
+//! What a monitor sends to a client with a key: frames, cephx, replies, the blocklist and the maps.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use fastrand::Rng;
 use futures::FutureExt;
 use picket_ceph::blocklist::{self, Key};
 use picket_ceph::frame::{Frame, Frames};
-use picket_ceph::{Fsid, cephx, message};
+use picket_ceph::{Fsid, cephx, daemons, message};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use serde_json::json;
@@ -58,6 +58,8 @@ pub fn check(input: &[u8]) {
     if let Ok(reply) = message::reply_in(message, Fsid([0; 16])) {
         assert!(reply.status.chars().count() <= input.len().min(256));
     }
+    let daemons = daemons::parse(input, input, input).unwrap_or_default();
+    assert!(daemons.len() <= input.iter().filter(|byte| **byte == b'{').count());
     let entries = blocklist::parse(input).unwrap_or_default();
     assert!(entries.len() <= input.iter().filter(|byte| **byte == b'{').count());
 }
@@ -67,7 +69,7 @@ pub fn sample(rng: &mut Rng) -> Vec<u8> {
 }
 
 pub(crate) fn samples() -> impl Strategy<Value = Sample> {
-    prop_oneof![frames(), blocklists(), tickets()]
+    prop_oneof![frames(), blocklists(), maps(), tickets()]
 }
 
 fn frames() -> impl Strategy<Value = Sample> {
@@ -92,6 +94,22 @@ fn blocklists() -> impl Strategy<Value = Sample> {
         Sample::new(format!("{}{}", lines("addr", &plain), lines("range", &ranges)), move |input| {
             let keys = blocklist::parse(input).unwrap().into_iter().map(|entry| entry.key);
             assert_eq!(Vec::from_iter(keys), [&plain[..], &ranges].concat());
+        })
+    })
+}
+
+/// One object with the fields of all three of the outputs that tell of daemons.
+fn maps() -> impl Strategy<Value = Sample> {
+    vec((any::<u32>(), values::ip()), 0..4).prop_map(|osds: Vec<(u32, IpAddr)>| {
+        let osd = |(id, ip): &(u32, IpAddr)| {
+            let addresses = json!({"addrvec": [{"addr": SocketAddr::new(*ip, 6800)}]});
+            json!({"osd": id, "up": 1, "up_from": 2, "state": [], "public_addrs": addresses})
+        };
+        let listed = Vec::from_iter(osds.iter().map(osd));
+        let maps = json!({"flags_set": [], "osds": listed, "standbys": [], "filesystems": []});
+        Sample::new(maps.to_string(), move |input| {
+            let found = daemons::parse(input, input, input).unwrap().into_iter();
+            assert!(found.map(|it| it.address.ip()).eq(osds.iter().map(|it| it.1)));
         })
     })
 }

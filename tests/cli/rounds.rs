@@ -37,6 +37,14 @@ pub fn start_afresh(lab: &Lab) -> Result<()> {
     })
 }
 
+pub fn audit<'w>(writers: impl IntoIterator<Item = &'w Writer<'w>>) -> Result<()> {
+    writers.into_iter().try_for_each(|writer| {
+        let audit = writer.audit()?;
+        ensure!(audit.is_clean(), "{}: {audit}", writer.name());
+        Ok(())
+    })
+}
+
 /// For each writer, the number that its next owner will have.
 pub fn owner_counts(writers: &[Writer]) -> Result<Vec<usize>> {
     writers.iter().map(|writer| Ok(writer.owners()?.len())).collect()

@@ -134,9 +134,6 @@ for image in /run/lab/images/*.tar; do
 done
 
 cp /run/machines/kubelet.yaml /run/kubelet.yaml
-if [[ ${TUNED:?} == true ]]; then
-    echo 'nodeStatusUpdateFrequency: 1s' >>/run/kubelet.yaml
-fi
 if [[ -n ${LEASE_SECONDS-} ]]; then
     echo "nodeLeaseDurationSeconds: $LEASE_SECONDS" >>/run/kubelet.yaml
 fi
@@ -147,7 +144,7 @@ naming=()
 if [[ -e node-name ]]; then
     naming=(--hostname-override "$(<node-name)" --node-labels "kubernetes.io/hostname=$HOSTNAME")
 fi
-daemon kubelet --config /run/kubelet.yaml --node-ip "${NODE_ADDRESS:?}" "${naming[@]}" \
-    --kubeconfig "/run/lab/credentials/$HOSTNAME.kubeconfig"
+daemon kubelet --config /run/kubelet.yaml --config-dir /run/lab/kubelet.conf.d \
+    --node-ip "${NODE_ADDRESS:?}" "${naming[@]}" --kubeconfig "/run/lab/credentials/$HOSTNAME.kubeconfig"
 await curl --fail --max-time 2 http://127.0.0.1:10248/healthz
 ready

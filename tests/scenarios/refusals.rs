@@ -40,6 +40,7 @@ fn bad_objects() -> Vec<(Value, &'static str)> {
         (object("FailoverPolicy", "bad", json!({"mode": "On"})), "spec.mode"),
         (object("FailoverPolicy", "bad", json!({})), "spec.mode"),
         (object("FailoverPolicy", &too_long, json!({"mode": "Observe"})), "metadata.name"),
+        (backend("markLostDaemons", json!(true)), "markLostDaemons needs monitorSecret"),
         (trigger("silence", json!("1s")), "spec.triggers.silence"),
         (trigger("silence", json!("ten seconds")), "from 2s to 24h"),
         (trigger("unwitnessed", json!(30)), "spec.triggers.unwitnessed"),

@@ -19,7 +19,8 @@ pub(crate) fn issue(folder: &Path, nodes: &[String]) -> Result<()> {
     let certificate = "req -x509 -days 365 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
     openssl(&format!("{certificate} -subj /CN=lab-ca -keyout ca.key -out ca.crt"))?;
     // The nodes of a compact lab run API servers too.
-    let nodes_names = [1, 2, 3].map(|it| format!("IP:{},", Network::Cluster.node_address(it))).concat();
+    let nodes_names =
+        [1, 2, 3].map(|it| format!("IP:{},", Network::Cluster.node_address(it))).concat();
     openssl(&format!(
         "{certificate} -subj /CN=lab -keyout server.key -out server.crt -CA ca.crt -CAkey ca.key \
          -addext basicConstraints=CA:FALSE \

@@ -202,6 +202,7 @@ impl Lab {
         for (index, image) in images.iter().enumerate() {
             image.save(&self.folder.join(format!("images/{index}.tar")))?;
         }
+        self.write_kubelet_tuning()?;
         self.start_switch()?;
         self.start_control_plane()?;
         self.start_ceph()?;

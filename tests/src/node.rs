@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use crate::installation::shipped;
 use crate::network::{API_ADDRESS, API_SERVICE, POD_NETWORK, SERVICE_NETWORK, pod_network};
 use crate::{Lab, cgroups, compact, condition_is_true, wait_until};
 
@@ -140,6 +141,16 @@ impl Lab {
         Ok(())
     }
 
+    /// In the folder that the kubelets' `--config-dir` names.
+    pub(crate) fn write_kubelet_tuning(&self) -> Result<()> {
+        let folder = self.folder.join("kubelet.conf.d");
+        fs::create_dir(&folder)?;
+        if self.options.tuned {
+            fs::copy(shipped("deploy/examples/tuned/kubelet.yaml"), folder.join("tuned.conf"))?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn start_node(&self, node: &str) -> Result<()> {
         let machine = self.machine(node);
         cgroups::create(&machine.folder, node)?;
@@ -156,7 +167,6 @@ impl Lab {
             ("NODE_PODS", pod_network(self.options.number(node)?)),
             ("POD_NETWORK", POD_NETWORK.to_owned()),
             ("SERVICE_NETWORK", SERVICE_NETWORK.to_owned()),
-            ("TUNED", self.options.tuned.to_string()),
         ];
         let unbooted = machine.start("node", &settings)?;
         self.plug_in_node(node)?;

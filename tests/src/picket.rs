@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
+use crate::installation::{documents_in, shipped};
 use crate::replicas::Replicas;
 use crate::{Lab, Leader, Run, condition_is_true, wait_until};
 
@@ -64,10 +65,11 @@ impl Lab {
 
     /// The example's policy only observes.
     pub fn enforce(&self) -> Result<()> {
-        let mut spec = json!({ "mode": "Enforce" });
-        if self.options.tuned {
-            spec["triggers"] = json!({ "silence": "2s" });
-        }
+        let spec = if self.options.tuned {
+            documents_in(&shipped("deploy/examples/tuned/policy.yaml"))?.remove(0)["spec"].take()
+        } else {
+            json!({ "mode": "Enforce" })
+        };
         self.patch("failoverpolicy/default", &json!({ "spec": spec }))
     }
 
@@ -127,6 +129,18 @@ impl Lab {
         }
         // A scenario would otherwise meet the drill's entry in Ceph's blocklist.
         self.wait_for_drill()?;
+        self.wait_until_protected()
+    }
+
+    /// Has the agent of a node that was cut off remove its dead mounts, which takes privilege.
+    pub fn unmount_on_return(&self) -> Result<()> {
+        self.upgrade_picket("agent.privileged=true")?;
+        self.patch("failoverpolicy/default", &json!({"spec": {"rejoin": {"cleanup": "Unmount"}}}))?;
+        self.wait_until_protected()
+    }
+
+    /// Waits until each node is as fenceable and as witnessed as this lab allows.
+    pub fn wait_until_protected(&self) -> Result<()> {
         for node in self.nodes() {
             let conditions = self.conditions_within_reach(&node);
             let description = format!("{node} to be {}", conditions.join(" and "));

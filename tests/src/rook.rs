@@ -58,9 +58,10 @@ impl Lab {
         self.ceph(&["auth", "caps", "client.picket", "mon", mon]).map(drop)
     }
 
-    /// Sets the backend's `monitorSecret` as the example does, or removes it.
+    /// Sets the backend's `monitorSecret` and `markLostDaemons` as the example does, or removes them.
     pub fn set_backend_key(&self, has_key: bool) -> Result<()> {
         let secret = has_key.then(|| json!({"name": "rook-ceph-client-picket", "namespace": ROOK}));
-        self.patch("cephbackend/rook-ceph", &json!({"spec": {"monitorSecret": secret}}))
+        let spec = json!({"monitorSecret": secret, "markLostDaemons": has_key.then_some(true)});
+        self.patch("cephbackend/rook-ceph", &json!({"spec": spec}))
     }
 }

@@ -140,7 +140,8 @@ impl Lab {
 }
 
 fn csi_config(options: &Options) -> Value {
-    let addresses = if options.compact { &compact::MONITOR_SERVICES[..] } else { &[MONITOR_ADDRESS] };
+    let addresses =
+        if options.compact { &compact::MONITOR_SERVICES[..] } else { &[MONITOR_ADDRESS] };
     let monitors = Vec::from_iter(addresses.iter().map(|address| format!("{address}:6789")));
     let clusters = json!([{ "clusterID": ROOK, "monitors": monitors }]);
     json!({

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use picket_ledger::{BLANK, FILE, LEDGER_BYTES};
@@ -165,6 +165,13 @@ impl Writer<'_> {
     pub fn wait_for_owner(&self, index: usize, deadline: Duration) -> Result<Owner> {
         let description = format!("a write by owner {index} of {}", self.name);
         wait_for(&description, deadline, || Ok(self.owners()?.into_iter().nth(index)))
+    }
+
+    /// Waits for a write of the latest owner that began after this time.
+    pub fn wait_for_write_after(&self, time: SystemTime, deadline: Duration) -> Result<()> {
+        wait_until(&format!("{} to write", self.name), deadline, || {
+            Ok(self.owners()?.last().is_some_and(|it| it.last.begun.system_time() > time))
+        })
     }
 
     /// Reads the volume from Ceph and judges it. An error means that there is no verdict.

@@ -179,7 +179,7 @@ fn forget(volume: &PodVolume, scene: &Scene) -> Result<Vec<Step>, Obstacle> {
         return Err(Obstacle::KubeletNotDone);
     }
     let (pod, name) = (Path::new(&volume.pod_uid), &volume.persistent_volume);
-    let roles = scene.sighting.kubelet.directories.iter().map(|directory| &directory.role);
+    let roles = scene.sighting.layout.kubelet.directories.iter().map(|directory| &directory.role);
     let its =
         roles.filter(|role| role.pod_uid() == Some(&volume.pod_uid) && role.volume() == Some(name));
     let steps = its.flat_map(|role| match role {

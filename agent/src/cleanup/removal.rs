@@ -60,8 +60,8 @@ fn remove(host: &Host) -> anyhow::Result<()> {
 
 pub(super) fn look(host: &Host) -> anyhow::Result<Scene> {
     let sighting = Sighting::take(host)?;
-    let host_mounts = host.mount_tables()?.0.mounts;
-    Ok(Scene { published: published(&sighting.kubelet)?, sighting, host_mounts })
+    let host_mounts = sighting.layout.hosts.mounts.clone();
+    Ok(Scene { published: published(&sighting.layout.kubelet)?, sighting, host_mounts })
 }
 
 /// Only lists the folder above each target: a dead mount can hang, or claim not to exist.

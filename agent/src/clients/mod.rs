@@ -3,6 +3,7 @@
 mod census;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use picket_api::node_health::CephClient;
@@ -10,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use crate::host::kernel::{self, KernelClients};
-use crate::host::kubelet::{self, Kubelet};
+use crate::host::layout::{Layout, LayoutCache};
 use crate::host::mountinfo::Table;
 use crate::host::processes::{self, Process};
 use crate::host::{Host, Reader};
@@ -24,31 +25,35 @@ const SEARCH_EVERY: Duration = Duration::from_secs(10);
 pub(crate) struct Sighting {
     /// The host's mounts, then the agent's own.
     table: Table,
-    pub kubelet: Kubelet,
+    pub layout: Arc<Layout>,
     pub kernel: KernelClients,
     processes: Vec<Process>,
 }
 
 impl Sighting {
     pub fn take(host: &Host) -> anyhow::Result<Self> {
-        let kubelet = kubelet::read(&host.kubelet)?;
+        Self::take_with(host, &mut LayoutCache::default())
+    }
+
+    fn take_with(host: &Host, cache: &mut LayoutCache) -> anyhow::Result<Self> {
+        let layout = cache.read(host)?;
+        let Layout { kubelet, hosts, own } = &*layout;
         if let Some((folder, why)) = kubelet.unlisted.first() {
             anyhow::bail!("cannot read {}: {why}", folder.display());
         }
-        let (mut table, own) = host.mount_tables()?;
-        table.mounts.extend(own.mounts);
-        table.malformed += own.malformed;
+        let mounts = [&hosts.mounts[..], &own.mounts].concat();
+        let table = Table { mounts, malformed: hosts.malformed + own.malformed };
         let kernel = kernel::clients(&host.sys)?;
-        Ok(Self { table, kubelet, kernel, processes: processes::clients(&host.proc)? })
+        Ok(Self { table, layout, kernel, processes: processes::clients(&host.proc)? })
     }
 
     pub fn census(&self) -> Census {
-        Census::take(&self.table, &self.kubelet, &self.kernel, &self.processes)
+        Census::take(&self.table, &self.layout.kubelet, &self.kernel, &self.processes)
     }
 
     /// The mounted clients, by device number.
     pub fn filesystems(&self) -> BTreeMap<&str, CephClient> {
-        census::by_filesystem(&self.table.mounts, &self.kubelet)
+        census::by_filesystem(&self.table.mounts, &self.layout.kubelet)
     }
 }
 
@@ -62,17 +67,23 @@ pub(crate) async fn observe(
     cleaned: &Notify,
     observations: Observations,
 ) {
-    let mut reader = Reader::default();
+    let (mut reader, mut cache) = (Reader::default(), LayoutCache::default());
     loop {
         let roll_call = orders.borrow_and_update().roll_call;
         let host = host.clone();
-        let look = async { Seen::Clients(reader.read(move || search(&host)).await) };
+        let search = move |cache: &mut _| Ok(Sighting::take_with(&host, cache)?.census());
+        let look = async { Seen::Clients(reader.read_with(&mut cache, search).await) };
         if observations.send(Observation::make(roll_call, look).await).await.is_err() {
             return;
         }
-        tokio::select! {
-            _ = timeout(SEARCH_EVERY, orders.wait_for(|orders| orders.roll_call != roll_call)) => {}
-            () = cleaned.notified() => {}
+        let asked = orders.wait_for(|orders| orders.roll_call != roll_call);
+        let is_routine = tokio::select! {
+            asked = timeout(SEARCH_EVERY, asked) => asked.is_err(),
+            () = cleaned.notified() => false,
+        };
+        // An answer to a roll call can lift a fence, so it rests on nothing that was read before.
+        if !is_routine {
+            cache = LayoutCache::default();
         }
     }
 }

@@ -4,6 +4,7 @@
 pub(crate) mod files;
 pub mod kernel;
 pub mod kubelet;
+pub(crate) mod layout;
 pub mod mountinfo;
 pub mod processes;
 
@@ -12,8 +13,6 @@ use std::time::Duration;
 
 use anyhow::Context;
 use tokio::task::JoinHandle;
-
-use mountinfo::Table;
 
 /// Reading the host takes milliseconds, unless its own disk or kernel hangs.
 const READ_DEADLINE: Duration = Duration::from_secs(4);
@@ -36,11 +35,11 @@ impl Host {
 
     /// The host's mounts, and the agent's own. OpenShift can hide the kubelet's mounts from PID 1,
     /// but they still propagate to the agent.
-    pub(crate) fn mount_tables(&self) -> anyhow::Result<(Table, Table)> {
-        Ok((
-            mountinfo::read(&self.proc.join("1/mountinfo"))?,
-            mountinfo::read(Path::new("/proc/self/mountinfo"))?,
-        ))
+    fn mount_table_texts(&self) -> anyhow::Result<[Vec<u8>; 2]> {
+        Ok([
+            mountinfo::text(&self.proc.join("1/mountinfo"))?,
+            mountinfo::text(Path::new("/proc/self/mountinfo"))?,
+        ])
     }
 }
 
@@ -72,5 +71,17 @@ impl Reader {
                 Err(hung())
             }
         }
+    }
+
+    /// The same for a read that keeps something for the next. That is lost if it fails or hangs.
+    pub async fn read_with<K: Default + Send + 'static, T: Send + 'static>(
+        &mut self,
+        kept: &mut K,
+        read: impl FnOnce(&mut K) -> anyhow::Result<T> + Send + 'static,
+    ) -> Result<T, String> {
+        let mut lent = std::mem::take(kept);
+        let value;
+        (value, *kept) = self.read(move || Ok((read(&mut lent)?, lent))).await?;
+        Ok(value)
     }
 }

@@ -33,7 +33,11 @@ pub struct Mount {
 }
 
 pub(crate) fn read(path: &Path) -> anyhow::Result<Table> {
-    Ok(parse(&std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?))
+    Ok(parse(&text(path)?))
+}
+
+pub(crate) fn text(path: &Path) -> anyhow::Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 pub fn parse(text: &[u8]) -> Table {

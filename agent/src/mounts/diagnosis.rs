@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use picket_api::checks::{Area, CheckOff, PodName, VolumeNames};
@@ -20,7 +21,7 @@ pub const CONFIRM_AFTER: Duration = Duration::from_secs(4);
 /// How many of a shared volume's pods a finding names.
 const MAX_PODS: usize = 16;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Outcome {
     pub volumes: Vec<VolumeHealth>,
     pub findings: Vec<Finding>,
@@ -31,7 +32,7 @@ pub struct Outcome {
     pub is_probed: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct VolumeHealth {
     pub name: String,
     pub driver: String,
@@ -85,6 +86,12 @@ impl Diagnosis {
         let doubts = doubts(&survey).into_iter().map(|doubt| (first_seen(&doubt), doubt));
         self.doubts =
             doubts.map(|(since, doubt)| (doubt, (since, now - since >= CONFIRM_AFTER))).collect();
+        if Arc::ptr_eq(&survey.volumes, &self.survey.volumes)
+            && survey.rbd.mappings == self.survey.rbd.mappings
+        {
+            self.survey = survey;
+            return;
+        }
         let mounts = survey.volumes.iter().flat_map(|volume| &volume.mounts);
         let identity = |mount: &Mount| identity(&survey, mount);
         let writable =
@@ -139,7 +146,7 @@ impl Diagnosis {
             is_probed: self.answers.is_some(),
             ..Default::default()
         };
-        for volume in &self.survey.volumes {
+        for volume in self.survey.volumes.iter() {
             let (name, faults) = (name_of(volume), self.faults(volume));
             let is_sick = faults.iter().any(|(reason, _)| *reason != Reason::ProbeFailed);
             let is_answered =
@@ -298,7 +305,7 @@ fn doubts(survey: &Survey) -> Vec<Doubt> {
     let mut doubts: Vec<_> = busy
         .map(|(device, io)| Doubt::Stall { device: device.clone(), completed: io.completed })
         .collect();
-    for volume in &survey.volumes {
+    for volume in survey.volumes.iter() {
         let running = volume.unmounted_for.intersection(&survey.running_pods);
         doubts.extend(running.map(|pod_uid| Doubt::Unmounted {
             pod_uid: pod_uid.clone(),
@@ -343,7 +350,7 @@ mod tests {
         let mounts =
             mountinfo::parse(places.iter().map(line).collect::<String>().as_bytes()).mounts;
         let volume = Volume { name: Some(name.to_owned()), mounts, ..Default::default() };
-        Survey { volumes: vec![volume], ..Default::default() }
+        Survey { volumes: [volume].into(), ..Default::default() }
     }
 
     fn findings_after_a_failed_probe(probed: Survey, next: Survey) -> usize {

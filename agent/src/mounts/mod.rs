@@ -27,6 +27,7 @@ const ROUND_EVERY: Duration = Duration::from_secs(5);
 pub(crate) struct Examiner {
     host: Host,
     reader: Reader,
+    kept: survey::Kept,
     prober: Prober,
     diagnosis: Diagnosis,
 }
@@ -36,6 +37,7 @@ impl Examiner {
         Self {
             host,
             reader: Reader::default(),
+            kept: survey::Kept::default(),
             prober: Prober::default(),
             diagnosis: Diagnosis::default(),
         }
@@ -44,7 +46,8 @@ impl Examiner {
     /// Reads the passive signals.
     pub async fn survey(&mut self) -> Result<Outcome, String> {
         let host = self.host.clone();
-        let survey = self.reader.read(move || survey::take(&host)).await?;
+        let survey =
+            self.reader.read_with(&mut self.kept, move |kept| survey::take(&host, kept)).await?;
         self.diagnosis.take_in(survey, Instant::now());
         Ok(self.diagnosis.outcome())
     }
@@ -65,8 +68,14 @@ pub(crate) async fn observe(host: Host, observations: Observations) {
     let mut examiner = Examiner::new(host);
     let mut rounds = interval(ROUND_EVERY);
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let tell =
-        async |outcome| observations.send(Observation::now(Seen::Mounts(outcome))).await.is_ok();
+    let mut told = None;
+    let mut tell = async |outcome: Result<Outcome, String>| {
+        if told.as_ref() == Some(&outcome) {
+            return true;
+        }
+        told = Some(outcome.clone());
+        observations.send(Observation::now(Seen::Mounts(outcome))).await.is_ok()
+    };
     loop {
         rounds.tick().await;
         // Told before the probes too, so that a hung one delays no other finding.

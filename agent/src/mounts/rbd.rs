@@ -20,6 +20,7 @@ pub(crate) struct Rbd {
     pub checks_off: Vec<CheckOff>,
 }
 
+#[derive(PartialEq)]
 pub(crate) struct State {
     pub name: String,
     /// `major:minor`.

@@ -3,22 +3,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use nix::sys::stat::{major, minor};
 
 use super::inventory::{self, Volume};
 use super::rbd::{self, Rbd};
+use crate::host::layout::{Layout, LayoutCache};
 use crate::host::mountinfo::Mount;
 use crate::host::{Host, files, kernel, kubelet, processes};
 
 #[derive(Default)]
 pub struct Survey {
-    pub volumes: Vec<Volume>,
+    /// The very same as in the last survey, if nothing has been mounted, unmounted or remounted.
+    pub volumes: Arc<[Volume]>,
     /// The block devices under them, by `major:minor`.
     pub devices: BTreeMap<String, Device>,
     /// When each staging directory was made, where its filesystem records that.
-    pub staged_at: BTreeMap<PathBuf, SystemTime>,
+    pub staged_at: Arc<BTreeMap<PathBuf, SystemTime>>,
     pub rbd: Rbd,
     /// Kernel CephFS filesystems that are open but mounted nowhere.
     pub detached: usize,
@@ -37,13 +40,43 @@ pub struct Device {
     pub ext4_errors: u64,
 }
 
-pub fn take(host: &Host) -> anyhow::Result<Survey> {
-    let kubelet = kubelet::read(&host.kubelet)?;
-    let (hosts, own) = host.mount_tables()?;
-    let mut volumes = inventory::volumes(&kubelet, &own.mounts);
-    for volume in volumes.iter_mut().filter(|volume| volume.is_block) {
-        volume.mounts.retain_mut(name_by_device_node);
+/// What one survey leaves to the next.
+#[derive(Default)]
+pub struct Kept {
+    layout: LayoutCache,
+    inventory: Option<Inventory>,
+}
+
+/// What follows from a layout.
+#[derive(Clone)]
+struct Inventory {
+    layout: Arc<Layout>,
+    volumes: Arc<[Volume]>,
+    staged_at: Arc<BTreeMap<PathBuf, SystemTime>>,
+}
+
+impl Inventory {
+    fn of(layout: Arc<Layout>) -> Self {
+        let mut volumes = inventory::volumes(&layout.kubelet, &layout.own.mounts);
+        for volume in volumes.iter_mut().filter(|volume| volume.is_block) {
+            volume.mounts.retain_mut(name_by_device_node);
+        }
+        let staged_at = (layout.kubelet.directories.iter())
+            .filter(|directory| matches!(directory.role, kubelet::Role::Staged { .. }))
+            .filter_map(|directory| {
+                let made = directory.path.symlink_metadata().ok()?.created().ok()?;
+                Some((directory.path.clone(), made))
+            });
+        Self { staged_at: Arc::new(staged_at.collect()), volumes: volumes.into(), layout }
     }
+}
+
+pub fn take(host: &Host, kept: &mut Kept) -> anyhow::Result<Survey> {
+    let layout = kept.layout.read(host)?;
+    kept.inventory.take_if(|it| !Arc::ptr_eq(&it.layout, &layout));
+    let Inventory { layout, volumes, staged_at } =
+        kept.inventory.get_or_insert_with(|| Inventory::of(layout)).clone();
+    let Layout { kubelet, hosts, own } = &*layout;
     let mut devices = BTreeMap::new();
     for mount in volumes.iter().flat_map(|volume| &volume.mounts) {
         if !devices.contains_key(&mount.device) {
@@ -56,19 +89,13 @@ pub fn take(host: &Host) -> anyhow::Result<Survey> {
     let clients = kernel::clients(&host.sys)?;
     let lacking: BTreeSet<_> =
         volumes.iter().flat_map(|volume| &volume.unmounted_for).cloned().collect();
-    let staged_at = (kubelet.directories.into_iter())
-        .filter(|directory| matches!(directory.role, kubelet::Role::Staged { .. }))
-        .filter_map(|directory| {
-            let made = directory.path.symlink_metadata().ok()?.created().ok()?;
-            Some((directory.path, made))
-        });
     Ok(Survey {
-        staged_at: staged_at.collect(),
+        staged_at,
         rbd: rbd::survey(host, &clients.mappings, all_mounts(), &volumes),
         detached: clients.detached(all_mounts()),
         malformed_lines: hosts.malformed.max(own.malformed),
         running_pods: processes::running_pods(&host.proc, &lacking)?,
-        unlisted: kubelet.unlisted,
+        unlisted: kubelet.unlisted.clone(),
         devices,
         volumes,
     })

@@ -18,11 +18,13 @@ use picket_fencer::snapshot::{
 use picket_fencer::time::{Moment, Now};
 
 use crate::api::{Failure, Server, labelled};
+use crate::daemons::ROOKS_DAEMONS;
 
 const FENCER_LABELS: &str = "app.kubernetes.io/name=picket,app.kubernetes.io/component=fencer";
 const NOT_INSTALLED: &str = "Picket is not installed in this cluster, or its CRDs are missing";
 /// The outcomes of a drill that got no fence at all.
 const FENCE_FAILS: [&str; 2] = ["FenceFailed", "FenceUnanswered"];
+pub const CEPH_PODS: &str = "Ceph's pods";
 pub const OWN_KINDS: [&str; 4] = ["cephbackends", "failoverpolicies", "nodehealths", "failovers"];
 
 /// Whose pods to list.
@@ -40,6 +42,8 @@ pub struct Inventory {
     pub nodes: Vec<Node>,
     pub fencers: Vec<Pod>,
     pub agents: Vec<Pod>,
+    /// Of Rook's monitors, mgrs and MDSs.
+    pub ceph_pods: Vec<Pod>,
     /// The lists that failed, by kind.
     pub unread: BTreeMap<&'static str, Failure>,
 }
@@ -59,7 +63,7 @@ impl Inventory {
         let [config, old_config] = CSI_CONFIG_MAPS
             .map(|(name, _)| server.list(every().fields(&format!("metadata.name={name}"))));
         let own_pods = |labels| server.list_in(server.namespace.as_deref(), labelled(labels), Some);
-        let (ours, theirs, (fencers, agents, pods)) = tokio::join!(
+        let (ours, theirs, (fencers, agents, ceph_pods, pods)) = tokio::join!(
             async {
                 tokio::join!(
                     server.list(every()),
@@ -78,6 +82,7 @@ impl Inventory {
                 tokio::join!(
                     own_pods(FENCER_LABELS),
                     own_pods(AGENT_LABELS),
+                    server.list_in(None, labelled(ROOKS_DAEMONS), Some),
                     list_pods(server, pods)
                 )
             },
@@ -90,6 +95,7 @@ impl Inventory {
         it.nodes = it.note("nodes", nodes.clone());
         it.fencers = it.note("Picket's pods", fencers);
         it.agents = it.note("Picket's pods", agents.clone());
+        it.ceph_pods = it.note(CEPH_PODS, ceph_pods);
         it.snapshot = Snapshot {
             nodes: it.store("nodes", nodes),
             leases: it.store("leases", leases),

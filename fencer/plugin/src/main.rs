@@ -3,6 +3,7 @@
 mod api;
 mod cli;
 mod completion;
+mod daemons;
 mod doctor;
 mod explain;
 mod fence;

@@ -6,6 +6,7 @@ use picket_fencer::plan::what_if::{Cause, Forecast, Outcome, Outlook, what_if};
 use serde::Serialize;
 
 use crate::api::Server;
+use crate::daemons::Daemons;
 use crate::inventory::{Inventory, Pods, now};
 use crate::page::{Page, joined};
 use crate::terminal::Answer;
@@ -21,6 +22,8 @@ pub struct NodePrediction {
     pub forecast: Forecast,
     /// What would stall the failover after the planner has decided on it.
     obstacles: Vec<Finding>,
+    /// What else would happen to Ceph.
+    warnings: Vec<Finding>,
 }
 
 pub async fn run(server: &Server, nodes: &[String]) -> Result<Prediction> {
@@ -32,14 +35,25 @@ pub fn predict(mut inventory: Inventory, nodes: &[String], cause: Cause) -> Resu
     if let Some(unknown) = nodes.iter().find(|node| inventory.outlook(node).is_none()) {
         return Err(inventory.unknown_node(unknown));
     }
-    // The rehearsal uses the snapshot up, and `obstacles` needs only the backends of it.
+    // The rehearsal uses the snapshot up, and the rest needs only its backends and its nodes.
     let snapshot = std::mem::take(&mut inventory.snapshot);
     for backend in snapshot.backends.values() {
         inventory.snapshot.backends.put(backend.clone(), now().moment);
     }
-    let predict = |forecast: Forecast| NodePrediction {
-        obstacles: inventory.obstacles(&forecast.outlook),
-        forecast,
+    for node in &inventory.nodes {
+        inventory.snapshot.nodes.put(node.clone(), now().moment);
+    }
+    let daemons = Daemons::of(&inventory);
+    let predict = |forecast: Forecast| {
+        let (node, mut obstacles) =
+            (&forecast.outlook.node, inventory.obstacles(&forecast.outlook));
+        let mut warnings = Vec::from_iter(daemons.cut_off_by_fence(&forecast.outlook));
+        if cause == Cause::Loss {
+            obstacles.extend(daemons.etcd_majority(node, nodes));
+            obstacles.extend(daemons.ceph_quorum(node, nodes));
+            warnings.extend(daemons.mds_standby(node, nodes));
+        }
+        NodePrediction { forecast, obstacles, warnings }
     };
     Ok(Prediction {
         nodes: what_if(snapshot, nodes, cause, now()).into_iter().map(predict).collect(),
@@ -75,7 +89,7 @@ impl Answer for Prediction {
 
 impl NodePrediction {
     pub fn write_details(&self, page: &mut Page) {
-        self.obstacles.iter().for_each(|obstacle| page.finding("  ", obstacle));
+        self.obstacles.iter().chain(&self.warnings).for_each(|it| page.finding("  ", it));
         let heading = match self.forecast.outcome {
             Outcome::UnderWay => return,
             Outcome::LeftAlone if self.forecast.outlook.pods.is_empty() => return,

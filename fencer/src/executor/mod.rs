@@ -1,5 +1,6 @@
 //! Carries actions out, and makes no choices. Each write has a precondition where the API has one.
 
+mod ceph_daemons;
 mod errors;
 mod evictions;
 mod monitors;
@@ -46,7 +47,7 @@ pub struct Connections {
 impl Connections {
     async fn of(&self, pool: Pool) -> Result<Client, Error> {
         match pool {
-            Pool::Reads | Pool::PodLists | Pool::Blocklists | Pool::UpkeepReads => {
+            Pool::Reads | Pool::PodLists | Pool::Blocklists | Pool::Daemons | Pool::UpkeepReads => {
                 Ok(self.reads.clone())
             }
             Pool::Records | Pool::Writes | Pool::Commands => Ok(self.failovers.clone()),
@@ -133,6 +134,7 @@ impl Executor {
             Action::ReadFencingFlag { namespace } => {
                 reads::paged(self.read_fencing_flag(namespace)).await
             }
+            Action::ListPinnedPods => reads::paged(self.list_pinned_pods()).await,
             Action::SetBackendStatus { backend, .. } => self.set_status(&**backend).await,
             Action::SetPolicyStatus { policy, .. } => self.set_status(&**policy).await,
             Action::GiveOrders(health) => self.give_orders(health).await,
@@ -198,6 +200,10 @@ impl Executor {
             }
             Action::Unblock { command, .. } | Action::UnblockDrill(command) => {
                 return Ok(self.command(action, command, Change::Remove).await);
+            }
+            Action::ReadDaemons(search) => return Ok(self.read_daemons(search).await),
+            Action::MarkDaemons { route, lost, .. } => {
+                return Ok(answer::daemons_marked(action, self.mark(route, lost.daemons()).await));
             }
             Action::ClearFencePath { leases, pods, .. } => {
                 return self.clear_fence_path(leases, pods).await;

@@ -46,7 +46,7 @@ impl Executor {
         answer::blocklist(action, route, asked, result.await)
     }
 
-    async fn ceph_client(&self, route: &MonitorRoute) -> Result<Client, MonitorError> {
+    pub(super) async fn ceph_client(&self, route: &MonitorRoute) -> Result<Client, MonitorError> {
         let monitors = route.monitors.iter().map(|entry| {
             entry.parse().map(|ceph_csi::Monitor { host, port }| Monitor { host, port })
         });

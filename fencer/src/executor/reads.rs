@@ -18,7 +18,8 @@ use crate::answer::{self, Lesson};
 use crate::cache::LEASE_NAMESPACE;
 use crate::network_fence::CSIAddonsNode;
 use crate::snapshot::{
-    Attachment, CONTROLLER_LABEL, FencePath, FencingFlag, PathLease, PathPod, Pod, Sidecar,
+    Attachment, CONTROLLER_LABEL, FencePath, FencingFlag, PINNED_DAEMONS, PathLease, PathPod,
+    PinnedPod, Pod, Sidecar,
 };
 
 /// A page of pods of this size is a few megabytes.
@@ -121,6 +122,11 @@ impl Executor {
             controllers,
             ..Default::default()
         }))
+    }
+
+    pub(super) async fn list_pinned_pods(&self) -> kube::Result<Lesson> {
+        let unscheduled = ListParams::default().labels(PINNED_DAEMONS).fields("spec.nodeName=");
+        list(self.all(), unscheduled, PinnedPod::from_api).await.map(answer::pinned_pods)
     }
 
     pub(super) async fn read_fencing_flag(&self, namespace: &str) -> kube::Result<Lesson> {

@@ -43,13 +43,15 @@ pub enum Pool {
     Commands,
     UpkeepReads,
     UpkeepWrites,
+    /// Listing and marking Ceph's daemons, which must not take the place of a fence's command.
+    Daemons,
 }
 
 impl Pool {
     /// The pools that share a connection stay below the 100 requests that the API server takes on it.
     pub const fn bound(self) -> usize {
         match self {
-            Self::UpkeepReads => 4,
+            Self::UpkeepReads | Self::Daemons => 4,
             Self::PodLists | Self::Blocklists => 8,
             Self::Commands => 16,
             Self::Reads | Self::Records | Self::UpkeepWrites => 32,
@@ -185,6 +187,9 @@ fn place(action: &Action, snapshot: &Snapshot, is_failing_over: bool) -> (Lane, 
         | Action::ListAttachments { node } => (of(node), Pool::Reads),
         Action::ReadFencePath { .. } => (Lane::Shared, Pool::Reads),
         Action::ReadBlocklist { .. } => (Lane::Shared, Pool::Blocklists),
+        Action::ReadDaemons(search) => (of(&search.node), Pool::Daemons),
+        Action::MarkDaemons { .. } => (Lane::Shared, Pool::Daemons),
+        Action::ListPinnedPods => (Lane::Upkeep, Pool::UpkeepReads),
         Action::Block { failover, .. } => (of_failover(failover), Pool::Commands),
         Action::Unblock { leave, .. } => (of_failover(leave.failover()), Pool::Commands),
         Action::SetFinalizers { failover, .. } => (of_failover(failover), Pool::Records),

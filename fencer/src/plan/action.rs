@@ -12,8 +12,10 @@ use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 use super::facts::{Facts, Read, Seen};
 use super::rules::fence_first::Fenced;
 use super::rules::only_fenced::Movable;
+use super::rules::only_lost_daemons::Lost;
 use super::rules::unfence_on_proof::MayUnfence;
 use super::timing::EVENT_LIFETIME;
+use crate::ceph_daemons::Search;
 use crate::monitors::Command;
 use crate::network_fence::NetworkFence;
 use crate::snapshot::{Attachment, Node, PathLease, PathPod, Pod};
@@ -98,6 +100,9 @@ pub enum Action {
         route: MonitorRoute,
         epoch: u64,
     },
+    /// Lists them at the monitors, and probes them.
+    ReadDaemons(Search),
+    ListPinnedPods,
 
     SetBackendStatus {
         backend: Box<CephBackend>,
@@ -171,6 +176,13 @@ pub enum Action {
         failover: Seen,
         command: Command,
     },
+    /// Marks OSDs down, or fails an MDS. It rests on no version of the failover, whose status
+    /// changes several times a second just then.
+    MarkDaemons {
+        failover_uid: String,
+        route: MonitorRoute,
+        lost: Lost,
+    },
     /// Marks them Failed, and deletes them without waiting for the kubelet.
     RemovePods {
         behind: Movable,
@@ -233,6 +245,8 @@ impl From<Read> for Action {
             Read::FencePath(namespaces) => Self::ReadFencePath { namespaces },
             Read::FencingFlag(namespace) => Self::ReadFencingFlag { namespace },
             Read::Blocklist(route, epoch) => Self::ReadBlocklist { route, epoch },
+            Read::Daemons(search) => Self::ReadDaemons(search),
+            Read::PinnedPods => Self::ListPinnedPods,
         }
     }
 }
@@ -240,6 +254,15 @@ impl From<Read> for Action {
 /// The guard `second-look`.
 fn read_again(behind: &Fenced) -> (Option<&Seen>, &[Seen]) {
     (Some(behind.failover()), behind.objects())
+}
+
+/// The key of the action that marks this daemon. One node's OSDs share a command.
+pub(super) fn marking_key(failover_uid: &str, route: &MonitorRoute, daemon: &str) -> String {
+    let which = if daemon.starts_with("osd.") { "OSDs" } else { daemon };
+    format!(
+        "MarkDaemons {which} of {} for {failover_uid}",
+        route.fsid.as_deref().unwrap_or_default()
+    )
 }
 
 impl Action {
@@ -283,6 +306,14 @@ impl Action {
             | Self::Unblock { command, .. }
             | Self::BlockDrill(command)
             | Self::UnblockDrill(command) => command.subject.clone(),
+            Self::ReadDaemons(Search { route, node, .. }) => {
+                format!("of {} on {node}", route.fsid.as_deref().unwrap_or_default())
+            }
+            Self::MarkDaemons { failover_uid, route, lost } => {
+                let first = lost.daemons().first().map_or("", |daemon| &daemon.name);
+                return marking_key(failover_uid, route, first);
+            }
+            Self::ListPinnedPods => "of Rook".to_owned(),
             Self::GiveOrders(health) => health.name_any(),
             Self::CreateFailover { failover, .. } => failover.spec.node_name.clone(),
             Self::SetFailoverStatus { failover, .. } => failover.name_any(),
@@ -303,13 +334,17 @@ impl Action {
                 | Self::ReadFencePath { .. }
                 | Self::ReadFencingFlag { .. }
                 | Self::ReadBlocklist { .. }
+                | Self::ReadDaemons(_)
+                | Self::ListPinnedPods
         )
     }
 
     /// `None` for one that goes only to the API server.
     pub fn monitor_route(&self) -> Option<&MonitorRoute> {
         match self {
-            Self::ReadBlocklist { route, .. } => Some(route),
+            Self::ReadBlocklist { route, .. }
+            | Self::ReadDaemons(Search { route, .. })
+            | Self::MarkDaemons { route, .. } => Some(route),
             Self::Block { command, .. }
             | Self::Unblock { command, .. }
             | Self::BlockDrill(command)

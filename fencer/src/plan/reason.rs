@@ -60,6 +60,12 @@ pub fn hash(name: &str) -> u64 {
     hasher.finish()
 }
 
+/// Ranks other nodes for one, by their hashes. The mixing keeps similar names from ranking alike.
+pub fn weight(node: u64, other: u64) -> u64 {
+    let mixed = (node.rotate_left(32) ^ other).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (mixed ^ (mixed >> 32)).wrapping_mul(0xbf58_476d_1ce4_e5b9)
+}
+
 /// `name`, or a shorter stand-in that is as unique, to build other names on.
 pub fn stem(name: &str) -> String {
     if name.len() <= MAX_STEM {

@@ -140,6 +140,19 @@ pub const RETRY_DRILL: Duration = secs(10);
 /// How often a backend with a key looks whether csi-addons has more than its CRDs.
 pub const LOOK_FOR_SIDECAR: Duration = secs(30);
 
+// Ceph's own daemons.
+
+/// The age of a list of them, with their answers to a probe, that is good enough to mark one on.
+pub const DAEMONS_TO_ACT: Duration = secs(2);
+/// By then Ceph has found lost daemons by itself, so marking them is given up.
+pub const MARKING_LASTS: Duration = secs(60);
+/// How often the monitors and OSDs that wait for a node are listed, while Ceph holds a failover up.
+pub const READ_PINNED_PODS: Duration = secs(10);
+/// How long the taint is lifted for them at most. The scheduler's longest backoff is 10 s.
+pub const TAINT_LIFTED_FOR: Duration = secs(20);
+/// If they are still on no node after that, it is lifted again so often.
+pub const LIFT_TAINT_EVERY: Duration = secs(300);
+
 // Rejoining.
 
 /// Time for a search of the node and a round of handshakes, with room for a retry of each.
@@ -220,6 +233,8 @@ assert_shorter! {
     READ_BLOCKLIST_SELDOM => BLOCKLIST_TO_WAIT,
     COMMAND_DEADLINE => COMMAND_LINGERS,
     COMMAND_LINGERS => WAIT_OVERDUE,
+    MONITORS_OVERDUE => MARKING_LASTS,
+    TAINT_LIFTED_FOR => LIFT_TAINT_EVERY,
     REQUEST_LINGERS => LATE_ENTRIES_FOR,
     ORPHANED_FOR => SLOT_WITHOUT_FAILOVER,
 }

@@ -1,5 +1,6 @@
 //! What the monitors have answered.
 
+use crate::ceph_daemons::Probed;
 use crate::monitors::{Blocklist, MonitorError};
 use crate::time::Moment;
 
@@ -19,6 +20,14 @@ pub struct ReadBack {
     pub asked: Moment,
     pub received: Moment,
     pub list: Blocklist,
+}
+
+/// A node's daemons, and those that they are compared with.
+#[derive(Clone, Debug)]
+pub struct DaemonList {
+    pub asked: Moment,
+    pub received: Moment,
+    pub daemons: Result<Vec<Probed>, MonitorError>,
 }
 
 /// How the last try at a command ended.

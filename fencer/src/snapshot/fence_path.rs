@@ -57,6 +57,8 @@ pub struct PathPod {
     pub is_ready: bool,
     pub tolerates_fence: bool,
     pub runs_attacher: bool,
+    /// The drivers of ceph-csi that its containers' arguments or variables name.
+    pub drivers: Vec<String>,
 }
 
 impl PathPod {
@@ -67,12 +69,22 @@ impl PathPod {
             tolerates_fence: pod.spec.as_ref().is_some_and(tolerates_fence),
             runs_attacher: (pod.spec.iter().flat_map(|spec| &spec.containers))
                 .any(|container| container.name == ATTACHER),
+            drivers: drivers_of(&pod),
             namespace: pod.metadata.namespace?,
             name: pod.metadata.name?,
             uid: pod.metadata.uid?,
             node: pod.spec?.node_name?,
         })
     }
+}
+
+fn drivers_of(pod: &Pod) -> Vec<String> {
+    let words = pod.spec.iter().flat_map(|spec| &spec.containers).flat_map(|container| {
+        let variables = container.env.iter().flatten().flat_map(|it| &it.value);
+        container.args.iter().flatten().chain(variables)
+    });
+    let values = words.filter_map(|word| word.rsplit('=').next());
+    values.filter(|value| DriverKind::of(value).is_some()).map(str::to_owned).collect()
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

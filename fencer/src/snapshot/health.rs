@@ -1,11 +1,12 @@
 //! What the fencer keeps of a `NodeHealth`, and how it finds one without reading them all.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use picket_api::NodeHealth;
-use picket_api::node_health::{FENCEABLE, PeerState};
+use picket_api::node_health::{ClientsReport, FENCEABLE, PeerState};
 
-use super::{Cached, Store, Tag};
+use super::{Cached, Store, Tag, packing};
 use crate::time::Moment;
 
 const BY_PEER: u8 = 0;
@@ -47,9 +48,28 @@ impl Cached for NodeHealth {
             .chain((!says_fenceable(self)).then(|| Tag::new(NOT_FENCEABLE, ())))
             .collect()
     }
+
+    /// The list of clients is most of a busy node's report, and is read only for a rejoin.
+    fn pack(mut self) -> (Option<Self>, Vec<u8>) {
+        let mut packed = Vec::new();
+        if let Some(status) = &mut self.status {
+            // They are for people to read.
+            status.checks.iter_mut().for_each(|checks| checks.checks_off.clear());
+            let clients = status.report.as_mut().and_then(|report| report.clients.take());
+            packed = clients.as_ref().map(packing::pack).unwrap_or_default();
+        }
+        // A copy lacks the spare room that decoding leaves in every list.
+        (Some(self.clone()), packed)
+    }
 }
 
 impl Store<NodeHealth> {
+    /// Those in the node's report, where the field itself may be packed away.
+    pub(crate) fn clients_of(&self, node: &str) -> Option<Cow<'_, ClientsReport>> {
+        let whole = self.get(node)?.report()?.clients.as_ref();
+        whole.map(Cow::Borrowed).or_else(|| packing::unpack(self.packed(node)).map(Cow::Owned))
+    }
+
     /// The names of those whose orders have this peer.
     pub(crate) fn watching(&self, peer: &str) -> Vec<&str> {
         let found = self.tagged_with_keys(Tag::new(BY_PEER, peer));
@@ -70,5 +90,29 @@ impl Store<NodeHealth> {
 
     pub(crate) fn not_fenceable(&self) -> impl Iterator<Item = &str> {
         self.tagged_with_keys(Tag::new(NOT_FENCEABLE, ())).map(|(name, _)| name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn packed_clients_are_those_of_the_latest_report() {
+        let mut store = Store::<NodeHealth>::default();
+        let client =
+            json!({"kind": "Mapping", "name": "rbd0", "volume": {"driver": "d", "handle": "h"}});
+        let puts =
+            [Store::put_packed, Store::put, Store::put_packed, Store::put_packed, Store::put];
+        let found =
+            [json!({"rollCall": 1, "found": [client]}), json!(null), json!({"rollCall": 2})];
+        for (put, clients) in puts.into_iter().cycle().zip(found.iter().cycle()).take(15) {
+            let report = json!({"time": "2030-01-01T00:00:00Z", "nodeUID": "1", "bootID": "1", "rollCall": 0, "clients": clients});
+            let health = json!({"metadata": {"name": "n1"}, "spec": {"nodeUID": "1"}, "status": {"report": report}});
+            put(&mut store, serde_json::from_value(health).unwrap(), Moment::default());
+            assert_eq!(json!(store.clients_of("n1")), *clients);
+        }
     }
 }

@@ -6,7 +6,10 @@ mod fence_path;
 mod health;
 mod installed;
 mod node;
+mod packing;
+mod pinned_pod;
 mod pod;
+mod pod_network;
 mod released;
 mod storage;
 mod store;
@@ -19,13 +22,15 @@ use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 
 use crate::network_fence::{NetworkFence, NetworkFenceClass};
 use crate::time::Moment;
-pub use blocklist::{CommandResult, ReadBack, Reading};
+pub use blocklist::{CommandResult, DaemonList, ReadBack, Reading};
 pub use failover::{AnyFailover, UNSUPPORTED, read_failover, unsupported};
 pub use fence_path::{CONTROLLER_LABEL, FencePath, FencingFlag, PathLease, PathPod, Sidecar};
 pub(crate) use health::says_fenceable;
 pub use installed::{AGENT_LABELS, AgentPod, Definition, NODE_FEATURE_CRD};
 pub use node::{Lease, Node};
+pub use pinned_pod::{PINNED_DAEMONS, PinnedPod};
 pub use pod::{FENCED_REASON, Pod, PodVolume};
+pub use pod_network::PodNetwork;
 pub use storage::{
     Attachment, CSI_CONFIG_MAPS, Claim, CsiCluster, CsiConfig, StorageClass, Volume,
 };
@@ -67,6 +72,10 @@ pub struct Snapshot {
     pub fencing_flags: BTreeMap<String, FencingFlag>,
     /// Read only with a key.
     pub blocklists: BTreeMap<MonitorRoute, Reading>,
+    /// By the cluster and the node. Read only with `markLostDaemons`, while a node is being fenced.
+    pub daemons: BTreeMap<(MonitorRoute, String), DaemonList>,
+    /// Rook's monitors and OSDs that are on no node. Read only while Ceph holds a failover up.
+    pub pinned_pods: Option<(Moment, Vec<PinnedPod>)>,
     /// By the key of the action.
     pub commands: BTreeMap<String, CommandResult>,
     /// The error of each action whose last try failed, by its key.
@@ -110,6 +119,8 @@ impl Snapshot {
         self.node_reads.retain(|_, asked| *asked > oldest);
         self.attachments.retain(|_, (asked, _)| *asked > oldest);
         self.refusals.retain(|_, refusal| refusal.received > oldest);
+        self.daemons.retain(|_, list| list.received > oldest);
+        self.pinned_pods.take_if(|(received, _)| *received <= oldest);
         self.commands.retain(|_, result| result.received > oldest);
         self.blocklists.retain(|_, reading| {
             // Epochs go back when Ceph's monitors are restored, and then no read would be new enough.

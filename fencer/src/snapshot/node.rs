@@ -1,5 +1,6 @@
 //! What the fencer keeps of a Node and of its kubelet's Lease.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
@@ -11,7 +12,7 @@ use picket_api::checks::NODE_CONDITION_PREFIX;
 use picket_api::failover::FENCED_TAINT;
 use picket_api::failover_policy::{EXCLUDE, MEDIK8S_EXCLUDE, PAUSED_UNTIL};
 
-use super::{Cached, Store, Tag};
+use super::{Cached, PodNetwork, Store, Tag, packing};
 use crate::time::Moment;
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
@@ -30,6 +31,7 @@ pub struct Node {
     pub own_conditions: Vec<NodeCondition>,
     pub internal_ip: Option<IpAddr>,
     pub addresses: Vec<IpAddr>,
+    pub pod_network: PodNetwork,
     pub kubelet_port: u16,
     pub boot_id: String,
     pub system_uuid: String,
@@ -78,7 +80,8 @@ impl Cached for Node {
     type Object = core::Node;
 
     fn from_api(node: core::Node, _: Moment) -> Self {
-        let status = node.status.unwrap_or_default();
+        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let mut annotations = node.metadata.annotations.unwrap_or_default();
         let info = status.node_info.unwrap_or_default();
         let addresses = status.addresses.unwrap_or_default();
         let ip = |address: &core::NodeAddress| address.address.parse().ok();
@@ -91,7 +94,7 @@ impl Cached for Node {
             uid: node.metadata.uid.unwrap_or_default(),
             resource_version: node.metadata.resource_version.unwrap_or_default(),
             labels: node.metadata.labels.unwrap_or_default(),
-            taints: node.spec.and_then(|spec| spec.taints).unwrap_or_default(),
+            taints: spec.taints.unwrap_or_default(),
             ready: match ready.map(|condition| condition.status.as_str()) {
                 Some("Unknown") => None,
                 status => Some(status == Some("True")),
@@ -108,6 +111,7 @@ impl Cached for Node {
                 .filter(|address| address.type_ == "InternalIP")
                 .find_map(ip),
             addresses: addresses.iter().filter_map(ip).collect(),
+            pod_network: PodNetwork::of(&annotations, &spec.pod_cidrs.unwrap_or_default()),
             kubelet_port: port.unwrap_or(DEFAULT_KUBELET_PORT),
             boot_id: info.boot_id,
             system_uuid: if info.system_uuid.is_empty() {
@@ -116,13 +120,20 @@ impl Cached for Node {
                 info.system_uuid
             },
             volumes_in_use: status.volumes_in_use.unwrap_or_default(),
-            paused_until: node.metadata.annotations.and_then(|mut all| all.remove(PAUSED_UNTIL)),
+            paused_until: annotations.remove(PAUSED_UNTIL),
             is_closed: status
                 .allocatable
                 .is_some_and(|room| room.get("pods").is_some_and(|pods| pods.0 == "0")),
             pod_capacity: status.capacity.and_then(|mut all| all.remove("pods")).map(|pods| pods.0),
             is_deleted: false,
         }
+    }
+
+    /// Its volumes are read only when they are released.
+    fn pack(mut self) -> (Option<Self>, Vec<u8>) {
+        let volumes = Some(std::mem::take(&mut self.volumes_in_use)).filter(|it| !it.is_empty());
+        // A copy lacks the spare room that decoding leaves in every list.
+        (Some(self.clone()), volumes.as_ref().map(packing::pack).unwrap_or_default())
     }
 
     fn is_routine(node: &core::Node) -> bool {
@@ -142,6 +153,12 @@ const OPTED_OUT: u8 = 1;
 const BY_SYSTEM_UUID: u8 = 2;
 
 impl Store<Node> {
+    /// The field itself may be packed away.
+    pub(crate) fn volumes_in_use<'n>(&self, node: &'n Node) -> Cow<'n, [String]> {
+        packing::unpack(self.packed(&node.name))
+            .map_or(Cow::Borrowed(&node.volumes_in_use), Cow::Owned)
+    }
+
     pub(crate) fn with_address(&self, address: IpAddr) -> impl Iterator<Item = &Node> {
         self.tagged(Tag::new(BY_ADDRESS, address)).filter(move |it| it.addresses.contains(&address))
     }

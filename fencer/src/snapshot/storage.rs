@@ -16,7 +16,7 @@ use crate::time::Moment;
 pub const CSI_CONFIG_MAPS: [(&str, &str); 2] =
     [("ceph-csi-config", "config.json"), ("rook-ceph-csi-config", "csi-cluster-config-json")];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Volume {
     /// The one that it is bound to.
     pub claim: Option<Claim>,
@@ -80,6 +80,39 @@ impl Cached for Volume {
         let id = self.id.iter().map(|it| Tag::new(BY_ID, (&it.driver, &it.handle)));
         let source = self.source.iter().map(|it| Tag::new(BY_SOURCE, (&it.driver, &it.cluster_id)));
         claim.chain(id).chain(source).collect()
+    }
+
+    /// Only those of a node in trouble are ever read.
+    fn pack(self) -> (Option<Self>, Vec<u8>) {
+        let claim = self.claim.as_ref().map(|it| (&it.namespace, &it.name, &it.uid));
+        let id = self.id.as_ref().map(|it| (&it.driver, &it.handle));
+        let cluster_id = self.source.as_ref().map(|it| &it.cluster_id);
+        match postcard::to_allocvec(&(claim, id, cluster_id, self.single_node, self.read_only)) {
+            Ok(bytes) => (None, bytes),
+            Err(_) => (Some(self), Vec::new()),
+        }
+    }
+
+    fn unpack(bytes: &[u8]) -> Self {
+        // The default is a volume that is not known, and so moves no pod.
+        let (claim, id, cluster_id, single_node, read_only): (
+            Option<_>,
+            Option<_>,
+            Option<_>,
+            _,
+            _,
+        ) = postcard::from_bytes(bytes).unwrap_or_default();
+        let id = id.map(|(driver, handle)| VolumeId { driver, handle });
+        let driver = id.as_ref().map(|it| it.driver.clone());
+        Self {
+            claim: claim.map(|(namespace, name, uid)| Claim { namespace, name, uid }),
+            source: driver
+                .zip(cluster_id)
+                .map(|(driver, cluster_id)| VolumeSource { driver, cluster_id }),
+            id,
+            single_node,
+            read_only,
+        }
     }
 }
 
@@ -215,13 +248,29 @@ mod tests {
         let spec = json!({"csi": csi, "claimRef": {"namespace": "shop", "name": claim}});
         let object =
             json!({"metadata": {"name": name}, "spec": spec, "status": {"phase": "Bound"}});
-        store.put(serde_json::from_value(object).unwrap(), Moment::default());
+        store.put_packed(serde_json::from_value(object).unwrap(), Moment::default());
     }
 
     fn clusters(store: &Store<Volume>) -> Vec<&str> {
         let mut clusters: Vec<_> = store.sources().map(|it| it.cluster_id.as_str()).collect();
         clusters.sort_unstable();
         clusters
+    }
+
+    #[test]
+    fn a_packed_volume_is_read_whole() {
+        let claim = json!({"namespace": "shop", "name": "db", "uid": "1"});
+        let csi = |driver| json!({"driver": driver, "volumeHandle": "h", "readOnly": true, "volumeAttributes": {"clusterID": "c"}});
+        for spec in [
+            json!({"csi": csi("rbd.csi.ceph.com"), "claimRef": claim}),
+            json!({"csi": csi("other"), "accessModes": ["ReadWriteMany"]}),
+            json!({"claimRef": claim}),
+        ] {
+            let object = json!({"spec": spec, "status": {"phase": "Bound"}});
+            let volume =
+                Volume::from_api(serde_json::from_value(object).unwrap(), Moment::default());
+            assert_eq!(Volume::unpack(&volume.clone().pack().1), volume);
+        }
     }
 
     #[test]

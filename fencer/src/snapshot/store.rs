@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -44,20 +44,37 @@ pub trait Cached: Sized + Send + 'static {
     fn tags(&self) -> Vec<Tag> {
         Vec::new()
     }
+
+    /// For what a large cluster has much of, and is seldom read: what is kept as it is, and the rest
+    /// as bytes. If nothing is kept, [`Self::unpack`] has to make the whole of those bytes.
+    fn pack(self) -> (Option<Self>, Vec<u8>) {
+        (Some(self), Vec::new())
+    }
+
+    fn unpack(_bytes: &[u8]) -> Self {
+        unreachable!("only a kind that packs itself whole is unpacked")
+    }
 }
 
-/// The hash of a value in one of a kind's indexes.
+/// One of a kind's indexes in the top byte, and the hash of a value in it below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Tag {
-    index: u8,
-    hash: u64,
-}
+pub struct Tag(u64);
 
 impl Tag {
+    const HASH_BITS: u32 = 56;
+
     pub(super) fn new(index: u8, value: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         value.hash(&mut hasher);
-        Self { index, hash: hasher.finish() }
+        Self(Self::first_of(index).0 | hasher.finish() >> u8::BITS)
+    }
+
+    fn first_of(index: u8) -> Self {
+        Self(u64::from(index) << Self::HASH_BITS)
+    }
+
+    fn index(self) -> u8 {
+        (self.0 >> Self::HASH_BITS) as u8
     }
 }
 
@@ -91,7 +108,15 @@ struct Entry<T> {
     version: u64,
     /// The change that it came with.
     change: u64,
-    value: Box<T>,
+    /// If it is packed whole, this is set when it is first read.
+    value: OnceLock<Box<T>>,
+    packed: Box<[u8]>,
+}
+
+impl<T: Cached> Entry<T> {
+    fn value(&self) -> &T {
+        self.value.get_or_init(|| Box::new(T::unpack(&self.packed)))
+    }
 }
 
 #[derive(PartialEq)]
@@ -116,7 +141,12 @@ impl<T> Default for Store<T> {
 
 impl<T: Cached> Store<T> {
     pub fn get(&self, key: &str) -> Option<&T> {
-        self.entries.get(key).map(|entry| &*entry.value)
+        self.entries.get(key).map(Entry::value)
+    }
+
+    /// Empty if all of it is kept as it is.
+    pub(super) fn packed(&self, key: &str) -> &[u8] {
+        self.entries.get(key).map_or(&[], |entry| &entry.packed)
     }
 
     /// Changes an object as if a version of the same number had been put.
@@ -126,8 +156,8 @@ impl<T: Cached> Store<T> {
         self.changes += 1;
         let entry = self.entries.get_mut(&key)?;
         entry.change = self.changes;
-        edit(&mut entry.value);
-        self.tags.extend(entry.value.tags().into_iter().map(|tag| (tag, key.clone())));
+        edit(entry.value.get_mut()?);
+        self.tags.extend(entry.value().tags().into_iter().map(|tag| (tag, key.clone())));
         Some(())
     }
 
@@ -138,11 +168,11 @@ impl<T: Cached> Store<T> {
 
     /// In the order of their keys.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> {
-        self.entries.iter().map(|(key, entry)| (&**key, &*entry.value))
+        self.entries.iter().map(|(key, entry)| (&**key, entry.value()))
     }
 
     pub fn values(&self) -> impl ExactSizeIterator<Item = &T> + Clone {
-        self.entries.values().map(|entry| &*entry.value)
+        self.entries.values().map(Entry::value)
     }
 
     pub(crate) fn changes(&self) -> u64 {
@@ -167,11 +197,12 @@ impl<T: Cached> Store<T> {
 
     /// One object for each different value in an index.
     pub(super) fn samples(&self, index: u8) -> impl Iterator<Item = &T> {
-        let first_from = move |hash| {
-            let found = self.tags.range((Tag { index, hash }, Arc::default())..).next();
-            found.filter(|(tag, _)| tag.index == index)
+        let first_from = move |tag| {
+            let found = self.tags.range((tag, Arc::default())..).next();
+            found.filter(|(tag, _)| tag.index() == index)
         };
-        std::iter::successors(first_from(0), move |(tag, _)| first_from(tag.hash.checked_add(1)?))
+        let next = move |(tag, _): &&(Tag, _)| first_from(Tag(tag.0.checked_add(1)?));
+        std::iter::successors(first_from(Tag::first_of(index)), next)
             .filter_map(|(_, key)| self.get(key))
     }
 
@@ -185,6 +216,15 @@ impl<T: Cached> Store<T> {
 
     /// Keeps the newer version, because the answer to our own write can overtake the watch.
     pub fn put(&mut self, object: T::Object, seen: Moment) {
+        self.put_as(object, seen, |value| (Some(value), Vec::new()));
+    }
+
+    /// The same in less memory. See [`Cached::pack`].
+    pub(crate) fn put_packed(&mut self, object: T::Object, seen: Moment) {
+        self.put_as(object, seen, T::pack);
+    }
+
+    fn put_as(&mut self, object: T::Object, seen: Moment, pack: fn(T) -> (Option<T>, Vec<u8>)) {
         let key = Arc::<str>::from(T::key(object.meta()));
         let version = version_of(object.resource_version());
         let mut value = T::from_api(object, seen);
@@ -192,12 +232,14 @@ impl<T: Cached> Store<T> {
             if older.version > version {
                 return;
             }
-            value.succeed(&older.value, true);
+            value.succeed(older.value(), true);
         }
         self.untag(&key);
         self.tags.extend(value.tags().into_iter().map(|tag| (tag, key.clone())));
         self.changes += 1;
-        let entry = Entry { version, change: self.changes, value: Box::new(value) };
+        let (value, packed) = pack(value);
+        let value = value.map(Box::new).map_or_else(OnceLock::new, OnceLock::from);
+        let entry = Entry { version, change: self.changes, value, packed: packed[..].into() };
         match self.entries.get_mut(&key) {
             Some(older) => *older = entry,
             None => drop(self.entries.insert_sorted(key, entry)),
@@ -235,8 +277,10 @@ impl<T: Cached> Store<T> {
         let changes = self.changes + 1;
         for (key, entry) in &mut listed.entries {
             entry.change = changes;
-            if let Some(older) = self.get(key) {
-                entry.value.succeed(older, false);
+            if let Some((value, older)) =
+                entry.value.get_mut().and_then(|it| Some((it, self.get(key)?)))
+            {
+                value.succeed(older, false);
             }
         }
         let deleted_up_to = listed.entries.values().map(|it| it.version).max().unwrap_or(0);

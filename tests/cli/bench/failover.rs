@@ -3,9 +3,9 @@
 use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use picket_api::failover::Phase;
-use picket_lab::{Lab, Options, Writer, condition_is_true, scenario};
+use picket_lab::{Lab, Options, Writer, condition_is_true, scenario, wait_for};
 
 use super::figure::{Case, Target, median, seconds};
 use super::watch::{Event, FENCES, Release, Watch, fence_times};
@@ -16,7 +16,7 @@ const PAIR: [&str; 2] = ["n2", "n3"];
 const SPARED: [&str; 2] = ["n1", "n4"];
 const DEADLINE: Duration = Duration::from_secs(180);
 /// Kubelets renew their Leases, and on defaults update their status, once in this time.
-const KUBELET_PERIOD: Duration = Duration::from_secs(10);
+pub const KUBELET_PERIOD: Duration = Duration::from_secs(10);
 const STOCK_TRIALS: u32 = 3;
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
@@ -95,23 +95,35 @@ fn play(options: Options, count: u32) -> Result<Vec<Trial>> {
                 lab.wait_for_failover(victim, Phase::Completed, "Rejoined", DEADLINE)?;
                 rounds::start_afresh(lab)?;
             } else {
-                lab.kubectl(&["taint", "node", victim, &format!("{OUT_OF_SERVICE}-")])?;
+                declare_repaired(lab, victim)?;
             }
         }
-        writers.iter().try_for_each(|writer| {
-            let audit = writer.audit()?;
-            ensure!(audit.is_clean(), "{}: {audit}", writer.name());
-            Ok(())
-        })
+        rounds::audit(&writers)
     })?;
     Ok(trials)
+}
+
+/// Sets out-of-service the moment that a node which is off turns NotReady, and returns when it did.
+pub fn declare_lost(lab: &Lab, victim: &str) -> Result<SystemTime> {
+    // The first call may go to an API server that was on the node.
+    let path = format!("/api/v1/nodes?fieldSelector=metadata.name={victim}");
+    let node = wait_for("a watch", DEADLINE, || Watch::start(lab, &path).map(Some))?;
+    let not_ready =
+        node.time_of("NotReady", DEADLINE, |it| !condition_is_true(&it.object, "Ready"))?;
+    let taint = format!("{OUT_OF_SERVICE}=nodeshutdown:NoExecute");
+    // Kubernetes taints the Node at the same time.
+    wait_for("the taint", DEADLINE, || lab.kubectl(&["taint", "node", victim, &taint]).map(Some))?;
+    Ok(not_ready)
+}
+
+pub fn declare_repaired(lab: &Lab, victim: &str) -> Result<()> {
+    lab.kubectl(&["taint", "node", victim, &format!("{OUT_OF_SERVICE}-")]).map(drop)
 }
 
 /// With no `silence` there is no Picket.
 fn cut(lab: &Lab, victim: &str, writers: &[Writer], silence: Option<Duration>) -> Result<Trial> {
     let owners = rounds::owner_counts(writers)?;
     let (fences, release) = (Watch::start(lab, FENCES)?, Release::watch(lab, victim)?);
-    let node = Watch::start(lab, &format!("/api/v1/nodes?fieldSelector=metadata.name={victim}"))?;
     let attachments = Watch::start(lab, "/apis/storage.k8s.io/v1/volumeattachments")?;
     let pods = Watch::start(lab, "/api/v1/namespaces/default/pods")?;
     // Until they have connected, the watches' processes compete with the lab's.
@@ -124,15 +136,7 @@ fn cut(lab: &Lab, victim: &str, writers: &[Writer], silence: Option<Duration>) -
         let released = release.time(DEADLINE)?;
         [cut + silence, asked, fenced, released, released]
     } else {
-        let not_ready =
-            node.time_of("NotReady", DEADLINE, |it| !condition_is_true(&it.object, "Ready"))?;
-        lab.kubectl(&[
-            "taint",
-            "node",
-            victim,
-            &format!("{OUT_OF_SERVICE}=nodeshutdown:NoExecute"),
-        ])?;
-        [cut, cut, cut, cut, not_ready]
+        [cut, cut, cut, cut, declare_lost(lab, victim)?]
     };
     let attached = attachments.time_of("the volume to be attached again", DEADLINE, |event| {
         event.object["spec"]["nodeName"] != victim && event.object["status"]["attached"] == true

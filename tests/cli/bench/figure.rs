@@ -37,6 +37,11 @@ impl Case {
         Self { name: name.into(), figures: Vec::new() }
     }
 
+    /// Not a number if there is no such figure.
+    pub fn median_of(&self, measure: &str) -> f64 {
+        self.figures.iter().find(|it| it.measure == measure).map_or(f64::NAN, |it| it.median)
+    }
+
     /// Returns the median.
     pub fn add(
         &mut self,

@@ -2,6 +2,7 @@
 
 mod api_load;
 mod chart;
+mod compact;
 mod failover;
 mod figure;
 mod fleet;
@@ -16,6 +17,7 @@ use anyhow::{Context, Result};
 use clap::{Args, ValueEnum, value_parser};
 use picket_lab::Run;
 
+use compact::{Contender, Loss};
 use figure::{Case, Target};
 
 #[derive(Args)]
@@ -28,6 +30,12 @@ pub struct Settings {
     /// How often each failover is timed
     #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..=100))]
     trials: u32,
+    /// What the lost node of the compact lab held [default: each in turn]
+    #[arg(long, value_enum, value_delimiter = ',', default_values_t = Loss::value_variants().to_vec(), hide_default_value = true)]
+    losses: Vec<Loss>,
+    /// What is timed in the compact lab [default: each in turn]
+    #[arg(long, value_enum, value_delimiter = ',', default_values_t = Contender::value_variants().to_vec(), hide_default_value = true)]
+    contenders: Vec<Contender>,
     /// The sizes of the simulated clusters, in nodes. The first is the yardstick for the others
     #[arg(long, default_value = "3,500,5000", value_delimiter = ',', value_parser = value_parser!(u32).range(3..=20_000))]
     fleets: Vec<u32>,
@@ -45,6 +53,8 @@ enum Part {
     Image,
     /// From a power cut to the first write, beside stock Kubernetes
     Failover,
+    /// The same when the node also ran Ceph and the control plane, with and without marking
+    Compact,
     /// The agent beside node_exporter, and the load on an idle API server
     Footprint,
     /// The fencer in large clusters, and with 100 pods on the dead node
@@ -72,6 +82,9 @@ pub fn run(settings: &Settings) -> Result<()> {
     let outcome = parts.iter().try_for_each(|part| match part {
         Part::Image => image().map(&mut report),
         Part::Failover => failover::measure(settings.trials, &mut report),
+        Part::Compact => {
+            compact::measure((&settings.losses, &settings.contenders), settings.trials, &mut report)
+        }
         Part::Footprint => footprint::measure(&mut report),
         Part::Fleet => fleet::measure(&settings.fleets, settings.trials, &mut report),
         Part::Storm => fleet::measure_storm(settings.storm_fleet, &mut report),

@@ -84,6 +84,9 @@ impl Nuisance {
                 let node = fencer_leader(lab)?.node;
                 freeze(&|signal| signal_program(lab, &node, "picket-fencer", signal))
             }
+            Self::ApiServerFrozen if lab.is_compact() => {
+                freeze(&|signal| signal_program(lab, super::SPARED, "kube-apiserver", signal))
+            }
             Self::ApiServerFrozen => {
                 freeze(&|signal| lab.signal_api_server(ApiServer::First, signal))
             }
@@ -92,7 +95,17 @@ impl Nuisance {
                     if chance.bool() { Office::Controller } else { Office::Sidecar(Storage::Rbd) };
                 // In a failover, Picket may just have freed the Lease, or deleted the pod.
                 let pod = wait_for("a holder", ELECTION, || lab.holder(office).map(Some))?.pod;
-                lab.kubectl(&["-n", "rook-ceph", "delete", "pod", &pod, "--ignore-not-found"])
+                // With a key, the pod stays on a lost node, where nothing ends it.
+                let delete = [
+                    "-n",
+                    "rook-ceph",
+                    "delete",
+                    "pod",
+                    &pod,
+                    "--ignore-not-found",
+                    "--wait=false",
+                ];
+                wait_for("the pod's deletion", ELECTION, || lab.kubectl(&delete).map(Some))
                     .map(drop)
             }
             Self::CoresSaturated => Load::start().and_then(|_load| last()),

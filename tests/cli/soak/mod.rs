@@ -9,7 +9,8 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use fastrand::Rng;
 use picket_api::failover::Phase;
-use picket_lab::{Lab, Options, Storage, Writer, holds_for, scenario, wait_until};
+use picket_lab::compact::Role;
+use picket_lab::{Lab, Options, Storage, Way, Writer, holds_for, scenario, wait_until};
 use serde_json::json;
 
 use crate::rounds;
@@ -22,6 +23,8 @@ const SPARED: &str = "n1";
 const DEADLINE: Duration = Duration::from_secs(300);
 /// A writer's ledger holds about 100 minutes, and reading a long one is slow.
 const WRITERS_LAST: Duration = Duration::from_secs(15 * 60);
+/// Ceph warns of these for up to 15 minutes after packets were lost.
+const SLOW_PINGS: [&str; 2] = ["OSD_SLOW_PING_TIME_BACK", "OSD_SLOW_PING_TIME_FRONT"];
 
 #[derive(Args)]
 pub struct Settings {
@@ -31,6 +34,9 @@ pub struct Settings {
     /// The same seed chooses the same faults
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Play in the compact lab, where a lost node takes Ceph's daemons and some leaders with it
+    #[arg(long)]
+    compact: bool,
 }
 
 struct Soak<'a> {
@@ -43,7 +49,10 @@ struct Soak<'a> {
 /// Returns whether nothing was wrong.
 pub fn run(settings: &Settings) -> Result<bool> {
     let mut report = Report::default();
-    let outcome = scenario(Options { nodes: 4, tuned: true, ..Options::default() }, |lab| {
+    let (nodes, fence) = if settings.compact { (3, Way::Both) } else { (4, Way::CsiAddons) };
+    let options =
+        Options { nodes, fence, compact: settings.compact, tuned: true, ..Options::default() };
+    let outcome = scenario(options, |lab| {
         lab.patch("failoverpolicy/default", &json!({"spec": {"triggers": {"silence": "10s"}}}))?;
         rounds::settle_quickly(lab)?;
         let chance = Rng::with_seed(settings.seed);
@@ -79,7 +88,7 @@ impl Soak<'_> {
         let writer = &self.writers[self.chance.usize(..self.writers.len())];
         let node = writer.owners()?.pop().context("a writer has not written")?.last.node;
         let epoch = lab.osd_epoch()?;
-        let mut may_be_fenced = None;
+        let mut may_be_fenced = Vec::new();
         if self.chance.bool() {
             let nuisance = Nuisance::ALL[self.chance.usize(..Nuisance::ALL.len())];
             eprintln!("{nuisance:?}, {node}");
@@ -87,17 +96,21 @@ impl Soak<'_> {
             nuisance.play(lab, &node, &mut self.chance)?;
         } else {
             self.lose(&node)?;
-            may_be_fenced = Some(format!("{}/32", lab.address_seen_by_ceph(&node)?));
+            may_be_fenced
+                .extend(lab.addresses_seen_by_ceph(&node)?.iter().map(|it| format!("{it}/32")));
         }
         self.wait_for_writes()?;
         wait_until("every failover to finish", DEADLINE, || {
             Ok(lab.failovers()?.iter().all(|it| it.phase().is_finished()))
         })?;
         let mut fenced = lab.fenced_since(epoch)?;
-        fenced.retain(|range| Some(range) != may_be_fenced.as_ref() && range.starts_with("10."));
+        fenced.retain(|range| !may_be_fenced.contains(range) && range.starts_with("10."));
         self.report.false_fences.extend(fenced);
         rounds::start_afresh(lab)?;
         lab.wait_for_rollout("rook-ceph")?;
+        if lab.is_compact() {
+            lab.wait_until_ceph_warns_only_of(&SLOW_PINGS)?;
+        }
         for daemon in ["picket-agent", "picket-fencer"] {
             let usage = Usage::on(lab, SPARED, daemon)?;
             // The kernel may take unused code back, which would hide a growing heap.
@@ -117,6 +130,12 @@ impl Soak<'_> {
         let after = Duration::from_millis(self.chance.u64(8000..=11_000));
         eprintln!("{loss:?}, {node}{}", also.map_or(String::new(), |it| format!(", with {it:?}")));
         self.count(loss);
+        if lab.is_compact() {
+            let roles = [Role::Etcd, Role::ControllerManager, Role::Scheduler, Role::ActiveMds];
+            for role in roles.into_iter().filter(|_| self.chance.bool()) {
+                lab.give_role(role, node, SPARED)?;
+            }
+        }
         let leader = fault::fencer_leader(lab)?.node;
         // Unlike a taint, a cordon is not among what a soak must not leave behind.
         lab.kubectl(&["cordon", SPARED])?;
@@ -142,11 +161,7 @@ impl Soak<'_> {
 
     fn wait_for_writes(&self) -> Result<()> {
         let now = SystemTime::now();
-        self.writers.iter().try_for_each(|writer| {
-            wait_until(&format!("{} to write", writer.name()), DEADLINE, || {
-                Ok(writer.owners()?.last().is_some_and(|it| it.last.begun.system_time() > now))
-            })
-        })
+        self.writers.iter().try_for_each(|writer| writer.wait_for_write_after(now, DEADLINE))
     }
 
     fn retire_writers(&mut self) -> Result<()> {

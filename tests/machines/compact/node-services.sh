@@ -17,8 +17,14 @@ start_control_plane() {
     start_api_server "$own" 127.0.0.1
 
     BALANCER_PORT=$balancer_port daemon haproxy -db -f /run/machines/compact/haproxy.cfg
-    local to_balancer="ip daddr ${API_ADDRESS:?} tcp dport 6443 dnat to $own:$balancer_port"
-    nft "table ip balancer { chain from_node { type nat hook output priority -100; $to_balancer; }; }"
+    local api="ip daddr . tcp dport { ${API_ADDRESS:?} . 6443, ${API_SERVICE:?} . 443 }"
+    # Ahead of kube-proxy's rules, so that the pods use it too.
+    nft -f - <<END
+table ip balancer {
+    chain from_pods { type nat hook prerouting priority -110; $api dnat to $own:$balancer_port; }
+    chain from_node { type nat hook output priority -110; $api dnat to $own:$balancer_port; }
+}
+END
     await answers "$API_ADDRESS"
 
     # As with kubeadm, each uses its own node's server.

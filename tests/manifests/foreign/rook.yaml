@@ -21,3 +21,26 @@ spec:
               required: [caps]
               properties:
                 caps: {type: object, additionalProperties: {type: string}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: cephclusters.ceph.rook.io
+spec:
+  group: ceph.rook.io
+  names: {kind: CephCluster, plural: cephclusters}
+  scope: Namespaced
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                cephConfig:
+                  type: object
+                  additionalProperties: {type: object, additionalProperties: {type: string}}

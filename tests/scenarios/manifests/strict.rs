@@ -14,15 +14,16 @@ use serde_json::json;
 
 use super::every_value;
 
-/// It has a kind, but is for Talos and not for Kubernetes.
-const MACHINE_CONFIGURATION: &str = "talos/firewall.yaml";
+/// They have a kind, but are for Talos and for the kubelet. Every tuned lab's kubelets load the second.
+const MACHINE_CONFIGURATION: [&str; 2] = ["talos/firewall.yaml", "tuned/kubelet.yaml"];
 /// Where an Application and a HelmRelease hold values for the chart.
 const EMBEDDED_VALUES: [&str; 2] = ["/spec/sources/0/helm/valuesObject", "/spec/values"];
 
 /// All that a user could send to the API server by way of this file.
 fn manifests_of(file: &Path) -> Result<Vec<String>> {
     let is_data = file.extension().is_some_and(|it| it == "yaml" || it == "yml" || it == "json");
-    if !is_data || file.starts_with(shipped(CHART)) || file.ends_with(MACHINE_CONFIGURATION) {
+    let is_for_machine = MACHINE_CONFIGURATION.iter().any(|name| file.ends_with(name));
+    if !is_data || file.starts_with(shipped(CHART)) || is_for_machine {
         return Ok(Vec::new());
     }
     let text = fs::read_to_string(file)?;

@@ -7,6 +7,7 @@ mod called_off;
 mod checks;
 mod cleanup;
 mod clones;
+mod compact;
 mod drill;
 mod false_alarms;
 mod fence_path;

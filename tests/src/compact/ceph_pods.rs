@@ -6,7 +6,7 @@ use std::fs;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::installation::{documents_in, shipped};
@@ -45,34 +45,56 @@ impl Lab {
                 osd.deployment(options, &[]),
             ]);
         }
-        for (kind, id, node) in [("mgr", "a", "n1"), ("mds", "myfs-a", "n2"), ("mds", "myfs-b", "n3")] {
+        for (kind, id, node) in
+            [("mgr", "a", "n1"), ("mds", "myfs-a", "n2"), ("mds", "myfs-b", "n3")]
+        {
             objects.push(Daemon { kind, id, node }.deployment(options, &[]));
         }
-        self.apply(&objects)
+        self.apply(&objects)?;
+        self.kubectl(&["label", "nodes", "--all", "node-role.kubernetes.io/control-plane="])?;
+        if self.options.csi {
+            self.apply(&[json!({
+                "apiVersion": "ceph.rook.io/v1",
+                "kind": "CephCluster",
+                "metadata": metadata(ROOK),
+                "spec": { "cephConfig": self.ceph_config()? },
+            })])?;
+        }
+        Ok(())
+    }
+
+    /// Each section's settings.
+    fn ceph_config(&self) -> Result<BTreeMap<String, BTreeMap<String, String>>> {
+        if !self.options.tuned {
+            return Ok(BTreeMap::new());
+        }
+        let mut profile = documents_in(&shipped("deploy/examples/tuned/rook.yaml"))?.remove(0);
+        Ok(serde_json::from_value(profile["spec"]["cephConfig"].take())?)
     }
 
     /// For the toolbox to store in the monitors, as Rook does with a `cephConfig`.
     pub(crate) fn write_ceph_tuning(&self) -> Result<()> {
         let mut text = String::new();
-        if self.options.tuned {
-            let mut profile = documents_in(&shipped("deploy/examples/tuned/rook.yaml"))?.remove(0);
-            let sections: BTreeMap<String, BTreeMap<String, String>> =
-                serde_json::from_value(profile["spec"]["cephConfig"].take())?;
-            for (section, settings) in sections {
-                writeln!(text, "[{section}]")?;
-                settings.iter().try_for_each(|(name, value)| writeln!(text, "{name} = {value}"))?;
-            }
+        for (section, settings) in self.ceph_config()? {
+            writeln!(text, "[{section}]")?;
+            settings.iter().try_for_each(|(name, value)| writeln!(text, "{name} = {value}"))?;
         }
         Ok(fs::write(self.machine(CEPH).folder.join("tuning.conf"), text)?)
     }
 
     /// Every daemon is up, every replica is current, and Ceph warns of nothing.
     pub fn wait_until_ceph_is_healthy(&self) -> Result<()> {
+        self.wait_until_ceph_warns_only_of(&[])
+    }
+
+    /// The same, but for these health checks.
+    pub fn wait_until_ceph_warns_only_of(&self, allowed: &[&str]) -> Result<()> {
         wait_until("Ceph to be healthy", HEALTH_DEADLINE, || {
             let status = self.ceph_json(&["status"])?;
             let groups = &status["pgmap"]["pgs_by_state"];
             let is_clean = |group: &Value| group["state_name"] == "active+clean";
-            ensure!(status["health"]["status"] == "HEALTH_OK", "{}", status["health"]["checks"]);
+            let checks = status["health"]["checks"].as_object().context("it has no health")?;
+            ensure!(checks.keys().all(|check| allowed.contains(&&**check)), "{checks:?}");
             ensure!(groups.as_array().is_some_and(|it| it.iter().all(is_clean)), "{groups}");
             Ok(true)
         })
@@ -125,16 +147,18 @@ impl Daemon<'_> {
             ("shared", "/run/lab/ceph".into(), "/run/lab/ceph"),
             ("data", "/var/lib/rook".into(), "/var/lib/rook"),
         ];
-        let mounts = folders.each_ref().map(|(name, _, at)| {
-            json!({ "name": name, "mountPath": at, "readOnly": *name != "data" })
-        });
+        let mounts = folders.each_ref().map(
+            |(name, _, at)| json!({ "name": name, "mountPath": at, "readOnly": *name != "data" }),
+        );
         let volumes = folders.map(|(name, path, _)| {
             json!({ "name": name, "hostPath": { "path": path, "type": "DirectoryOrCreate" } })
         });
-        let mut daemon = container(self.kind, &[&[self.kind, self.id], more_args].concat(), &mounts);
+        let mut daemon =
+            container(self.kind, &[&[self.kind, self.id], more_args].concat(), &mounts);
         daemon["command"] = json!(["/run/machines/compact/ceph-pod.sh"]);
         // Otherwise the daemon would be the first process, which a signal does not stop.
-        let mut pod = json!({ "shareProcessNamespace": true, "containers": [daemon], "volumes": volumes });
+        let mut pod =
+            json!({ "shareProcessNamespace": true, "containers": [daemon], "volumes": volumes });
         if matches!(self.kind, "mon" | "osd") {
             pod["nodeSelector"] = json!({ HOSTNAME: self.node });
         } else {

@@ -1,8 +1,10 @@
 //! Which node leads what, and how to choose that.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::stand_ins::ROOK;
@@ -83,6 +85,23 @@ impl Lab {
         })
     }
 
+    /// When the present holder of a Lease of Kubernetes' took it.
+    pub fn leading_since(&self, role: Role) -> Result<SystemTime> {
+        let program = if role == Role::Scheduler { SCHEDULER } else { CONTROLLER_MANAGER };
+        let lease: Lease = self.get_as(&format!("-n kube-system lease/{program}"))?;
+        Ok(lease.spec.and_then(|spec| spec.acquire_time).context("nobody has taken it")?.0.into())
+    }
+
+    /// When the monitors ended their first election after this time, by their log.
+    pub fn monitors_elected_after(&self, time: SystemTime) -> Result<SystemTime> {
+        let log = self.ceph_json(&["log", "last", "200", "info", "cluster"])?;
+        let is_it =
+            |line: &&Value| line["message"].as_str().is_some_and(|it| it.contains("is new leader"));
+        let lines = log.as_array().into_iter().flatten().filter(is_it);
+        let times = lines.filter_map(|line| line["stamp"].as_str()?.parse::<Timestamp>().ok());
+        times.map(SystemTime::from).filter(|it| *it > time).min().context("there was no election")
+    }
+
     fn ask_etcd(&self, node: &str, verb: &str, request: &Value) -> Result<Value> {
         let url = format!("http://127.0.0.1:2379/v3/maintenance/{verb}");
         let curl = ["curl", "-sS", "--fail", "--max-time", "9", "-d", &request.to_string(), &url];
@@ -127,7 +146,8 @@ impl Lab {
     fn mds_in_state(&self, state: &str) -> Result<(String, String)> {
         let filesystem = self.ceph_json(&["fs", "get", "myfs"])?;
         let mut daemons = filesystem["mdsmap"]["info"].as_object().into_iter().flatten();
-        let name = daemons.find(|(_, it)| it["state"] == state).and_then(|it| it.1["name"].as_str());
+        let name =
+            daemons.find(|(_, it)| it["state"] == state).and_then(|it| it.1["name"].as_str());
         let name = name.with_context(|| format!("no MDS is {state}"))?;
         let pods = self.list(&format!("-n {ROOK} pods -l mds={name}"))?;
         let node = pods.first().and_then(|pod| pod["spec"]["nodeName"].as_str());

@@ -7,3 +7,9 @@ mod pod_network;
 pub(crate) use ceph_pods::{MONITOR_SERVICES, monitor_names_and_addresses};
 pub use leaders::Role;
 pub(crate) use leaders::etcd_members;
+
+impl crate::Lab {
+    pub fn is_compact(&self) -> bool {
+        self.options.compact
+    }
+}

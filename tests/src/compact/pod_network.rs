@@ -24,6 +24,13 @@ impl Lab {
         Ok(given.map_or(Ok(first), |text| text.parse())?)
     }
 
+    /// In a compact lab, the node's own monitor sees it as the gateway of its pods.
+    pub fn addresses_seen_by_ceph(&self, node: &str) -> Result<Vec<Ipv4Addr>> {
+        let gateway = Ipv4Addr::new(10, 244, self.options.number(node)?, 1);
+        let gateway = Some(gateway).filter(|_| self.options.compact);
+        Ok([self.address_seen_by_ceph(node)?].into_iter().chain(gateway).collect())
+    }
+
     /// Gives a node another address in 10.244.0.0/24: at once if it is on, and in every later boot.
     pub fn set_pod_network_address(&self, node: &str, address: Ipv4Addr) -> Result<()> {
         let (machine, old) = (self.machine(node), self.pod_network_address(node)?);

@@ -16,7 +16,9 @@ use crate::lease::{Candidate, Timing};
 pub async fn run(driver: &str, pod: &ThisPod) -> Result<()> {
     let client = connect().await?;
     let lease = format!("external-attacher-leader-{}", driver.replace('.', "-"));
-    let candidate = Candidate::new(&client, pod, &lease, Timing::ROOK);
+    // As in the original, that is the node's name for a pod on the host's network.
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname")?;
+    let candidate = Candidate::new(&client, pod, &lease, Timing::ROOK).known_as(host.trim());
     candidate.lead(serve(Api::all(client), driver)).await
 }
 

@@ -61,6 +61,10 @@ impl Candidate {
         }
     }
 
+    pub fn known_as(self, identity: &str) -> Self {
+        Self { identity: identity.to_owned(), ..self }
+    }
+
     /// As controller-runtime does, so that a restarted container waits for its own old Lease.
     pub fn with_process_id(mut self) -> Self {
         self.identity += &format!("_{:016x}", random());

@@ -7,19 +7,17 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::Resource;
-use kube::api::ListParams;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::core::Request;
+use kube::{Api, Resource, ResourceExt};
 use picket_api::CephBackend;
 use picket_fencer::plan::what_if::Outlook;
-use picket_fencer::snapshot::{CONTROLLER_LABEL, Sidecar};
+use picket_fencer::snapshot::{CONTROLLER_LABEL, PINNED_DAEMONS, Sidecar};
 use serde_json::Value;
 
 use crate::api::{Failure, Server, labelled};
 use crate::inventory::{Inventory, Pods};
 
-/// Rook pins these to their nodes.
-const PINNED_DAEMONS: &str = "app in (rook-ceph-mon,rook-ceph-osd)";
 const CONTROL_PLANE_NAMESPACES: [&str; 2] = ["kube-system", "openshift-kube-controller-manager"];
 pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 /// The API server passes each request on to a kubelet.
@@ -38,6 +36,8 @@ pub struct Facts {
     /// All pods in ceph-csi's namespaces.
     pub driver_pods: Read<Pod>,
     pub ceph_daemons: Read<Pod>,
+    /// The name and the `spec.cephConfig` of each CephCluster that runs here.
+    pub ceph_configs: Read<(String, Value)>,
     pub controller_managers: Read<Pod>,
     /// Each Ready node's `nodeStatusUpdateFrequency`.
     pub status_periods: BTreeMap<String, Result<Duration, String>>,
@@ -52,10 +52,18 @@ impl Facts {
         let manages = |pod: &Pod| {
             pod.spec.iter().flat_map(|it| &it.containers).any(|it| it.name == CONTROLLER_MANAGER)
         };
-        let (controllers, driver_pods, ceph_daemons, controller_managers, status_periods) = tokio::join!(
+        let (
+            controllers,
+            driver_pods,
+            ceph_daemons,
+            ceph_configs,
+            controller_managers,
+            status_periods,
+        ) = tokio::join!(
             server.list_in(None, labelled(CONTROLLER_LABEL), Some),
             pods_in(server, of_backends.chain(of_sidecars).collect(), |_| true),
             server.list_in(None, labelled(PINNED_DAEMONS), Some),
+            ceph_configs(server),
             pods_in(server, CONTROL_PLANE_NAMESPACES.into(), manages),
             status_periods(server, &inventory),
         );
@@ -66,6 +74,7 @@ impl Facts {
             controllers,
             driver_pods,
             ceph_daemons,
+            ceph_configs,
             controller_managers,
             status_periods,
         })
@@ -107,6 +116,14 @@ async fn pods_in(server: &Server, namespaces: BTreeSet<&str>, keep: fn(&Pod) -> 
     let each =
         namespaces.into_iter().map(|it| server.list_in(Some(it), ListParams::default(), keep));
     Ok(try_join_all(each).await?.concat())
+}
+
+async fn ceph_configs(server: &Server) -> Read<(String, Value)> {
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("ceph.rook.io", "v1", "CephCluster"));
+    let api = Api::<DynamicObject>::all_with(server.client.clone(), &kind);
+    let clusters = server.call(api.list(&ListParams::default())).await?.into_iter();
+    let own = clusters.filter(|it| it.data["spec"]["external"]["enable"] != true);
+    Ok(own.map(|it| (it.name_any(), it.data["spec"]["cephConfig"].clone())).collect())
 }
 
 async fn status_periods(

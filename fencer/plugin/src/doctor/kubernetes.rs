@@ -98,7 +98,7 @@ pub fn kubelet_status_period(facts: &Facts) -> Judgement {
                 "on {}, a moved RBD volume waits up to {longest:?} for the kubelet's next status update",
                 names(slow.iter().map(|(node, _)| node))
             ),
-            "in the kubelets' configuration, set nodeStatusUpdateFrequency: 1s and nodeStatusReportFrequency: 5m",
+            "in the kubelets' configuration, set nodeStatusUpdateFrequency: 1s and nodeStatusReportFrequency: 5m. The risk: each kubelet works out its status ten times as often, and without the second setting it writes its Node every second",
         )
     });
     let unread: Vec<_> =

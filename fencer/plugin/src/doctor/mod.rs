@@ -2,6 +2,7 @@
 
 mod facts;
 mod fence_path;
+mod hyperconverged;
 mod kubernetes;
 mod nodes;
 mod picket;
@@ -20,7 +21,7 @@ pub use facts::Facts;
 type Judgement = Result<Vec<Remark>, String>;
 type Judge = fn(&Facts) -> Judgement;
 
-const CHECKS: [(&str, Judge); 18] = [
+const CHECKS: [(&str, Judge); 23] = [
     ("fencer", picket::fencer),
     ("fencer-standby", picket::fencer_standby),
     ("policies", picket::policies),
@@ -36,6 +37,11 @@ const CHECKS: [(&str, Judge); 18] = [
     ("witnesses", nodes::witnesses),
     ("pod-cidr", nodes::pod_cidr),
     ("system-uuid", nodes::system_uuid),
+    ("ceph-quorum", hyperconverged::ceph_quorum),
+    ("mds-standby", hyperconverged::mds_standby),
+    ("etcd-majority", hyperconverged::etcd_majority),
+    ("mark-lost-daemons", hyperconverged::marking),
+    ("ceph-settings", hyperconverged::ceph_settings),
     ("ceph-tolerations", kubernetes::ceph_tolerations),
     ("force-detach", kubernetes::force_detach),
     ("kubelet-status-period", kubernetes::kubelet_status_period),

@@ -11,9 +11,11 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Level::{self, Problem, Unknown, Warning};
+use super::hyperconverged::tests::tuned_profile;
 use super::{CHECKS, Diagnosis, Facts};
 use crate::api::Failure;
-use crate::inventory::Inventory;
+use crate::daemons::tests::{add_node, daemon};
+use crate::inventory::{CEPH_PODS, Inventory};
 
 const RBD: &str = "rbd.csi.ceph.com";
 const NODES: [&str; 2] = ["n1", "n2"];
@@ -84,6 +86,11 @@ fn give_uuid(facts: &mut Facts, node: usize, uuid: &str) {
     facts.inventory.nodes[node].status = decode(json!({"nodeInfo": {"systemUUID": uuid}}));
 }
 
+fn run_on_n1(facts: &mut Facts, role: &str, kinds: &[&str]) {
+    add_node(&mut facts.inventory, "n1", role, "True");
+    facts.inventory.ceph_pods.extend(kinds.iter().map(|kind| daemon(kind, "a", "n1")));
+}
+
 fn finding(reason: &str) -> Finding {
     Finding { reason: reason.into(), message: "wrong".into() }
 }
@@ -117,6 +124,7 @@ fn in_order() -> Facts {
         controllers: Ok(pods()),
         driver_pods: Ok(Vec::new()),
         ceph_daemons: Ok(pods()),
+        ceph_configs: Ok(vec![("ceph".into(), tuned_profile())]),
         controller_managers: Ok(Vec::new()),
         status_periods: NODES.map(|node| (node.into(), Ok(Duration::from_secs(1)))).into(),
     };
@@ -228,6 +236,22 @@ const CASES: &[Case] = &[
     ("system-uuid", Warning, |it| give_uuid(it, 1, "aa")),
     ("system-uuid", Unknown, |it| (0..2).for_each(|node| give_uuid(it, node, ""))),
     ("system-uuid", Unknown, |it| forbid(it, "nodes")),
+    ("ceph-quorum", Problem, |it| run_on_n1(it, "worker", &["mon"])),
+    ("ceph-quorum", Unknown, |it| forbid(it, CEPH_PODS)),
+    ("mds-standby", Warning, |it| run_on_n1(it, "worker", &["mon", "mds"])),
+    ("mds-standby", Unknown, |it| forbid(it, CEPH_PODS)),
+    ("etcd-majority", Problem, |it| run_on_n1(it, "control-plane", &[])),
+    ("etcd-majority", Unknown, |it| forbid(it, "nodes")),
+    ("mark-lost-daemons", Warning, |it| run_on_n1(it, "worker", &["mon"])),
+    ("mark-lost-daemons", Unknown, |it| forbid(it, CEPH_PODS)),
+    ("ceph-settings", Warning, |it| {
+        run_on_n1(it, "worker", &["mon"]);
+        it.ceph_configs = Ok(vec![("ceph".into(), Value::Null)]);
+    }),
+    ("ceph-settings", Unknown, |it| {
+        run_on_n1(it, "worker", &["mon"]);
+        it.ceph_configs = Err(failure(403));
+    }),
     ("ceph-tolerations", Warning, |it| {
         it.ceph_daemons.as_mut().unwrap()[0].spec.as_mut().unwrap().tolerations = None;
     }),

@@ -14,12 +14,18 @@ pub struct NewHolder<'a> {
     pub address: IpAddr,
     pub fence: &'a Fence,
     pub failover: &'a Failover,
+    /// The fenced machine's Node no longer exists, so its pod CIDR can have passed to another.
+    is_old_node_gone: bool,
 }
 
 impl NewHolder<'_> {
-    /// Whether its kubelet lists the address too. An agent cannot write its Node.
+    /// Whether its Node has the address too, from the kubelet, the network plugin or the controller
+    /// manager. An agent cannot write its Node.
     pub fn is_corroborated(&self) -> bool {
-        self.node.addresses.contains(&self.address)
+        let Node { addresses, pod_network, .. } = self.node;
+        addresses.contains(&self.address)
+            || pod_network.is_given(self.address)
+            || (self.is_old_node_gone && pod_network.is_allocated(self.address))
     }
 }
 
@@ -46,6 +52,10 @@ impl<'a> Facts<'a> {
         for failover in self.unfinished() {
             let is_owner =
                 |node: &Node| node.name == failover.spec.node_name && !self.is_superseded(failover);
+            let machine = failover.status.as_ref().and_then(|status| status.machine.as_ref());
+            let old_node = self.snapshot.nodes.get(&failover.spec.node_name);
+            let is_old_node_gone =
+                old_node.is_none_or(|node| machine.is_some_and(|it| it.node_uid != node.uid));
             let fences = failover.status.iter().flat_map(|it| it.fences.iter().chain(&it.ceded));
             let stands =
                 |it: &&Fence| matches!(it.state, FenceState::Planned | FenceState::Confirmed);
@@ -58,7 +68,13 @@ impl<'a> Facts<'a> {
                             && report
                                 .is_ok_and(|it| it.addresses(&fence.backend).contains(&address))
                     });
-                    found.extend(holders.map(|node| NewHolder { node, address, fence, failover }));
+                    found.extend(holders.map(|node| NewHolder {
+                        node,
+                        address,
+                        fence,
+                        failover,
+                        is_old_node_gone,
+                    }));
                 }
             }
         }

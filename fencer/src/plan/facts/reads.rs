@@ -5,11 +5,12 @@ use std::time::Duration;
 use picket_api::ceph_backend::MonitorRoute;
 
 use super::{Facts, Topic};
+use crate::ceph_daemons::Search;
 use crate::monitors::MonitorError;
 use crate::plan::timing::{
-    BLOCKLIST_TO_ACT, BLOCKLIST_TO_WAIT, PODS_TO_WAIT, READ_BLOCKLIST_OFTEN,
+    BLOCKLIST_TO_ACT, BLOCKLIST_TO_WAIT, DAEMONS_TO_ACT, PODS_TO_WAIT, READ_BLOCKLIST_OFTEN,
 };
-use crate::snapshot::{Attachment, FencePath, Pod, ReadBack};
+use crate::snapshot::{Attachment, DaemonList, FencePath, PinnedPod, Pod, ReadBack};
 use crate::time::Moment;
 
 /// A string is the name of a node, or of a namespace.
@@ -23,6 +24,8 @@ pub enum Read {
     FencingFlag(String),
     /// With the epoch that it has to have at least.
     Blocklist(MonitorRoute, u64),
+    Daemons(Search),
+    PinnedPods,
 }
 
 impl<'a> Facts<'a> {
@@ -105,6 +108,24 @@ impl<'a> Facts<'a> {
         let again = Read::Blocklist(route.clone(), read.list.epoch);
         let is_recent = self.now.moment <= read.received + BLOCKLIST_TO_ACT;
         (self.is_read(Some(&read.asked), since, again) && is_recent).then_some(read)
+    }
+
+    /// A list that is recent enough to act on. A new one is fetched in good time.
+    pub fn daemons(&self, search: &Search) -> Option<&'a DaemonList> {
+        let list = self.snapshot.daemons.get(&(search.route.clone(), search.node.clone()));
+        if list.is_none_or(|list| self.reached(list.received + DAEMONS_TO_ACT / 2)) {
+            self.ask_for(Read::Daemons(search.clone()));
+        }
+        list.filter(|list| self.now.moment <= list.received + DAEMONS_TO_ACT)
+    }
+
+    /// Rook's monitors and OSDs that are on no node. They are read again every `period`.
+    pub fn pinned_pods(&self, period: Duration) -> &'a [PinnedPod] {
+        let list = self.snapshot.pinned_pods.as_ref();
+        if list.is_none_or(|(received, _)| self.reached(*received + period)) {
+            self.ask_for(Read::PinnedPods);
+        }
+        list.map_or(&[], |(_, pods)| pods)
     }
 
     pub fn fence_path_read(&self) -> Read {

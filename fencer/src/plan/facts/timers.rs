@@ -91,6 +91,14 @@ pub enum Topic {
     LateEntry(String),
     Blocklisted,
     MonitorsFailing,
+    /// The node's daemons could be marked in the cluster with this fsid.
+    Marking(String),
+    /// The node is in touch, and Ceph neither confirms its fence nor lifts it.
+    HeldByCeph,
+    /// Its taint was last lifted for Ceph's own pods.
+    TaintLifted,
+    /// A sample of the nodes is asked to show life.
+    Quorum,
     /// A drill at the monitors is due for this generation of the backend.
     DrillDue(i64),
 }

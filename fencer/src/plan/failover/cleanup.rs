@@ -46,8 +46,8 @@ pub fn order(draft: &mut Draft, returned: &Returned, leftovers: Leftovers) -> Op
         action,
         boot_id: wanted.boot_id,
         failover: draft.failover.name_any(),
-        clients: leftovers.clients.into_iter().cloned().collect(),
-        pod_volumes: leftovers.directories.into_iter().cloned().collect(),
+        clients: leftovers.clients,
+        pod_volumes: leftovers.directories,
     })
 }
 

@@ -64,9 +64,11 @@ pub fn api_error(facts: &Facts, key: &str) -> Option<Finding> {
     Some(finding("ApiError", format!("{key} failed, and is being retried: {error}")))
 }
 
-/// A refused removal is named with its pod, and an error of the monitors with its fence.
+/// A refused removal is named with its pod, and an error of the monitors with its fence. The list of
+/// Ceph's waiting pods holds nothing up.
 fn is_explained(facts: &Facts, action: &Action) -> bool {
     action.monitor_route().is_some()
+        || *action == Action::ListPinnedPods
         || matches!(action, Action::RemovePods { pods, .. } if pods.iter().all(|pod| facts.snapshot.refusals.contains_key(&pod.uid)))
 }
 

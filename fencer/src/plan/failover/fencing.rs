@@ -3,7 +3,10 @@
 use picket_api::failover::{Fence, FenceState, Phase};
 
 use super::draft::{Draft, Entry};
-use super::{change_of_way, further_fences, overriding, read_back, requests, rollback};
+use super::{
+    change_of_way, further_fences, lost_daemons, overriding, pinned_daemons, read_back, requests,
+    rollback,
+};
 use crate::network_fence::Progress;
 use crate::plan::facts::{Standing, Topic};
 use crate::plan::reason::{finding, names};
@@ -49,7 +52,9 @@ fn frees_any(draft: &Draft, standing: &[&Fence]) -> bool {
 pub fn hold<'a>(draft: &mut Draft<'a>) -> Vec<&'a Fence> {
     let (facts, failover) = (draft.facts, draft.failover);
     requests::correct_secrets(draft);
-    let is_tainted = draft.node().is_none_or(|node| draft.set_tainted(node, true));
+    let is_wanted = !pinned_daemons::is_taint_lifted(draft);
+    let is_tainted =
+        draft.node().is_none_or(|node| draft.set_tainted(node, is_wanted) && is_wanted);
     requests::delete_retired(draft);
     let mut standing = Vec::new();
     for (index, fence) in failover.fences().iter().enumerate() {
@@ -71,6 +76,8 @@ pub fn hold<'a>(draft: &mut Draft<'a>) -> Vec<&'a Fence> {
     if standing.len() < failover.fences().len() {
         requests::raise_all(draft);
     }
+    lost_daemons::mark(draft, &standing);
+    pinned_daemons::review(draft, standing.is_empty());
     change_of_way::fall_back(draft);
     change_of_way::follow_backends(draft);
     if is_tainted { standing } else { Vec::new() }

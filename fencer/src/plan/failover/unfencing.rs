@@ -7,7 +7,7 @@ use picket_api::failover::{Fence, FenceState};
 
 use super::draft::{Draft, Entry};
 use super::requests::{self, lift_all};
-use super::{adoption, overriding, rollback};
+use super::{adoption, overriding, pinned_daemons, rollback};
 use crate::plan::facts::{Topic, share_blocklist};
 use crate::plan::fence::Unlifted;
 use crate::plan::reason::{Reason, finding};
@@ -30,8 +30,12 @@ pub fn advance(draft: &mut Draft) {
     adoption::retire_forgotten(draft);
     let ceded = lift_all(draft, |status| &mut status.ceded);
     if let Some(unlifted) = lift_all(draft, |status| &mut status.fences).or(ceded) {
+        if successor.is_none() {
+            let_ceph_back(draft);
+        }
         return draft.wait(unlifted.why(), unlifted.is_trouble());
     }
+    draft.status.taint_lifted = false;
     if draft.status.called_off && successor.is_none() && !rollback::restart_pods(draft) {
         return;
     }
@@ -67,6 +71,19 @@ pub fn advance(draft: &mut Draft) {
         (None, true) => finding("RolledBack", "no fence had been sent, so no pod was touched"),
     };
     draft.enter(if draft.status.called_off { Entry::Aborted(why) } else { Entry::Completed(why) });
+}
+
+/// Nothing else in this phase puts the taint back, so the status says that it is lifted until it is.
+fn let_ceph_back(draft: &mut Draft) {
+    pinned_daemons::review(draft, true);
+    if !pinned_daemons::is_taint_lifted(draft) {
+        return;
+    }
+    if draft.status.taint_lifted {
+        untaint(draft);
+    } else {
+        draft.status.taint_lifted = draft.node().is_some_and(|node| !draft.set_tainted(node, true));
+    }
 }
 
 /// Returns whether the taint is gone, or is another failover's.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use picket_api::Failover;
 use picket_api::failover::FENCED_TAINT;
+use picket_daemon::clip;
 
 use super::scheduling;
 use crate::network_fence::Progress;
@@ -13,6 +14,7 @@ use crate::plan::reason::{finding, names};
 use crate::snapshot::{FencePath, Node, PathLease, PathPod};
 
 const CONTROLLER_LEASE: &str = "e8cd140a.openshift.io";
+const MAX_HOST_NAME: usize = 63;
 
 #[derive(Debug, PartialEq)]
 pub enum Sidecar {
@@ -168,18 +170,41 @@ impl<'a> Clearing<'a> {
     pub fn attacher(&mut self, driver: &str) {
         for lease in self.leases_named(format!("external-attacher-leader-{}", dashed(driver))) {
             let holder = dashed(&lease.holder);
+            let mut is_held = holder.is_empty();
             for pod in self.pods_beside(lease) {
                 // On the host's network, the holder is the host's name.
                 let by_host =
                     holder == dashed(&pod.node) || pod.node.split('.').next() == Some(&holder);
-                let by_pod = holder == dashed(&pod.name);
+                // A pod's host name is cut short.
+                let by_pod = holder == dashed(clip(&pod.name, MAX_HOST_NAME)).trim_end_matches('-');
+                let may_hold = by_pod || (by_host && self.may_be_attacher(pod, driver));
+                is_held |= may_hold;
                 if (by_pod || by_host) && self.host(pod) == Host::Lost {
                     self.give(lease, String::new());
-                    if by_pod || pod.runs_attacher || self.runs_sidecar(pod, driver) {
-                        self.replace(pod);
-                    }
+                    may_hold.then(|| self.replace(pod));
                 }
             }
+            if !is_held {
+                self.restart_an_attacher(lease, driver);
+            }
+        }
+    }
+
+    fn may_be_attacher(&self, pod: &PathPod, driver: &str) -> bool {
+        let is_of_another = !pod.drivers.is_empty() && pod.drivers.iter().all(|it| it != driver);
+        (pod.runs_attacher && !is_of_another) || self.runs_sidecar(pod, driver)
+    }
+
+    /// For a Lease whose holder's pod has been deleted. Its successors have found the Lease taken, and
+    /// will not look again for half a minute, so one of them is started anew.
+    fn restart_an_attacher(&mut self, lease: &'a PathLease, driver: &str) {
+        let attachers = self.pods_beside(lease).filter(|pod| self.may_be_attacher(pod, driver));
+        // One that is lost does no other work, and one that leads something else does the most.
+        let leads =
+            |pod: &PathPod| self.path.leases.iter().any(|it| it.holder == dashed(&pod.name));
+        if let Some(pod) = attachers.min_by_key(|pod| (self.host(pod) != Host::Lost, leads(pod))) {
+            self.give(lease, String::new());
+            self.replace(pod);
         }
     }
 

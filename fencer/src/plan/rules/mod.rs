@@ -7,5 +7,6 @@ pub mod fence_first;
 pub mod fresh_evidence;
 pub mod no_stampede;
 pub mod only_fenced;
+pub mod only_lost_daemons;
 pub mod right_addresses;
 pub mod unfence_on_proof;

@@ -15,11 +15,18 @@ use picket_api::failover_policy::{Mode, PAUSED_UNTIL, Slot};
 
 use super::fresh_evidence::Verdict;
 use crate::plan::facts::{Facts, Policy, Topic};
-use crate::plan::timing::SLOT_WITHOUT_FAILOVER;
+use crate::plan::reason::{hash, weight};
+use crate::plan::timing::{SLOT_WITHOUT_FAILOVER, TIME_TO_ANSWER, VERDICT_LIFETIME};
 use crate::snapshot::Node;
 
 /// Two nodes can fail together. More are likelier to be a switch.
 const MOST_WITHOUT_STORM: usize = 2;
+/// If fewer than half of the nodes are alive, so many of a sample of this size answer in one case in
+/// eight million.
+const SAMPLE: usize = 32;
+const ENOUGH_OF_SAMPLE: usize = 30;
+/// With up to this many nodes, half of them are hardly more than a sample, so none is taken.
+const TOO_FEW_TO_SAMPLE: usize = 2 * SAMPLE;
 
 /// This failover may leave `Pending`.
 pub struct Admitted(());
@@ -133,10 +140,16 @@ pub fn admit<'v>(
         return Err(Hold::Read);
     }
     let verdict = verdict.ok_or(Hold::RollCall)?;
-    quorum(facts, policy, &verdict).map_err(|limit| {
+    if let Err(limit) = quorum(facts, policy, &verdict) {
         let due = verdict.since() + facts.headcount(policy).slowest.quorum_due();
-        if facts.reached(due) { widespread(limit, false) } else { Hold::Limit(limit) }
-    })?;
+        if facts.reached(due) {
+            return Err(widespread(limit, false));
+        }
+        sample_shows_quorum(facts, policy, node)
+            .ok_or(Hold::RollCall)?
+            .then_some(())
+            .ok_or(Hold::Limit(limit))?;
+    }
     // The nodes behind one switch do not all come back in the same moment.
     let its_turn = facts.renewal(&node.name).overdue();
     if last_held.is_some_and(|held| !facts.reached(held + its_turn)) {
@@ -192,6 +205,23 @@ fn quorum(facts: &Facts, policy: &Policy, verdict: &Verdict) -> Result<(), Limit
         });
     let (nodes, alive) = (count.voters, count.renewed_after(since) + only_reached.count());
     if 2 * alive < nodes { Err(Limit::Minority { nodes }) } else { Ok(()) }
+}
+
+/// Half of a large cluster's kubelets take half a Lease period to renew, which is longer than a short
+/// `silence`. Until then a roll call of a sample stands in for them. It is drawn by hashing names, so
+/// it is blind to where a node is. `None` while it has time to answer.
+fn sample_shows_quorum(facts: &Facts, policy: &Policy, suspect: &Node) -> Option<bool> {
+    if facts.headcount(policy).governed <= TOO_FEW_TO_SAMPLE {
+        return Some(false);
+    }
+    let others = facts.nodes_of(policy).map(|it| it.name.as_str()).filter(|it| *it != suspect.name);
+    let mut ranked = Vec::from_iter(others.map(|it| (weight(hash(&suspect.name), hash(it)), it)));
+    let sample = Vec::from_iter(ranked.select_nth_unstable(SAMPLE).0.iter().map(|it| it.1));
+    let number = facts.roll_call(&suspect.name, Topic::Quorum, &sample, VERDICT_LIFETIME);
+    let answered = sample.iter().filter(|it| facts.answer(it, number).is_some()).count();
+    let is_enough = answered >= ENOUGH_OF_SAMPLE;
+    (is_enough || facts.has_lasted(&suspect.name, Topic::Quorum, TIME_TO_ANSWER))
+        .then_some(is_enough)
 }
 
 #[derive(Default)]

@@ -342,8 +342,9 @@ impl<'r> Releasable<'r> {
             let id = entry.strip_prefix("kubernetes.io/csi/").and_then(|id| id.split_once('^'));
             id.is_some_and(|(driver, handle)| self.contains(driver, handle))
         };
-        let keep: Vec<_> = node.volumes_in_use.iter().filter(|it| !can_go(it)).cloned().collect();
-        (keep != node.volumes_in_use).then_some(keep)
+        let in_use = self.facts.snapshot.nodes.volumes_in_use(node);
+        let keep: Vec<_> = in_use.iter().filter(|it| !can_go(it)).cloned().collect();
+        (keep != *in_use).then_some(keep)
     }
 
     pub fn among(&self, attachments: &[Attachment]) -> Vec<Attachment> {

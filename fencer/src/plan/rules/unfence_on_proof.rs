@@ -78,7 +78,7 @@ pub enum Blocker {
     )]
     Unidentified,
     #[error(
-        "node {holder} reports the fenced address {address} as its own, but its Node does not list it, and one report lifts no fence; once the fenced machine is off for good, set spec.override to NodeIsOff"
+        "node {holder} reports the fenced address {address} as its own, but nothing in its Node says so, and one report lifts no fence; once the fenced machine is off for good, set spec.override to NodeIsOff"
     )]
     AddressClaimed { holder: String, address: IpAddr },
     #[error("the node's kubelet is not Ready, or is not renewing its Lease")]
@@ -204,14 +204,15 @@ pub fn is_handed_over(facts: &Facts, holder: &NewHolder, owner: Option<&Node>) -
         if answered { !claims } else { had_time && owner.ready.is_none() }
     });
     let Ok(report) = facts.current_report(node) else { return false };
-    let has_no_client = report.clients.as_ref().is_some_and(|clients| {
+    let has_no_client = facts.snapshot.healths.clients_of(&node.name).is_some_and(|clients| {
         facts.answers(&node.name, clients.roll_call, number)
             && clients.found.is_empty()
             && clients.incomplete.is_none()
     });
-    // Behind NAT, the old machine could still be using it too.
-    let owns_it =
-        report.backend(&fence.backend).is_some_and(|it| it.local_addresses.contains(&address));
+    // Behind NAT, the old machine could still be using it too. The address that a network plugin
+    // gives a node is that node's alone, though it may be on no interface.
+    let owns_it = node.pod_network.is_given(address)
+        || report.backend(&fence.backend).is_some_and(|it| it.local_addresses.contains(&address));
     owner_has_lost_it
         && has_no_client
         && owns_it
@@ -327,16 +328,16 @@ fn blockers(
     pods: &[Pod],
 ) -> Vec<Blocker> {
     let is_fresh = |said| facts.answers(&node.name, said, roll_call);
-    let Some(clients) = report.clients.as_ref().filter(|clients| is_fresh(clients.roll_call))
-    else {
+    let clients = facts.snapshot.healths.clients_of(&node.name);
+    let Some(clients) = clients.filter(|clients| is_fresh(clients.roll_call)) else {
         return vec![Blocker::AwaitingAnswer];
     };
-    let Leftovers { clients: old, directories } = leftovers(facts, report, clients, status, pods);
+    let Leftovers { clients: old, directories } = leftovers(facts, report, &clients, status, pods);
     let mut blockers: Vec<_> = (old.into_iter())
-        .map(|client| Blocker::OldClient { kind: client.kind, name: client.name.clone() })
+        .map(|client| Blocker::OldClient { kind: client.kind, name: client.name })
         .chain(directories.into_iter().map(|directory| Blocker::VolumeDirectory {
-            pod_uid: directory.pod_uid.clone(),
-            volume: directory.persistent_volume.clone(),
+            pod_uid: directory.pod_uid,
+            volume: directory.persistent_volume,
         }))
         .chain(clients.incomplete.clone().map(Blocker::ClientsUnknown))
         .collect();
@@ -358,36 +359,36 @@ fn blockers(
 
 /// What is on a node from before its fence.
 #[derive(Default)]
-pub struct Leftovers<'r> {
-    pub clients: Vec<&'r CephClient>,
-    pub directories: Vec<&'r PodVolume>,
+pub struct Leftovers {
+    pub clients: Vec<CephClient>,
+    pub directories: Vec<PodVolume>,
 }
 
-impl Leftovers<'_> {
+impl Leftovers {
     pub fn is_empty(&self) -> bool {
         self.clients.is_empty() && self.directories.is_empty()
     }
 }
 
-impl<'a> Returned<'a> {
+impl Returned<'_> {
     /// Nothing until the agent has searched the node since its return.
-    pub fn leftovers(&self, facts: &Facts, status: &FailoverStatus, pods: &[Pod]) -> Leftovers<'a> {
-        (self.report.clients.as_ref())
+    pub fn leftovers(&self, facts: &Facts, status: &FailoverStatus, pods: &[Pod]) -> Leftovers {
+        (facts.snapshot.healths.clients_of(&self.node.name))
             .filter(|it| facts.answers(&self.node.name, it.roll_call, self.roll_call))
-            .map(|clients| leftovers(facts, self.report, clients, status, pods))
+            .map(|clients| leftovers(facts, self.report, &clients, status, pods))
             .unwrap_or_default()
     }
 }
 
 /// The guard `old-clients`. Unknown is not clean: a client is harmless only if it can be tied to a
 /// volume that shows it to be.
-fn leftovers<'r>(
+fn leftovers(
     facts: &Facts,
     report: &Report,
-    clients: &'r ClientsReport,
+    clients: &ClientsReport,
     status: &FailoverStatus,
     pods: &[Pod],
-) -> Leftovers<'r> {
+) -> Leftovers {
     let rebooted =
         status.machine.as_ref().is_some_and(|machine| !machine.boot_ids.contains(&report.boot_id));
     let coverage = Coverage::of_fences(&status.fences);
@@ -407,5 +408,8 @@ fn leftovers<'r>(
         volume.is_some_and(|volume| coverage.covers(volume))
             && pods.iter().all(|pod| pod.uid != directory.pod_uid)
     });
-    Leftovers { clients: old_clients.collect(), directories: directories.collect() }
+    Leftovers {
+        clients: old_clients.cloned().collect(),
+        directories: directories.cloned().collect(),
+    }
 }

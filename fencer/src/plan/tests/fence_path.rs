@@ -1,6 +1,6 @@
 use picket_api::failover::Phase;
 
-use super::world::{CsiAddons, RBD, World};
+use super::world::{CEPHFS, CsiAddons, RBD, World};
 use crate::snapshot::{PathLease, PathPod, Sidecar};
 
 const SIDECAR: &str = "rook-ceph-rbd-csi-ceph-com-csi-addons";
@@ -125,6 +125,30 @@ fn an_attacher_with_no_sidecar_is_moved_too() {
     world.path.leases[1].holder = "n2".into();
     world.lose_n2();
     assert_eq!((holders(&world)[1], pods(&world)), ("", vec!["rbd.on-n1", "monitor", "manager"]));
+}
+
+#[test]
+fn an_attachers_lease_that_names_a_deleted_pod_is_freed_and_one_attacher_started_anew() {
+    // On the host's network it names the node that the pod was on.
+    for holder in ["rbd-deleted", "n4"] {
+        let mut world = with_path(&["n1", "n3"], "n1");
+        let (runs_attacher, drivers) = (true, vec![CEPHFS.into()]);
+        world.path.pods.insert(0, PathPod { runs_attacher, drivers, ..pod("cephfs", "n4") });
+        world.path.leases[1].holder = holder.into();
+        world.lose_n2();
+        assert_eq!(holders(&world), ["rbd-on-n1", "", "manager_1234"]);
+        assert_eq!(pods(&world), ["cephfs", "rbd.on-n1", "manager"]);
+    }
+}
+
+#[test]
+fn an_attacher_on_a_live_node_keeps_its_lease_under_either_name() {
+    for holder in ["rbd-on-n1", "n1"] {
+        let mut world = with_path(&["n1", "n3"], "n1");
+        world.path.leases[1].holder = holder.into();
+        world.lose_n2();
+        assert_eq!((holders(&world)[1], pods(&world).len()), (holder, 3));
+    }
 }
 
 #[test]

@@ -172,3 +172,24 @@ fn a_pause_outlives_its_node() {
     world.run(10);
     assert_eq!((world.state(), world.fenced().len()), ((Phase::Pending, "Paused"), 0));
 }
+
+#[test]
+fn in_a_large_cluster_a_sample_shows_the_quorum_before_the_leases_do() {
+    // With agents on half of the nodes alone, no sample is enough.
+    for (silent_agents, fenced) in [(0, 1), (35, 0)] {
+        let mut world =
+            cluster(70, &["n2"], json!({"mode": "Enforce", "triggers": {"silence": "2s"}}));
+        let watches_n2 = |name: &str| {
+            world.snapshot.healths.get(name).unwrap().spec.peers.iter().any(|it| it.name == "n2")
+        };
+        let others = world.machines.keys().filter(|it| *it != "n2" && !watches_n2(it));
+        for name in Vec::from_iter(others.take(silent_agents).cloned()) {
+            world.machine(&name).agent_runs = false;
+        }
+        world.cut("n2");
+        world.run(4);
+        assert_eq!(world.fenced().len(), fenced, "{:?}", world.state());
+        world.run(15);
+        assert_eq!(world.fenced().len(), 1, "once the Leases are renewed");
+    }
+}

@@ -172,3 +172,37 @@ fn an_address_is_inherited_on_every_backend_at_once() {
     replace_n2(&mut world, "10.1.0.2");
     assert_eq!((world.status().phase, world.fenced().len()), (Phase::Completed, 0));
 }
+
+#[test]
+fn an_address_that_the_network_plugin_has_given_to_another_node_is_lifted() {
+    let join = r#"{"default":{"ipv4":"10.1.0.2/16"}}"#;
+    for (annotations, is_on_no_interface, fenced) in [
+        (json!({"projectcalico.org/IPv4VXLANTunnelAddr": "10.1.0.2"}), false, 0),
+        (json!({"k8s.ovn.org/node-gateway-router-lrp-ifaddrs": join}), true, 0),
+        (json!({"projectcalico.org/IPv4VXLANTunnelAddr": "10.1.0.3"}), false, 1),
+        (json!({"example.com/any": "10.1.0.2"}), false, 1),
+    ] {
+        let mut world = lost_for_good("10.1.0.2");
+        let holder = world.machine("n3");
+        (holder.address, holder.is_behind_nat) = ("10.1.0.2".into(), is_on_no_interface);
+        holder.annotations = annotations.clone();
+        world.run(20);
+        assert_eq!(
+            (world.fenced().len(), is_warned(&world, "n3")),
+            (fenced, fenced > 0),
+            "{annotations}"
+        );
+    }
+}
+
+#[test]
+fn a_pod_cidr_counts_only_once_the_old_node_is_deleted() {
+    let mut world = lost_for_good("10.1.0.2");
+    let holder = world.machine("n3");
+    (holder.address, holder.pod_cidrs) = ("10.1.0.2".into(), json!(["10.1.0.0/24"]));
+    world.run(60);
+    assert_eq!((world.fenced().len(), world.state().1), (1, "AddressClaimed"));
+    world.delete_node("n2");
+    world.run(20);
+    assert_eq!((world.fenced().len(), world.status().phase), (0, Phase::Completed));
+}

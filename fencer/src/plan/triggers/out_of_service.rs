@@ -18,6 +18,6 @@ pub fn confirm<'a>(facts: &Facts<'a>, node: &Node, suspicion: Suspicion) -> Opti
 
 /// Kubernetes moves every pod of such a node, and may have done so already.
 pub fn is_worth_it(facts: &Facts, node: &Node, pods: &[Classified]) -> bool {
-    let clients = facts.report(&node.name).and_then(|report| report.clients.as_ref());
+    let clients = facts.snapshot.healths.clients_of(&node.name);
     pods.iter().any(|it| it.is_cut_off) || clients.is_some_and(|it| !it.pod_volumes.is_empty())
 }

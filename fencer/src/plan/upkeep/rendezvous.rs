@@ -4,6 +4,7 @@
 use foldhash::{HashMap, HashSet};
 
 use crate::plan::facts::WITNESSES;
+use crate::plan::reason::weight;
 
 /// A node, by the hashes of its name and of its zone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -28,12 +29,6 @@ pub struct Ranking {
     choices: HashMap<u64, (Seat, Choice)>,
     /// The same hashes, of the witnesses that have gained or lost a node.
     changed: HashSet<u64>,
-}
-
-/// The mixing keeps similar names from ranking alike.
-fn weight(node: u64, witness: u64) -> u64 {
-    let mixed = (node.rotate_left(32) ^ witness).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    (mixed ^ (mixed >> 32)).wrapping_mul(0xbf58_476d_1ce4_e5b9)
 }
 
 impl Choice {

@@ -25,6 +25,8 @@ const QUIET: Duration = Duration::from_secs(3);
 const FULL_NODE: u32 = 100;
 /// The share of a large cluster in the time to a verdict that still counts as none.
 const AS_FAST: f64 = 0.25;
+/// With a short `silence`, it has to ask a sample of its nodes too.
+const AS_FAST_TUNED: f64 = 1.0;
 /// The new node's own, three witnesses for it, and about three that it relieves.
 const HANDFUL: f64 = 10.0;
 
@@ -67,8 +69,8 @@ impl<'a> Fleet<'a> {
         Ok(fleet)
     }
 
-    /// `yardstick` is the time to a verdict in the first fleet.
-    pub fn measure(&self, trials: u32, yardstick: &mut Option<f64>) -> Result<Vec<Case>> {
+    /// `yardstick` is the time to a verdict in the first fleet, on defaults and tuned.
+    pub fn measure(&self, trials: u32, yardstick: &mut Option<[f64; 2]>) -> Result<Vec<Case>> {
         let size = self.simulation.world().size;
         let mut case = Case::new(format!(
             "fencer with {size} simulated nodes and {} volumes",
@@ -78,21 +80,21 @@ impl<'a> Fleet<'a> {
         self.idle(&mut case)?;
 
         let losses = self.lose_nodes(trials, "10s", VOLUMES_PER_NODE)?;
-        let target = yardstick.map(|first| Target::MedianAtMost(first + AS_FAST));
+        let target = yardstick.map(|[first, _]| Target::MedianAtMost(first + AS_FAST));
         let decided = case.add(
             "power cut to fence requested, defaults",
             "s",
             losses.iter().map(|it| it.decided),
             target,
         );
-        yardstick.get_or_insert(decided);
         let losses = self.lose_nodes(trials, "2s", FULL_NODE)?;
-        case.add(
+        let tuned = case.add(
             "power cut to fence requested, tuned",
             "s",
             losses.iter().map(|it| it.decided),
-            None,
+            yardstick.map(|[_, first]| Target::MedianAtMost(first + AS_FAST_TUNED)),
         );
+        yardstick.get_or_insert([decided, tuned]);
         let released = losses.iter().map(|it| it.released);
         case.add(
             "fence confirmed to 100 pods released",
@@ -111,7 +113,7 @@ impl<'a> Fleet<'a> {
         let usage = self.usage()?;
         case.add("resident", "MiB", [usage.resident_mib], None);
         let peak = usage.peak_mib.max(self.first_start.1);
-        case.add("peak resident", "MiB", [peak], Some(Target::WorstAtMost(200.0)));
+        case.add("peak resident", "MiB", [peak], Some(Target::WorstAtMost(100.0)));
         Ok(vec![case])
     }
 

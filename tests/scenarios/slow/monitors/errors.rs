@@ -43,7 +43,12 @@ fn the_key_can_do_no_more_than_it_must(lab: &Lab) -> Result<()> {
         "osd blocklist range add [2001:db8::]:0/32",
         "osd blocklist add 192.0.2.1:0/4711",
         "osd blocklist clear",
-        "osd dump",
+        "osd out 0",
+        "osd set nodown",
+        "fs fail myfs",
+        "mds repaired 0",
+        "config set global mon_lease 1",
+        "auth ls",
     ] {
         let error = run(words).expect_err(words).to_string();
         ensure!(error.contains("access denied"), "{error}");

@@ -159,6 +159,7 @@ impl World {
         let pod = |replica: &Replica| PathPod {
             tolerates_fence: false,
             runs_attacher: false,
+            drivers: Vec::new(),
             namespace: namespace(),
             name: replica.name.clone(),
             uid: replica.name.clone(),

@@ -7,11 +7,12 @@ use serde_json::json;
 
 use super::World;
 use crate::answer::{self, Answer, Deleted, Error, Kind, Lesson};
+use crate::ceph_daemons::Daemon;
 use crate::model::{self, Cluster};
 use crate::monitors::{Blocklist, Change, Command, MonitorError};
 use crate::plan::Action;
 use crate::retry::Outcome;
-use crate::snapshot::{Attachment, FENCED_REASON, FencePath, PathLease, PathPod, Pod};
+use crate::snapshot::{Attachment, FENCED_REASON, FencePath, PathLease, PathPod, PinnedPod, Pod};
 
 impl World {
     /// Whether the action has failed, and its next try is not due yet.
@@ -153,6 +154,24 @@ impl Cluster for World {
 
     fn edit_blocklist(&mut self, command: &Command, change: Change) -> Result<(), MonitorError> {
         self.edit(&command.route, &command.keys, change)
+    }
+
+    fn daemons(&mut self, route: &MonitorRoute) -> Result<Vec<Daemon>, MonitorError> {
+        self.list(route).map(|_| self.ceph.up.clone())
+    }
+
+    fn answers(&mut self, daemon: &Daemon) -> bool {
+        !self.ceph.silent.contains(&daemon.name)
+    }
+
+    fn mark(&mut self, _: &MonitorRoute, daemons: &[Daemon]) -> Result<(), MonitorError> {
+        assert!(!self.blocklist.is_empty(), "a daemon is marked before any fence");
+        self.ceph.mark(daemons)
+    }
+
+    fn pinned_pods(&mut self) -> Vec<PinnedPod> {
+        let pods = self.ceph.waiting.iter().map(|it| serde_json::from_value(it.clone()).unwrap());
+        pods.filter_map(PinnedPod::from_api).collect()
     }
 
     fn fencing_flag(&mut self) -> Option<String> {

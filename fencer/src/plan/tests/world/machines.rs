@@ -63,7 +63,7 @@ impl World {
             machine.node_addresses.iter().map(|it| json!({"type": "InternalIP", "address": it}));
         json!({
             "metadata": {"name": name, "uid": machine.node_uid.as_ref().unwrap_or(&machine.system_uuid), "labels": machine.labels, "annotations": machine.annotations},
-            "spec": {"taints": (!self.misses_taints).then_some(&machine.taints)},
+            "spec": {"taints": (!self.misses_taints).then_some(&machine.taints), "podCIDRs": machine.pod_cidrs},
             "status": {
                 "addresses": addresses.collect::<Vec<_>>(),
                 "capacity": {"pods": "110"},

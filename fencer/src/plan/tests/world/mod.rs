@@ -1,5 +1,6 @@
 //! A stand-in for the API server, the agents, the kubelets and csi-addons, with a clock of its own.
 
+mod daemons;
 mod executor;
 mod machines;
 mod monitors;
@@ -32,6 +33,7 @@ const TICK: Duration = Duration::from_millis(250);
 pub struct Machine {
     pub labels: Value,
     pub annotations: Value,
+    pub pod_cidrs: Value,
     pub has_node: bool,
     pub is_behind_nat: bool,
     pub cleanup_error: Option<&'static str>,
@@ -84,6 +86,7 @@ pub struct World {
     /// Its ranges.
     pub blocklist: BTreeSet<String>,
     pub monitors: monitors::Monitors,
+    pub ceph: daemons::Daemons,
     /// Each pod that was deleted, and whether by force.
     pub deleted: Vec<(String, bool)>,
     /// What the API server refuses: an action by its name or key, a pod's deletion as `pod/NAME`, or its
@@ -121,6 +124,7 @@ impl World {
         let machine = |n| Machine {
             labels: json!({}),
             annotations: json!({}),
+            pod_cidrs: json!([]),
             has_node: true,
             is_behind_nat: false,
             cleanup_error: None,
@@ -154,6 +158,7 @@ impl World {
             fencing_flag: None,
             blocklist: BTreeSet::new(),
             monitors: Default::default(),
+            ceph: Default::default(),
             deleted: Vec::new(),
             denied: BTreeSet::new(),
             unanswered: BTreeSet::new(),
@@ -359,6 +364,7 @@ impl World {
             self.now = self.now + TICK;
             self.run_machines();
             self.run_csi_addons();
+            self.run_scheduler();
             let passes = (0..50).take_while(|_| self.run_fencer()).count();
             assert!(passes < 50, "the planner does not come to rest");
         }
