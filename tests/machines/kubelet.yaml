@@ -12,7 +12,7 @@ authorization: {mode: AlwaysAllow}
 # The node shares its kernel, memory and disk with the host, and must not manage them.
 cgroupDriver: cgroupfs
 cgroupsPerQOS: false
-enforceNodeAllocatable: []
+enforceNodeAllocatable: [none]
 failCgroupV1: false
 failSwapOn: false
 oomScoreAdj: 0

@@ -212,6 +212,10 @@ impl Lab {
         }
         progress("the machines are booting");
 
+        if self.options.compact {
+            // The control plane is theirs, so a node that fails has to be named first.
+            nodes.iter().try_for_each(|node| self.machine(node).wait_until_booted())?;
+        }
         self.machine(CONTROL).wait_until_booted()?;
         progress("Kubernetes' control plane is up");
         if self.options.csi {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 
-use super::failover::{STEPS, TOTAL};
+use super::failover::{CASES, STEPS, TOTAL};
 use super::figure::Figure;
 
 /// Who takes each step, by the start of its name. The colours stay apart for the colour-blind.
@@ -20,7 +20,8 @@ const LONGEST_BAR: f64 = 640.0;
 const ROW: f64 = 52.0;
 
 pub fn draw(figures: &[Figure]) -> Result<String> {
-    let mut totals: Vec<_> = figures.iter().filter(|figure| figure.measure == TOTAL).collect();
+    let mut totals: Vec<_> =
+        figures.iter().filter(|it| it.measure == TOTAL && CASES.contains(&&*it.case)).collect();
     totals.sort_by(|a, b| a.median.total_cmp(&b.median));
     let scale = LONGEST_BAR / totals.iter().map(|total| total.median).fold(0.0, f64::max);
     let legend = MARGIN + ROW * totals.len() as f64;

@@ -20,6 +20,8 @@ const SECOND: &str = "n2";
 /// It has the writers that stay where they are.
 const BYSTANDER: &str = "n3";
 const DEADLINE: Duration = Duration::from_secs(300);
+/// A tuned trial with marking in which anything takes more seconds than this has its logs saved.
+const UNEXPLAINED: f64 = 25.0;
 const CEPHFS: &str = "power cut to first write on CephFS";
 const STALL: &str = "stall of a bystander on RBD";
 
@@ -156,6 +158,10 @@ fn play(loss: Loss, contender: Contender, count: u32) -> Result<Vec<Trial>> {
             sleep(KUBELET_PERIOD * index / count);
             let trial = run.cut()?;
             eprintln!("trial {}: {:.1?}", index + 1, Vec::from_iter(trial.iter().map(|it| it.1)));
+            if contender == Contender::Marked && tuned && trial.iter().any(|it| it.1 > UNEXPLAINED)
+            {
+                lab.diagnose();
+            }
             trials.push(trial);
             run.repair()?;
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use picket_api::failover::Phase;
-use picket_lab::{Lab, Options, Writer, condition_is_true, scenario, wait_for};
+use picket_lab::{Lab, Options, Way, Writer, condition_is_true, scenario, wait_for};
 
 use super::figure::{Case, Target, median, seconds};
 use super::watch::{Event, FENCES, Release, Watch, fence_times};
@@ -17,7 +17,10 @@ const SPARED: [&str; 2] = ["n1", "n4"];
 const DEADLINE: Duration = Duration::from_secs(180);
 /// Kubelets renew their Leases, and on defaults update their status, once in this time.
 pub const KUBELET_PERIOD: Duration = Duration::from_secs(10);
+/// A trial that takes this much more than its `silence` has its logs saved.
+const UNEXPLAINED: Duration = Duration::from_secs(14);
 const STOCK_TRIALS: u32 = 3;
+const FAILOVERS: &str = "/apis/picket.dev/v1/failovers";
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
 pub const TOTAL: &str = "power cut to first write";
@@ -44,14 +47,18 @@ impl Trial {
     }
 }
 
+/// Those of [`measure`], which have the same steps.
+pub const CASES: [&str; 3] =
+    ["stock Kubernetes, out-of-service at NotReady", "Picket, tuned", "Picket, defaults"];
+
 pub fn measure(trials: u32, report: &mut impl FnMut(Case)) -> Result<()> {
     let stock = play(
         Options { tuned: true, picket: false, ..Options::default() },
         STOCK_TRIALS.min(trials),
     )?;
     let stock_median = median(&stock.iter().map(Trial::total).collect::<Vec<_>>());
-    report(summary("stock Kubernetes, out-of-service at NotReady", &stock, None));
-    for (name, tuned, most) in [("Picket, tuned", true, 5.0), ("Picket, defaults", false, 20.0)] {
+    report(summary(CASES[0], &stock, None));
+    for (name, tuned, most) in [(CASES[1], true, 5.0), (CASES[2], false, 20.0)] {
         let played = play(Options { tuned, ..Options::default() }, trials)?;
         let mut case = summary(name, &played, Some(Target::MedianAtMost(most)));
         let shares = played.iter().map(|trial| trial.steps[1] + trial.steps[3]);
@@ -60,6 +67,21 @@ pub fn measure(trials: u32, report: &mut impl FnMut(Case)) -> Result<()> {
         case.add("faster than stock", "times", [faster], tuned.then_some(Target::AtLeast(10.0)));
         report(case);
     }
+    Ok(())
+}
+
+/// As the Rook example fences, with three times the trials, so that a rare wait shows.
+pub fn measure_with_key(trials: u32, report: &mut impl FnMut(Case)) -> Result<()> {
+    let played =
+        play(Options { tuned: true, fence: Way::Monitors, ..Options::default() }, 3 * trials)?;
+    let mut case = summary("Picket with a key, tuned", &played, Some(Target::MedianAtMost(4.0)));
+    for figure in case.figures.iter_mut().filter(|it| it.measure == STEPS[2]) {
+        figure.measure = "the monitors: fence".into();
+    }
+    let median = case.median_of(TOTAL);
+    let beyond = played.iter().map(|trial| trial.total() - median);
+    case.add("beyond the median", "s", beyond, Some(Target::WorstAtMost(3.0)));
+    report(case);
     Ok(())
 }
 
@@ -77,7 +99,7 @@ fn summary(name: &str, trials: &[Trial], target: Option<Target>) -> Case {
 
 fn play(options: Options, count: u32) -> Result<Vec<Trial>> {
     let silence = options.picket.then_some(Duration::from_secs(if options.tuned { 2 } else { 10 }));
-    let mut trials = Vec::new();
+    let (mut trials, has_key) = (Vec::new(), options.fence.has_key());
     scenario(Options { nodes: 4, ..options }, |lab| {
         if silence.is_some() {
             rounds::settle_quickly(lab)?;
@@ -87,8 +109,12 @@ fn play(options: Options, count: u32) -> Result<Vec<Trial>> {
         for (index, victim) in (0..count).zip(PAIR.into_iter().cycle()) {
             // Each trial would otherwise meet the kubelets at the same point of their cycle.
             sleep(KUBELET_PERIOD * index / count);
-            let trial = cut(lab, victim, &writers, silence)?;
+            let trial = cut(lab, victim, &writers, silence, has_key)?;
             eprintln!("trial {}: {:.2} s, by step {:.2?}", index + 1, trial.total(), trial.steps);
+            if silence.is_some_and(|silence| trial.total() > (silence + UNEXPLAINED).as_secs_f64())
+            {
+                lab.diagnose();
+            }
             trials.push(trial);
             lab.power_on(victim)?;
             if silence.is_some() {
@@ -121,9 +147,16 @@ pub fn declare_repaired(lab: &Lab, victim: &str) -> Result<()> {
 }
 
 /// With no `silence` there is no Picket.
-fn cut(lab: &Lab, victim: &str, writers: &[Writer], silence: Option<Duration>) -> Result<Trial> {
+fn cut(
+    lab: &Lab,
+    victim: &str,
+    writers: &[Writer],
+    silence: Option<Duration>,
+    has_key: bool,
+) -> Result<Trial> {
     let owners = rounds::owner_counts(writers)?;
-    let (fences, release) = (Watch::start(lab, FENCES)?, Release::watch(lab, victim)?);
+    let fences = Watch::start(lab, if has_key { FAILOVERS } else { FENCES })?;
+    let release = Release::watch(lab, victim)?;
     let attachments = Watch::start(lab, "/apis/storage.k8s.io/v1/volumeattachments")?;
     let pods = Watch::start(lab, "/api/v1/namespaces/default/pods")?;
     // Until they have connected, the watches' processes compete with the lab's.
@@ -132,7 +165,13 @@ fn cut(lab: &Lab, victim: &str, writers: &[Writer], silence: Option<Duration>) -
     lab.power_off(victim)?;
 
     let milestones = if let Some(silence) = silence {
-        let (asked, fenced) = fence_times(&fences, DEADLINE)?;
+        let enters =
+            |phase| fences.time_of(phase, DEADLINE, |it| it.object["status"]["phase"] == phase);
+        let (asked, fenced) = if has_key {
+            (enters("Fencing")?, enters("Evacuating")?)
+        } else {
+            fence_times(&fences, DEADLINE)?
+        };
         let released = release.time(DEADLINE)?;
         [cut + silence, asked, fenced, released, released]
     } else {

@@ -53,6 +53,8 @@ enum Part {
     Image,
     /// From a power cut to the first write, beside stock Kubernetes
     Failover,
+    /// The same with a fence at the monitors, tuned, and three times the trials
+    Key,
     /// The same when the node also ran Ceph and the control plane, with and without marking
     Compact,
     /// The agent beside node_exporter, and the load on an idle API server
@@ -82,6 +84,7 @@ pub fn run(settings: &Settings) -> Result<()> {
     let outcome = parts.iter().try_for_each(|part| match part {
         Part::Image => image().map(&mut report),
         Part::Failover => failover::measure(settings.trials, &mut report),
+        Part::Key => failover::measure_with_key(settings.trials, &mut report),
         Part::Compact => {
             compact::measure((&settings.losses, &settings.contenders), settings.trials, &mut report)
         }

@@ -42,9 +42,9 @@ fn no_failover_waits_for_an_attachers_lease_that_names_a_deleted_pod_or_a_node()
         assert_eq!(holder()?, deleted);
         fail_over(1)?;
 
+        lab.bring_writers_to("n2", &writers)?;
         let spec = json!({"spec": {"replicas": 0, "template": {"spec": {"hostNetwork": true}}}});
         lab.patch("-n rook-ceph deployment/csi-rbdplugin-provisioner", &spec)?;
-        lab.bring_writers_to("n2", &writers)?;
         lab.place(provisioner, &["n2", "n3"])?;
         assert_eq!(holder()?, "n2");
         fail_over(3)
