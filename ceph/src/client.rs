@@ -121,16 +121,16 @@ impl Client {
             sleep(delay).await;
             self.ask(host, port, request).await
         };
-        let (mut tries, mut error) =
-            (FuturesUnordered::from_iter(delays.map(ask)), Error::NoQuorum);
+        let (mut tries, mut errors) = (FuturesUnordered::from_iter(delays.map(ask)), Vec::new());
         while let Some(result) = tries.next().await {
             match result {
-                Err(Error::NoQuorum) => error = Error::NoQuorum,
-                Err(Error::OtherAddress) => error = Error::OtherAddress,
+                Err(error @ (Error::NoQuorum | Error::OtherAddress)) => errors.push(error),
+                // What the monitor has said tells more than that it cannot be reached now.
+                Err(Error::Unreachable(_)) if !errors.is_empty() => {}
                 answer => return answer,
             }
         }
-        Err(error)
+        Err(errors.into_iter().min().unwrap_or(Error::NoQuorum))
     }
 
     async fn ask(

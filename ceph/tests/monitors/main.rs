@@ -165,6 +165,8 @@ async fn a_monitor_that_is_reached_at_another_address_than_its_own_says_so() {
     let client = Client { monitors: vec![monitor], ..cluster.client("picket") };
     let relay = async {
         let mut near = balancer.accept().await.unwrap().0;
+        // The later tries are refused, which must not hide what the first one found.
+        drop(balancer);
         let mut far = tokio::net::TcpStream::connect(cluster.places[0].first()).await.unwrap();
         let _ = tokio::io::copy_bidirectional(&mut near, &mut far).await;
     };

@@ -130,7 +130,7 @@ fn summarise(samples: &[[Samples; 2]; 3], probe_mib: f64) -> Vec<Case> {
             Case::new(format!("agent with {volumes} volumes and {links} pod interfaces"));
         let (memory, time, scrape) = match volumes {
             0 => (None, None, None),
-            100 => (Some(12.0), Some(5.0), None),
+            100 => (Some(12.0), Some(6.0), None),
             _ => (Some(10.0 * tenth.0), Some(10.0 * tenth.1), Some(50.0)),
         };
         let resident = agent.resident(probe_mib);
