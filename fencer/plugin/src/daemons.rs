@@ -128,7 +128,12 @@ impl<'a> Daemons<'a> {
             let own = pod.status.iter().flat_map(|status| &status.pod_ips).flatten();
             let mut own = own.filter_map(|it| it.ip.parse::<IpAddr>().ok());
             let fenced = || outlook.fences.iter().flat_map(|fence| &fence.cidrs);
-            is_ready(pod) && own.any(|address| fenced().any(|cidr| cidr.contains(&address)))
+            // It uses whichever of the node's addresses leads to Ceph, and lists only the main one.
+            let is_on_host = pod.spec.as_ref().is_some_and(|it| it.host_network == Some(true))
+                && node_of(pod) == Some(&outlook.node)
+                && fenced().next().is_some();
+            is_ready(pod)
+                && (is_on_host || own.any(|address| fenced().any(|cidr| cidr.contains(&address))))
         };
         let id = |pod| label(pod, "ceph_daemon_id");
         let mgrs = self.pods("rook-ceph-mgr").filter(|pod| label(pod, "mgr_role") != "standby");

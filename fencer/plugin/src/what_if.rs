@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::api::Server;
 use crate::daemons::Daemons;
+use crate::doctor::{Facts, faster_settings};
 use crate::inventory::{Inventory, Pods, now};
 use crate::page::{Page, joined};
 use crate::terminal::Answer;
@@ -14,6 +15,9 @@ use crate::terminal::Answer;
 #[derive(Serialize)]
 pub struct Prediction {
     pub nodes: Vec<NodePrediction>,
+    /// Settings, where Ceph runs on the nodes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    faster: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -28,7 +32,13 @@ pub struct NodePrediction {
 
 pub async fn run(server: &Server, nodes: &[String]) -> Result<Prediction> {
     // Whether another lost node counts towards the limits depends on its pods.
-    predict(Inventory::take_whole(server, Pods::All).await?, nodes, Cause::Loss)
+    let mut inventory = Inventory::take_whole(server, Pods::All).await?;
+    let mut faster = Vec::new();
+    if Daemons::of(&inventory).has_monitors() {
+        let facts = Facts::beside(server, inventory).await;
+        (faster, inventory) = (faster_settings(&facts), facts.inventory);
+    }
+    Ok(Prediction { faster, ..predict(inventory, nodes, Cause::Loss)? })
 }
 
 pub fn predict(mut inventory: Inventory, nodes: &[String], cause: Cause) -> Result<Prediction> {
@@ -57,6 +67,7 @@ pub fn predict(mut inventory: Inventory, nodes: &[String], cause: Cause) -> Resu
     };
     Ok(Prediction {
         nodes: what_if(snapshot, nodes, cause, now()).into_iter().map(predict).collect(),
+        faster: Vec::new(),
     })
 }
 
@@ -83,6 +94,10 @@ impl Answer for Prediction {
             }
             outlook.unwitnessed.iter().for_each(|late| page.finding("  ", late));
             node.write_details(page);
+        }
+        if !self.faster.is_empty() {
+            page.heading("To make a failover faster");
+            self.faster.iter().for_each(|setting| page.paragraph("  - ", setting));
         }
     }
 }

@@ -59,17 +59,24 @@ pub struct PathPod {
     pub runs_attacher: bool,
     /// The drivers of ceph-csi that its containers' arguments or variables name.
     pub drivers: Vec<String>,
+    pub is_on_host_network: bool,
+    /// It is being deleted, or has finished. Its replacement has been made already.
+    pub is_ending: bool,
 }
 
 impl PathPod {
     /// `None` for a pod that is on no node.
     pub fn from_api(pod: Pod) -> Option<Self> {
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         Some(Self {
             is_ready: is_ready(&pod) && pod.metadata.deletion_timestamp.is_none(),
             tolerates_fence: pod.spec.as_ref().is_some_and(tolerates_fence),
             runs_attacher: (pod.spec.iter().flat_map(|spec| &spec.containers))
                 .any(|container| container.name == ATTACHER),
             drivers: drivers_of(&pod),
+            is_on_host_network: pod.spec.as_ref().is_some_and(|it| it.host_network == Some(true)),
+            is_ending: pod.metadata.deletion_timestamp.is_some()
+                || matches!(phase, Some("Succeeded" | "Failed")),
             namespace: pod.metadata.namespace?,
             name: pod.metadata.name?,
             uid: pod.metadata.uid?,

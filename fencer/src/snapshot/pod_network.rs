@@ -28,9 +28,9 @@ const MOST_IN_ANNOTATION: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodNetwork {
-    /// By the network plugin's annotations.
-    given: Vec<IpNet>,
-    /// By `spec.podCIDRs`, which some plugins ignore.
+    /// The node's own addresses, by the network plugin's annotations.
+    given: Vec<IpAddr>,
+    /// Its pods' ranges: by those annotations or, with none, by `spec.podCIDRs`, which some plugins ignore.
     allocated: Vec<IpNet>,
 }
 
@@ -43,21 +43,22 @@ fn networks_in(value: &str) -> impl Iterator<Item = IpNet> {
 impl PodNetwork {
     pub(super) fn of(annotations: &BTreeMap<String, String>, pod_cidrs: &[String]) -> Self {
         let under = |key: &&str| networks_in(annotations.get(*key).map_or("", String::as_str));
-        let addresses = ADDRESSES.iter().flat_map(under).map(|it| IpNet::from(it.addr()));
-        Self {
-            given: addresses.chain(RANGES.iter().flat_map(under)).collect(),
-            allocated: pod_cidrs.iter().filter_map(|cidr| cidr.parse().ok()).collect(),
+        let given = Vec::from_iter(ADDRESSES.iter().flat_map(under).map(|it| it.addr()));
+        let mut allocated = Vec::from_iter(RANGES.iter().flat_map(under));
+        if given.is_empty() && allocated.is_empty() {
+            allocated = pod_cidrs.iter().filter_map(|cidr| cidr.parse().ok()).collect();
         }
+        Self { given, allocated }
     }
 
     /// Whether the network plugin has given the address to this node.
     pub fn is_given(&self, address: IpAddr) -> bool {
-        self.given.iter().any(|network| network.contains(&address))
+        self.given.contains(&address)
     }
 
-    /// Whether it is in `spec.podCIDRs`, and the plugin shows no sign of going by anything else.
+    /// Whether it is in a range for the node's pods. Another machine may be behind such an address.
     pub fn is_allocated(&self, address: IpAddr) -> bool {
-        self.given.is_empty() && self.allocated.iter().any(|network| network.contains(&address))
+        self.allocated.iter().any(|network| network.contains(&address))
     }
 }
 
@@ -77,7 +78,8 @@ mod tests {
             let network =
                 PodNetwork::of(&[(key.into(), value.into())].into(), &["0.0.0.0/0".into()]);
             let [own, other] = [own, other].map(|it| it.parse().unwrap());
-            assert!(network.is_given(own), "{value}");
+            let is_range = RANGES.contains(&key);
+            assert_eq!((network.is_given(own), network.is_allocated(own)), (!is_range, is_range));
             assert!(!network.is_given(other) && !network.is_allocated(other), "{value}");
         }
     }

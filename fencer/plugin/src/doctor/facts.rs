@@ -45,7 +45,10 @@ pub struct Facts {
 
 impl Facts {
     pub async fn gather(server: &Server, pods: Pods<'_>) -> Result<Self> {
-        let inventory = Inventory::take(server, pods).await?;
+        Ok(Self::beside(server, Inventory::take(server, pods).await?).await)
+    }
+
+    pub async fn beside(server: &Server, inventory: Inventory) -> Self {
         let sidecars = server.list_in(None, ListParams::default(), Sidecar::from_api).await;
         let of_backends = inventory.snapshot.backends.values().map(|it| it.spec.namespace.as_str());
         let of_sidecars = sidecars.iter().flatten().map(|it| it.namespace.as_str());
@@ -67,7 +70,7 @@ impl Facts {
             pods_in(server, CONTROL_PLANE_NAMESPACES.into(), manages),
             status_periods(server, &inventory),
         );
-        Ok(Self {
+        Self {
             outlooks: inventory.outlooks(),
             inventory,
             sidecars,
@@ -77,7 +80,7 @@ impl Facts {
             ceph_configs,
             controller_managers,
             status_periods,
-        })
+        }
     }
 
     /// Fails with the reason if that kind could not be listed.

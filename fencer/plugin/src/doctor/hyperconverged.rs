@@ -132,7 +132,7 @@ pub fn marking(facts: &Facts) -> Judgement {
             "{} leaves it to Ceph to notice a lost node's OSDs and MDS, and every client waits 25 to 50 s for that",
             names(backends.iter().map(|it| it.name_any()))
         ),
-        "set spec.markLostDaemons, with the key and the caps of the Rook example. The key can then mark any OSD down, and a wrong mark pauses I/O for a moment",
+        "set the CephBackend's spec.markLostDaemons, with the key and the caps of the Rook example. The key can then mark any OSD down, and a wrong mark pauses I/O for a moment",
     ));
     or_ok(remark, "Ceph is told of a lost node's OSDs and MDS")
 }
@@ -161,7 +161,7 @@ pub fn ceph_settings(facts: &Facts) -> Judgement {
                     "CephCluster {} does not shorten {name}; on its default, {gains}",
                     names(slow)
                 ),
-                format!("in spec.cephConfig.global, set {name}: \"{tuned}\". The risk: {risks}"),
+                format!("in the CephCluster's spec.cephConfig.global, set {name}: \"{tuned}\". The risk: {risks}"),
             )
         })
     });

@@ -108,6 +108,13 @@ pub async fn run(server: &Server) -> Result<Diagnosis> {
     Ok(Diagnosis::of(&Facts::gather(server, Pods::None).await?))
 }
 
+/// The settings that would make a failover faster, each with what it risks.
+pub fn faster_settings(facts: &Facts) -> Vec<String> {
+    let judges: [Judge; 3] =
+        [hyperconverged::marking, hyperconverged::ceph_settings, kubernetes::kubelet_status_period];
+    judges.into_iter().flat_map(|judge| judge(facts)).flatten().filter_map(|it| it.fix).collect()
+}
+
 impl Diagnosis {
     pub fn of(facts: &Facts) -> Self {
         let mut checks = Vec::new();

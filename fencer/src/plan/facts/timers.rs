@@ -91,12 +91,15 @@ pub enum Topic {
     LateEntry(String),
     Blocklisted,
     MonitorsFailing,
+    /// The node is silent, and its fence is not confirmed yet.
+    BeforeMarking,
     /// The node's daemons could be marked in the cluster with this fsid.
     Marking(String),
     /// The node is in touch, and Ceph neither confirms its fence nor lifts it.
     HeldByCeph,
     /// Its taint was last lifted for Ceph's own pods.
     TaintLifted,
+    TaintBack,
     /// A sample of the nodes is asked to show life.
     Quorum,
     /// A drill at the monitors is due for this generation of the backend.
@@ -107,7 +110,10 @@ impl Topic {
     /// These count from an event in a failover's life, and are kept under its UID until it ends. A
     /// pass that cannot get as far as asking, as for want of a pod list, must not start them again.
     fn outlasts_breaks(&self) -> bool {
-        matches!(self, Self::Storm | Self::Held | Self::Lingering | Self::Restarting)
+        matches!(
+            self,
+            Self::Storm | Self::Held | Self::Lingering | Self::Restarting | Self::TaintLifted
+        )
     }
 }
 

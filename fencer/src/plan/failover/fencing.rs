@@ -10,7 +10,7 @@ use super::{
 use crate::network_fence::Progress;
 use crate::plan::facts::{Standing, Topic};
 use crate::plan::reason::{finding, names};
-use crate::plan::rules::fence_first;
+use crate::plan::rules::fence_first::{self, Unconfirmed};
 use crate::plan::rules::only_fenced::{self, Releasable, movable_among};
 use crate::plan::timing::{PODS_TO_WAIT, REASSERT_DOUBTED};
 
@@ -50,37 +50,41 @@ fn frees_any(draft: &Draft, standing: &[&Fence]) -> bool {
 /// that are confirmed, or none while the node lacks the taint: a removed pod's replacement could
 /// be scheduled straight back.
 pub fn hold<'a>(draft: &mut Draft<'a>) -> Vec<&'a Fence> {
-    let (facts, failover) = (draft.facts, draft.failover);
+    let failover = draft.failover;
     requests::correct_secrets(draft);
     let is_wanted = !pinned_daemons::is_taint_lifted(draft);
     let is_tainted =
         draft.node().is_none_or(|node| draft.set_tainted(node, is_wanted) && is_wanted);
     requests::delete_retired(draft);
-    let mut standing = Vec::new();
+    let (mut standing, mut waits_for_ceph) = (Vec::new(), false);
     for (index, fence) in failover.fences().iter().enumerate() {
-        if let Some(at) = &fence.monitors {
-            standing.extend(read_back::hold(draft, index, fence, at).then_some(fence));
-            continue;
-        }
-        match fence_first::confirmed(facts, failover, fence) {
-            Ok(_) => {
-                draft.status.fences[index].state = FenceState::Confirmed;
-                standing.push(fence);
-            }
-            Err(why) => {
-                draft.wait(why.why(), why.is_trouble());
-                send_again_if_doubted(draft, index, fence);
-            }
+        let held = match &fence.monitors {
+            Some(at) => read_back::hold(draft, index, fence, at),
+            None => hold_network_fence(draft, index, fence),
+        };
+        match held {
+            Ok(()) => standing.push(fence),
+            Err(why) => waits_for_ceph |= why.may_be_for_want_of_quorum(),
         }
     }
     if standing.len() < failover.fences().len() {
         requests::raise_all(draft);
     }
     lost_daemons::mark(draft, &standing);
-    pinned_daemons::review(draft, standing.is_empty());
+    pinned_daemons::review(draft, waits_for_ceph);
     change_of_way::fall_back(draft);
     change_of_way::follow_backends(draft);
     if is_tainted { standing } else { Vec::new() }
+}
+
+fn hold_network_fence(draft: &mut Draft, index: usize, fence: &Fence) -> Result<(), Unconfirmed> {
+    if let Err(why) = fence_first::confirmed(draft.facts, draft.failover, fence) {
+        draft.wait(why.why(), why.is_trouble());
+        send_again_if_doubted(draft, index, fence);
+        return Err(why);
+    }
+    draft.status.fences[index].state = FenceState::Confirmed;
+    Ok(())
 }
 
 /// The guard `fence-again`. An `Unfenced` object lifts the fence whenever csi-addons carries it out,

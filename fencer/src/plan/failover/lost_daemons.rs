@@ -64,11 +64,14 @@ impl<'a> Marking<'_, 'a> {
             let message = |names| format!("leaving {names} to Ceph: the node answers again");
             return self.settle(|_| true, NOT_MARKED, message);
         };
-        // It is read while the fence is on its way, because the probes take a moment.
-        let list = facts.daemons(&self.search);
         if !is_fenced && chosen.is_none() {
+            // It is read while the fence is on its way, because the probes take a moment.
+            if !facts.has_lasted(&self.draft.key(), Topic::BeforeMarking, MARKING_LASTS) {
+                facts.daemons(&self.search);
+            }
             return;
         }
+        let list = facts.daemons(&self.search);
         let topic = Topic::Marking(self.fsid.to_owned());
         let is_late = facts.has_lasted(&self.draft.key(), topic, MARKING_LASTS);
         match (list.map(|it| (it.asked, &it.daemons)), chosen) {

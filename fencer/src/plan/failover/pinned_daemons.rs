@@ -3,7 +3,7 @@
 //! One that was evicted while its node was away can run nowhere else, and waits behind the taint. The
 //! taint goes only after an unfence, which needs a quorum of monitors, which may need that very pod. So
 //! the taint is lifted until the scheduler has placed it. The fence stays, and nothing is removed from a
-//! node that lacks the taint, so another pod that comes in meanwhile only waits for its volumes.
+//! node that lacks the taint. Another pod that comes in meanwhile is treated as one that was bound late.
 
 use picket_api::failover::FENCED_TAINT;
 

@@ -16,8 +16,12 @@ use crate::plan::rules::fence_first::{self, Unconfirmed};
 use crate::plan::timing::READ_BLOCKLIST_OFTEN;
 use crate::snapshot::ReadBack;
 
-/// Returns whether the fence stands.
-pub fn hold(draft: &mut Draft, index: usize, fence: &Fence, at: &MonitorFence) -> bool {
+pub fn hold(
+    draft: &mut Draft,
+    index: usize,
+    fence: &Fence,
+    at: &MonitorFence,
+) -> Result<(), Unconfirmed> {
     let (facts, failover) = (draft.facts, draft.failover);
     draft.status.doubted.retain(|name| *name != fence.name);
     let is_on_record = keep_record(draft);
@@ -30,7 +34,7 @@ pub fn hold(draft: &mut Draft, index: usize, fence: &Fence, at: &MonitorFence) -
         Ok(read) => {
             facts.restart_at(&fence.name, Topic::Listed, read.asked);
             note_listed(draft, index, &read.list);
-            return true;
+            return Ok(());
         }
         Err(why) => why,
     };
@@ -60,7 +64,7 @@ pub fn hold(draft: &mut Draft, index: usize, fence: &Fence, at: &MonitorFence) -
         _ => {}
     }
     draft.wait(why.why(), why.is_trouble());
-    false
+    Err(why)
 }
 
 /// A list that has every entry from before the failover.

@@ -10,7 +10,7 @@ use crate::plan::reason::{Reason, finding};
 use crate::plan::rules::fresh_evidence;
 use crate::plan::rules::unfence_on_proof::{Blocker, nothing_moved};
 use crate::plan::timing::{LONGEST_RESTART, PODS_TO_ACT};
-use crate::snapshot::Pod;
+use crate::snapshot::{Node, Pod};
 
 /// Returns whether the node shows life, and the failover is or may be called off for that.
 pub fn call_off(draft: &mut Draft) -> bool {
@@ -26,6 +26,15 @@ pub fn call_off(draft: &mut Draft) -> bool {
     draft.status.called_off = true;
     draft.enter(Entry::Unfencing(permit));
     true
+}
+
+/// A pod that came while the taint was lifted may share a dead mount, so it is restarted too. Returns
+/// whether those are on record.
+pub fn record_newcomers(draft: &mut Draft, node: &Node) -> bool {
+    let facts = draft.facts;
+    let is_fresh = facts.has_listed_since(&node.name, Topic::TaintBack);
+    let pods = facts.pods(&node.name, PODS_TO_ACT).filter(|_| is_fresh);
+    pods.map(|pods| draft.record_pods(&draft.classify(pods))).is_some()
 }
 
 /// The fences whose objects the API server has never created, as far as this fencer has seen.

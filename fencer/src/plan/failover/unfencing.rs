@@ -35,8 +35,13 @@ pub fn advance(draft: &mut Draft) {
         }
         return draft.wait(unlifted.why(), unlifted.is_trouble());
     }
+    let is_rollback = draft.status.called_off && successor.is_none();
+    if is_rollback && pinned_daemons::is_taint_lifted(draft) {
+        draft.status.taint_lifted = !taint_again(draft);
+        return;
+    }
     draft.status.taint_lifted = false;
-    if draft.status.called_off && successor.is_none() && !rollback::restart_pods(draft) {
+    if is_rollback && !rollback::restart_pods(draft) {
         return;
     }
     if !untaint(draft) {
@@ -82,8 +87,15 @@ fn let_ceph_back(draft: &mut Draft) {
     if draft.status.taint_lifted {
         untaint(draft);
     } else {
-        draft.status.taint_lifted = draft.node().is_some_and(|node| !draft.set_tainted(node, true));
+        draft.status.taint_lifted = !taint_again(draft);
     }
+}
+
+/// Returns whether the taint is back, and a rollback knows of the pods that came in without it.
+fn taint_again(draft: &mut Draft) -> bool {
+    let Some(node) = draft.node() else { return true };
+    draft.set_tainted(node, true)
+        && (!draft.status.called_off || rollback::record_newcomers(draft, node))
 }
 
 /// Returns whether the taint is gone, or is another failover's.

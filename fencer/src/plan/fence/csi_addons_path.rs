@@ -170,11 +170,13 @@ impl<'a> Clearing<'a> {
     pub fn attacher(&mut self, driver: &str) {
         for lease in self.leases_named(format!("external-attacher-leader-{}", dashed(driver))) {
             let holder = dashed(&lease.holder);
-            let mut is_held = holder.is_empty();
+            // On the host's network the holder is the host's name, which need not be a Node's.
+            let is_host_name = (self.pods_beside(lease))
+                .any(|pod| pod.is_on_host_network && self.may_be_attacher(pod, driver));
+            let host = self.node_named(&holder, is_host_name);
+            let mut is_held = holder.is_empty() || (is_host_name && host.is_none());
             for pod in self.pods_beside(lease) {
-                // On the host's network, the holder is the host's name.
-                let by_host =
-                    holder == dashed(&pod.node) || pod.node.split('.').next() == Some(&holder);
+                let by_host = host == Some(&pod.node);
                 // A pod's host name is cut short.
                 let by_pod = holder == dashed(clip(&pod.name, MAX_HOST_NAME)).trim_end_matches('-');
                 let may_hold = by_pod || (by_host && self.may_be_attacher(pod, driver));
@@ -190,6 +192,20 @@ impl<'a> Clearing<'a> {
         }
     }
 
+    /// A Node can have its host's name in full, or without the domain.
+    fn node_named(&self, holder: &str, is_host_name: bool) -> Option<&'a String> {
+        let holder = holder.to_lowercase();
+        let of_pods = self.path.pods.iter().map(|pod| &pod.node);
+        let nodes = of_pods.chain(self.facts.snapshot.nodes.values().map(|node| &node.name));
+        let nodes = Vec::from_iter(nodes);
+        let is_same =
+            |node: &&String| holder == dashed(node) || node.split('.').next() == Some(&holder);
+        let lacks_domain =
+            |node: &&String| is_host_name && holder.starts_with(&format!("{}-", dashed(node)));
+        let same = nodes.iter().copied().find(is_same);
+        same.or_else(|| nodes.into_iter().filter(lacks_domain).max_by_key(|node| node.len()))
+    }
+
     fn may_be_attacher(&self, pod: &PathPod, driver: &str) -> bool {
         let is_of_another = !pod.drivers.is_empty() && pod.drivers.iter().all(|it| it != driver);
         (pod.runs_attacher && !is_of_another) || self.runs_sidecar(pod, driver)
@@ -199,6 +215,7 @@ impl<'a> Clearing<'a> {
     /// will not look again for half a minute, so one of them is started anew.
     fn restart_an_attacher(&mut self, lease: &'a PathLease, driver: &str) {
         let attachers = self.pods_beside(lease).filter(|pod| self.may_be_attacher(pod, driver));
+        let attachers = attachers.filter(|pod| !pod.is_ending);
         // One that is lost does no other work, and one that leads something else does the most.
         let leads =
             |pod: &PathPod| self.path.leases.iter().any(|it| it.holder == dashed(&pod.name));

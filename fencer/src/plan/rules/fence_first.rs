@@ -86,6 +86,17 @@ impl Unconfirmed {
         if let Self::Monitors(error) = self { error.finding() } else { self.finding() }
     }
 
+    /// Whether monitors with no quorum would explain it.
+    pub fn may_be_for_want_of_quorum(&self) -> bool {
+        match self {
+            Self::FenceUnanswered(_) | Self::FenceFailed(..) | Self::NotReadBack => true,
+            Self::Monitors(error) => {
+                matches!(error, MonitorError::NoQuorum | MonitorError::NoMonitorReachable(_))
+            }
+            Self::UnfenceLeftover(_) | Self::FenceDisturbed(_) | Self::OtherFailover(_) => false,
+        }
+    }
+
     /// Whether it is more than the usual wait for Ceph.
     pub fn is_trouble(&self) -> bool {
         !matches!(self, Self::FenceUnanswered(_) | Self::OtherFailover(_) | Self::NotReadBack)

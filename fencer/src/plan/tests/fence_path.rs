@@ -152,6 +152,34 @@ fn an_attacher_on_a_live_node_keeps_its_lease_under_either_name() {
 }
 
 #[test]
+fn on_the_hosts_network_a_holder_is_moved_only_if_it_is_known_to_be_the_lost_node() {
+    for (holder, is_lost) in [
+        ("N2", true),
+        ("n2-example-com", true),
+        ("N1", false),
+        ("n1-example-com", false),
+        ("overridden", false),
+    ] {
+        let mut world = with_path(&["n1", "n2"], "n1");
+        world.path.pods.iter_mut().for_each(|pod| pod.is_on_host_network = true);
+        world.path.leases[1].holder = holder.into();
+        world.lose_n2();
+        let expected = if is_lost { ("", 2) } else { (holder, 3) };
+        assert_eq!((holders(&world)[1], pods(&world).len()), expected);
+    }
+}
+
+#[test]
+fn the_attacher_that_is_started_anew_is_one_that_will_be_replaced() {
+    let mut world = with_path(&["n1"], "n1");
+    let ending = PathPod { runs_attacher: true, is_ending: true, ..pod("ending", "n3") };
+    world.path.pods.insert(0, ending);
+    world.path.leases[1].holder = "rbd-deleted".into();
+    world.lose_n2();
+    assert_eq!(pods(&world), ["ending", "manager"]);
+}
+
+#[test]
 fn with_a_key_csi_addons_is_left_on_the_lost_node() {
     let mut world = with_path(&["n2", "n3"], "n2");
     world.path.leases[1].holder = "rbd-on-n3".into();

@@ -3,7 +3,7 @@
 use picket_api::failover::Phase;
 use serde_json::json;
 
-use super::world::{CsiAddons, World};
+use super::world::{CsiAddons, World, claim};
 use crate::monitors::MonitorError;
 
 /// The node is back, and Ceph has no quorum.
@@ -91,4 +91,32 @@ fn it_stays_while_ceph_answers_or_the_pod_would_wait_anyway() {
         world.run(90);
         assert_eq!((world.is_tainted("n2"), times_lifted(&world)), (true, 0));
     }
+}
+
+#[test]
+fn it_stays_if_the_fence_is_known_not_to_stand() {
+    let mut world = held_in(Phase::Fencing, true);
+    world.monitors.error = Some(MonitorError::CephTooOld);
+    world.run(90);
+    assert_eq!((world.is_tainted("n2"), times_lifted(&world)), (true, 0));
+}
+
+#[test]
+fn a_rollback_restarts_pods_behind_the_taint_and_those_that_came_while_it_was_lifted_too() {
+    let mut world = World::new(3);
+    set_quorum(&mut world, false);
+    world.lose_n2();
+    world.evict_monitor("n2");
+    world.ceph.scheduler_is_down = true;
+    world.heal("n2");
+    let has_lifted = (0..90).any(|_| {
+        world.run(1);
+        !world.is_tainted("n2")
+    });
+    assert!(has_lifted && world.status().called_off);
+    world.add_pod("n2", "newcomer", Some("StatefulSet"), json!([claim("data")]));
+    set_quorum(&mut world, true);
+    world.run(120);
+    assert_eq!(world.state(), (Phase::Aborted, "RolledBack"));
+    assert!(world.machine("n2").pods.is_empty());
 }

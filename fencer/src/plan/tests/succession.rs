@@ -196,13 +196,20 @@ fn an_address_that_the_network_plugin_has_given_to_another_node_is_lifted() {
 }
 
 #[test]
-fn a_pod_cidr_counts_only_once_the_old_node_is_deleted() {
-    let mut world = lost_for_good("10.1.0.2");
-    let holder = world.machine("n3");
-    (holder.address, holder.pod_cidrs) = ("10.1.0.2".into(), json!(["10.1.0.0/24"]));
-    world.run(60);
-    assert_eq!((world.fenced().len(), world.state().1), (1, "AddressClaimed"));
-    world.delete_node("n2");
-    world.run(20);
-    assert_eq!((world.fenced().len(), world.status().phase), (0, Phase::Completed));
+fn a_pod_range_counts_only_on_an_interface_and_once_the_old_node_is_deleted() {
+    let range = json!({"network.cilium.io/ipv4-pod-cidr": "10.1.0.0/24"});
+    for (annotations, pod_cidrs) in [(json!({}), json!(["10.1.0.0/24"])), (range, json!([]))] {
+        for is_behind_nat in [false, true] {
+            let mut world = lost_for_good("10.1.0.2");
+            let holder = world.machine("n3");
+            (holder.address, holder.is_behind_nat) = ("10.1.0.2".into(), is_behind_nat);
+            (holder.annotations, holder.pod_cidrs) = (annotations.clone(), pod_cidrs.clone());
+            world.run(60);
+            assert_eq!((world.fenced().len(), world.state().1), (1, "AddressClaimed"));
+            world.delete_node("n2");
+            world.run(20);
+            let is_over = world.status().phase == Phase::Completed;
+            assert_eq!((world.fenced().is_empty(), is_over), (!is_behind_nat, !is_behind_nat));
+        }
+    }
 }

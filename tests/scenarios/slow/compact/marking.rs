@@ -57,6 +57,7 @@ fn a_node_that_is_alive_or_cut_off_from_the_cluster_alone_has_none_marked() -> R
         assert_eq!(instances(lab)?, before);
         lab.heal("n2")?;
         healed(lab, "n2")?;
+        keep_writing(&writers)?;
         keep_writing(&bystanders)
     })
 }

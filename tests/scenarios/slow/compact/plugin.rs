@@ -27,7 +27,8 @@ fn they_name_what_a_loss_would_cost_and_what_would_be_faster() -> Result<()> {
             &["does not shorten mon_lease", "nodeStatusUpdateFrequency", "The risk"],
             &losses,
         )?;
-        says("what-if n2", &["Fenced"], &[&losses[..], &["CephDaemonCutOff"]].concat())?;
+        let faster = ["Fenced", "set mon_lease", "set nodeStatusUpdateFrequency", "The risk"];
+        says("what-if n2", &faster, &[&losses[..], &["CephDaemonCutOff"]].concat())?;
         says("what-if n2 n3", &losses, &[])?;
 
         // The command at the top of the profile.
@@ -36,10 +37,17 @@ fn they_name_what_a_loss_would_cost_and_what_would_be_faster() -> Result<()> {
         )?;
         says("doctor", &["the settings of the tuned profile"], &["does not shorten"])?;
 
+        says("what-if n2", &["Fenced"], &["set mon_lease"])?;
+
         let edit = |deployment: &str, pod| {
             let spec = json!({"spec": {"template": {"spec": pod}}});
             lab.patch(&format!("-n rook-ceph deployment/rook-ceph-{deployment}"), &spec)
         };
+        let on_n2 = json!({"kubernetes.io/hostname": "n2"});
+        edit("mgr-a", json!({"hostNetwork": true, "nodeSelector": on_n2}))?;
+        says("what-if n2", &["CephDaemonCutOff", "the active mgr a"], &["the MDS"])?;
+        plugin.run(lab, "fence n2")?.expect(1, &["CephDaemonCutOff", "no answer"])?;
+
         for deployment in ["mon-c", "mds-myfs-b"] {
             edit(deployment, json!({"nodeSelector": {"kubernetes.io/hostname": "nowhere"}}))?;
         }

@@ -160,6 +160,8 @@ impl World {
             tolerates_fence: false,
             runs_attacher: false,
             drivers: Vec::new(),
+            is_on_host_network: false,
+            is_ending: false,
             namespace: namespace(),
             name: replica.name.clone(),
             uid: replica.name.clone(),
