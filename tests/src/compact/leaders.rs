@@ -92,13 +92,14 @@ impl Lab {
         Ok(lease.spec.and_then(|spec| spec.acquire_time).context("nobody has taken it")?.0.into())
     }
 
-    /// When the monitors ended their first election after this time, by their log.
+    /// When the monitors ended their first election after this time, by the leader's log.
     pub fn monitors_elected_after(&self, time: SystemTime) -> Result<SystemTime> {
-        let log = self.ceph_json(&["log", "last", "200", "info", "cluster"])?;
-        let is_it =
-            |line: &&Value| line["message"].as_str().is_some_and(|it| it.contains("is new leader"));
-        let lines = log.as_array().into_iter().flatten().filter(is_it);
-        let times = lines.filter_map(|line| line["stamp"].as_str()?.parse::<Timestamp>().ok());
+        // `ceph log last` keeps too few lines for a slow failover.
+        let leader = self.ceph_json(&["quorum_status"])?["quorum_leader_name"].take();
+        let leader = format!("deployment/rook-ceph-mon-{}", leader.as_str().unwrap_or_default());
+        let log = self.kubectl(&["-n", ROOK, "logs", "--timestamps", &leader])?;
+        let lines = log.lines().filter(|line| line.contains("is new leader"));
+        let times = lines.filter_map(|line| line.split(' ').next()?.parse::<Timestamp>().ok());
         times.map(SystemTime::from).filter(|it| *it > time).min().context("there was no election")
     }
 

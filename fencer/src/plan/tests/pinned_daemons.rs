@@ -94,10 +94,16 @@ fn it_stays_while_ceph_answers_or_the_pod_would_wait_anyway() {
 }
 
 #[test]
-fn it_stays_if_the_fence_is_known_not_to_stand() {
-    let mut world = held_in(Phase::Fencing, true);
-    world.monitors.error = Some(MonitorError::CephTooOld);
+fn it_stays_if_the_fence_is_in_doubt_though_ceph_answers() {
+    let mut world = World::new(3);
+    world.lose_n2();
+    let spec = json!({"fenceState": "Unfenced", "cidrs": ["10.1.0.2/32"]});
+    world.put(|s| &mut s.fences, json!({"metadata": {"name": "by-hand"}, "spec": spec}));
+    world.evict_monitor("n2");
+    world.machine("n2").clients.incomplete = Some("no /proc".into());
+    world.heal("n2");
     world.run(90);
+    assert_eq!(world.state().1, "UnfenceLeftover");
     assert_eq!((world.is_tainted("n2"), times_lifted(&world)), (true, 0));
 }
 
