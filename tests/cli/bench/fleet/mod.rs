@@ -61,8 +61,9 @@ fn in_fleets(
 }
 
 fn install(lab: &Lab, specimens: &Specimens) -> Result<()> {
-    // They would start pods on the simulated nodes, and find no claim for the volumes.
-    lab.on(CONTROL, &["sh", "-c", "kill $(pidof kube-controller-manager kube-scheduler)"])?;
+    // They would start pods on the simulated nodes, and find no claim for the volumes. If they
+    // were ended, they would be started again.
+    lab.on(CONTROL, &["sh", "-c", "kill -STOP $(pidof kube-controller-manager kube-scheduler)"])?;
     lab.prepare_stand_ins()?;
     lab.apply(&specimens.csi)?;
     let [chart, example] =
