@@ -61,6 +61,8 @@ create_pools() {
         ceph osd pool create "$pool"
     done
     ceph fs new myfs myfs-metadata myfs-data
+    # With its cache, a ceph-fuse that is being fenced can report fsync as done for a write that it drops.
+    ceph config set client client_oc false
 }
 
 wait_for_pools() {
