@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, MicroTime, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -195,9 +195,15 @@ pub struct FailoverStatus {
     /// What the node's agent was told to do about old Ceph clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleanup: Option<OrderedCleanup>,
-    /// The node's pods with Ceph volumes, and what became of each.
+    /// The node's pods with Ceph volumes or the annotation `picket.dev/move`, and what became of each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<PodRecord>,
+    /// With `evictStateless`: the pods that are deleted gracefully.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub evicted: Vec<PodRecord>,
+    /// The pods that take the place of those that are moved or evicted, followed until they are Ready.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replacements: Vec<Replacement>,
     /// The node showed life before anything had moved, so the fence is being rolled back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub called_off: bool,
@@ -372,7 +378,7 @@ pub enum FenceState {
     Repeating,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PodRecord {
     pub namespace: String,
     pub name: String,
@@ -384,10 +390,55 @@ pub struct PodRecord {
     /// Why it is left.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why: Option<Finding>,
+    /// It has no fenced volume, and moves only because of its annotation.
+    #[serde(rename = "byAnnotation", default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_annotation: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Replacement {
+    /// The UID of the old pod.
+    pub replaces: String,
+    /// What is to create it.
+    pub controller: Controller,
+    /// When someone else had deleted the old pod, so that this one may be older than the failover.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// From the node's loss until the pod was Ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_after_seconds: Option<u64>,
+    /// What keeps it from being Ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<Finding>,
+    /// None was created, and Picket has stopped looking.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub given_up: bool,
+}
+
+impl Replacement {
+    pub fn is_followed(&self) -> bool {
+        self.ready_after_seconds.is_none() && !self.given_up
+    }
+}
+
+/// The controller of a pod, in the pod's namespace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Controller {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum PodOutcome {
+    #[default]
     Movable,
     Moved,
     Left,
@@ -411,6 +462,23 @@ pub struct TimelineEntry {
     pub phase: Phase,
     pub reason: String,
     pub message: String,
+}
+
+impl FailoverStatus {
+    pub fn record_of(&self, uid: &str) -> Option<&PodRecord> {
+        self.pods.iter().chain(&self.evicted).find(|record| record.uid == uid)
+    }
+
+    pub fn replacement_of(&self, uid: &str) -> Option<&Replacement> {
+        self.replacements.iter().find(|it| it.replaces == uid)
+    }
+
+    /// The pods that have been moved or evicted, and whose replacements are not Ready yet.
+    pub fn followed(&self) -> impl Iterator<Item = (&PodRecord, &Replacement)> {
+        let followed = self.replacements.iter().filter(|it| it.is_followed());
+        let followed = followed.filter_map(|it| Some((self.record_of(&it.replaces)?, it)));
+        followed.filter(|(old, _)| old.outcome == PodOutcome::Moved)
+    }
 }
 
 impl Failover {

@@ -16,6 +16,10 @@ pub const CEPH_UNREACHABLE_TAINT: &str = "picket.dev/ceph-unreachable";
 /// As a Node's label, it turns automatic failovers off. As a pod's annotation, it keeps the pod
 /// from being moved. Any value but `false` counts.
 pub const EXCLUDE: &str = "picket.dev/exclude";
+/// The pod annotation with which its owner says that only its Ceph volumes matter. Only `true` counts.
+pub const MOVE: &str = "picket.dev/move";
+/// The reason of `Ready` while a policy asks for what only a privileged agent can do.
+pub const AGENT_NOT_PRIVILEGED: &str = "AgentNotPrivileged";
 /// The Node label with which medik8s is told the same.
 pub const MEDIK8S_EXCLUDE: &str = "remediation.medik8s.io/exclude-from-remediation";
 /// The Node annotation that pauses it until an RFC 3339 time.
@@ -134,7 +138,7 @@ pub struct Limits {
     pub storm_wait: Option<kube::core::Duration>,
 }
 
-/// Pods that are never moved. A fence of their node still cuts them off from Ceph.
+/// Which pods are moved. A fence cuts those that stay off from Ceph too.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Workloads {
@@ -149,6 +153,15 @@ pub struct Workloads {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "crate::schema::selector")]
     pub exclude_pods: Option<LabelSelector>,
+    /// Volumes that do not keep a pod from moving, though nothing fences them, so that the old pod
+    /// can still write to them. Each is the name of a CSI driver, or an in-tree kind such as `nfs`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "ignore_drivers_schema")]
+    pub ignore_drivers: Vec<String>,
+    /// Whether a failover also evicts the pods of ReplicaSets that have no writable volume, as
+    /// Kubernetes would five minutes later. Default: false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub evict_stateless: bool,
 }
 
 /// How a fenced node is let back in.
@@ -208,6 +221,24 @@ fn max_fenced_schema(_: &mut SchemaGenerator) -> Schema {
             "rule": "type(self) == int ? self >= 1 && self <= 100000 : self.matches('^([1-9][0-9]?|100)%$')",
             "message": "must be a number from 1, or a percentage from 1% to 100%",
         }],
+    })
+}
+
+fn ignore_drivers_schema(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "type": "array",
+        "maxItems": 64,
+        "items": {
+            "type": "string",
+            "maxLength": 63,
+            "x-kubernetes-validations": [{
+                "rule": "self.matches('^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$')",
+                "message": "must be the name of one CSI driver, or an in-tree kind such as nfs",
+            }, {
+                "rule": "!self.matches('(?i)(^|[.])(rbd|cephfs)[.]csi[.]ceph[.]com$')",
+                "message": "the volumes of ceph-csi cannot be ignored; create a CephBackend for their cluster",
+            }],
+        },
     })
 }
 

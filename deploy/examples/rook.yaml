@@ -57,3 +57,6 @@ spec:
   # Observe records what would be done, and fences no node. Change it to Enforce once
   # `kubectl get picket` shows every node as Fenceable and Witnessed.
   mode: Observe
+  workloads:
+    # Pods of Deployments with no writable volume leave a fenced node at once, not after five minutes.
+    evictStateless: true

@@ -168,6 +168,22 @@ tests:
         exp_samples:
           - {labels: '{alertname="PicketPodsLeftBehind", node="n2"}', value: 1}
 
+  - name: a replacement that stays unready, whatever it waits for
+    interval: 1m
+    input_series:
+      - *fencer
+      - {series: 'picket_failover_pods_not_recovered{how="moved", node="n2", reason="Unschedulable"}', values: 1x2 stale}
+      - {series: 'picket_failover_pods_not_recovered{how="moved", node="n2", reason="NotMounted"}', values: _x3 1x4 stale}
+      - {series: 'picket_failover_pods_not_recovered{how="moved", node="n3", reason="Starting"}', values: 1x2 stale}
+      - {series: 'picket_failover_pods_not_recovered{how="evicted", node="n4", reason="Unschedulable"}', values: 1x9}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - eval_time: 5m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="PicketPodsNotRecovered", node="n2"}', value: 1}
+      - {eval_time: 9m, expr: *firing, exp_samples: []}
+
   - name: a policy that observes, and what it saw
     interval: 1m
     input_series:

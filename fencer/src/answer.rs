@@ -17,7 +17,7 @@ use crate::plan::{Action, Seen};
 use crate::retry::Outcome;
 use crate::snapshot::{
     Attachment, Cached, CommandResult, DaemonList, FencePath, FencingFlag, PinnedPod, Pod, PodList,
-    ReadBack, Refusal, Snapshot, Store,
+    PodState, ReadBack, Refusal, Snapshot, Store,
 };
 use crate::time::Moment;
 
@@ -206,6 +206,11 @@ pub fn fencing_flag(namespace: &str, pods: usize, set_in: Option<String>) -> Les
 
 pub fn pinned_pods(pods: Vec<PinnedPod>) -> Lesson {
     Box::new(|snapshot, received| snapshot.pinned_pods = Some((received, pods)))
+}
+
+pub fn pod_states(namespace: &str, asked: Moment, pods: Vec<PodState>) -> Lesson {
+    let namespace = namespace.to_owned();
+    Box::new(move |snapshot, _| drop(snapshot.pod_states.insert(namespace, (asked, pods))))
 }
 
 fn outcome_at_monitors<T>(result: &Result<T, MonitorError>) -> Outcome {

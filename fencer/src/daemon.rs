@@ -249,7 +249,8 @@ impl<'a> State<'a> {
                 self.metrics.count_news(news);
                 self.announcer.announce(news);
             }
-            if let Action::SetFailoverStatus { failover, from, .. } = &action {
+            if let Action::SetFailoverStatus { failover, from, news } = &action {
+                self.metrics.count_recoveries(failover, news);
                 self.metrics.count_transition(*from, failover);
             }
         }

@@ -13,7 +13,9 @@ use crate::plan::reason::stem;
 use crate::turns::Turns;
 
 /// Beyond this, events are dropped. The log and the objects' status still have them.
-const QUEUE: usize = 512;
+const QUEUE: usize = 1536;
+/// Of that, for objects that are in no namespace.
+const RESERVED: usize = 512;
 /// Keeps up with a storm of failovers, and leaves most of the API server's share to their writes.
 const AT_ONCE: usize = 4;
 /// With those that hang. They share a connection with upkeep.
@@ -38,7 +40,10 @@ impl Announcer {
         } else {
             tracing::info!(kind, name, reason, "{message}");
         }
-        let _ = self.0.try_send(news.clone());
+        // A full node's pods have hundreds, which must not crowd out those about a failover itself.
+        if news.about.namespace.is_none() || self.0.capacity() > RESERVED {
+            let _ = self.0.try_send(news.clone());
+        }
     }
 }
 

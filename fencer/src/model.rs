@@ -14,7 +14,7 @@ use crate::ceph_daemons::{Daemon, Probed};
 use crate::monitors::{Blocklist, Change, Command, DRILL_LASTS, FENCE_LASTS, MonitorError};
 use crate::network_fence::{NetworkFence, Wanted};
 use crate::plan::{Action, Seen};
-use crate::snapshot::{Attachment, FencePath, PathLease, PathPod, PinnedPod, Pod};
+use crate::snapshot::{Attachment, FencePath, PathLease, PathPod, PinnedPod, Pod, PodState};
 use crate::time::Moment;
 
 /// Storage, with no preconditions. The defaults are those of a cluster that is only a snapshot:
@@ -109,6 +109,10 @@ pub trait Cluster {
     fn pinned_pods(&mut self) -> Vec<PinnedPod> {
         Vec::new()
     }
+
+    fn pod_states(&mut self, _namespace: &str) -> Vec<PodState> {
+        Vec::new()
+    }
 }
 
 /// Checks and lands the action with no time between.
@@ -175,6 +179,9 @@ fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result
             return Ok(answer::daemons_marked(action, cluster.mark(route, lost.daemons())));
         }
         Action::ListPinnedPods => answer::pinned_pods(cluster.pinned_pods()),
+        Action::ListPodStates { namespace } => {
+            answer::pod_states(namespace, asked, cluster.pod_states(namespace))
+        }
 
         Action::ListPods { node } => answer::pods(node, asked, cluster.pods(node)),
         Action::ReadLease { node } => answer::lease_read(node, asked, cluster.read_lease(node)),
@@ -268,9 +275,9 @@ fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result
             });
             return Ok(answer::pods_removed(node, pods, removals.collect()));
         }
-        Action::StopPods { node, pods, .. } => {
-            let results = pods.iter().map(|pod| cluster.delete_pod(node, pod, false).map(drop));
-            return Ok(answer::pods_stopped(node, pods, results.collect()));
+        Action::StopPods { node, pods, .. } => return Ok(stop_pods(cluster, node, pods)),
+        Action::EvictPods { node, stateless } => {
+            return Ok(stop_pods(cluster, node, stateless.pods()));
         }
         Action::DeleteAttachments { node, attachments, .. } => {
             let results = attachments.iter().map(|it| cluster.delete_attachment(node, it));
@@ -278,6 +285,11 @@ fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result
         }
     };
     Ok(lesson.into())
+}
+
+fn stop_pods(cluster: &mut impl Cluster, node: &str, pods: &[Pod]) -> Answer {
+    let results = pods.iter().map(|pod| cluster.delete_pod(node, pod, false).map(drop));
+    answer::pods_stopped(node, pods, results.collect())
 }
 
 /// As the API server does when a spec changes.

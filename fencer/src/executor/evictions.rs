@@ -24,6 +24,15 @@ async fn each<T, R>(items: &[T], act: impl AsyncFn(&T) -> R) -> Vec<R> {
     join_all(items.iter().map(|item| turns.take(act(item)))).await
 }
 
+/// The same for pods that are in order of priority. Those of one priority start once the pods before
+/// them are done, or have had their turn.
+async fn by_priority<R>(pods: &[Pod], act: impl AsyncFn(&Pod) -> R) -> Vec<R> {
+    let (ranks, turns) = (Turns::new(1), Turns::new(AT_ONCE));
+    let all = async |pods: &[Pod]| join_all(pods.iter().map(|pod| turns.take(act(pod)))).await;
+    let equals = pods.chunk_by(|a, b| a.priority == b.priority);
+    join_all(equals.map(|pods| ranks.take(all(pods)))).await.into_iter().flatten().collect()
+}
+
 /// The UID keeps a late request from hitting a replacement of the same name.
 fn exactly(uid: &str, grace_period_seconds: Option<u32>) -> DeleteParams {
     let preconditions = Some(Preconditions { uid: Some(uid.to_owned()), resource_version: None });
@@ -32,7 +41,7 @@ fn exactly(uid: &str, grace_period_seconds: Option<u32>) -> DeleteParams {
 
 impl Executor {
     pub(super) async fn remove_pods(&self, action: &Action, node: &str, pods: &[Pod]) -> Answer {
-        let removals = each(pods, async |pod| {
+        let removals = by_priority(pods, async |pod| {
             let marked = self.mark_failed(action, node, pod).await;
             let deleted = async {
                 self.check_again(action).await?;
@@ -44,7 +53,7 @@ impl Executor {
     }
 
     pub(super) async fn stop_pods(&self, action: &Action, node: &str, pods: &[Pod]) -> Answer {
-        let results = each(pods, async |pod| {
+        let results = by_priority(pods, async |pod| {
             self.check_again(action).await?;
             self.delete_pod(&pod.namespace, &pod.name, exactly(&pod.uid, None)).await.map(drop)
         });
@@ -113,5 +122,28 @@ impl Executor {
             deleted.map(drop).map_err(|error| error.about_pod(namespace, name))
         });
         Ok(answer::fence_path_cleared(results.await))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn pods_of_one_priority_go_together_and_before_the_next() {
+        let pods = [9, 9, 0].map(|priority| Pod { priority, ..Default::default() });
+        let log = RefCell::new(Vec::new());
+        let results = by_priority(&pods, async |pod| {
+            log.borrow_mut().push(("begun", pod.priority));
+            tokio::task::yield_now().await;
+            log.borrow_mut().push(("done", pod.priority));
+            pod.priority
+        });
+        assert_eq!(results.await, [9, 9, 0]);
+        let expected =
+            [("begun", 9), ("begun", 9), ("done", 9), ("done", 9), ("begun", 0), ("done", 0)];
+        assert_eq!(*log.borrow(), expected);
     }
 }

@@ -135,6 +135,9 @@ impl Executor {
                 reads::paged(self.read_fencing_flag(namespace)).await
             }
             Action::ListPinnedPods => reads::paged(self.list_pinned_pods()).await,
+            Action::ListPodStates { namespace } => {
+                reads::paged(self.list_pod_states(namespace)).await
+            }
             Action::SetBackendStatus { backend, .. } => self.set_status(&**backend).await,
             Action::SetPolicyStatus { policy, .. } => self.set_status(&**policy).await,
             Action::GiveOrders(health) => self.give_orders(health).await,
@@ -213,6 +216,9 @@ impl Executor {
             }
             Action::StopPods { node, pods, .. } => {
                 return Ok(self.stop_pods(action, node, pods).await);
+            }
+            Action::EvictPods { node, stateless } => {
+                return Ok(self.stop_pods(action, node, stateless.pods()).await);
             }
             Action::DeleteAttachments { node, attachments, .. } => {
                 return Ok(self.delete_attachments(action, node, attachments).await);

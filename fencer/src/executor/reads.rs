@@ -19,13 +19,15 @@ use crate::cache::LEASE_NAMESPACE;
 use crate::network_fence::CSIAddonsNode;
 use crate::snapshot::{
     Attachment, CONTROLLER_LABEL, FencePath, FencingFlag, PINNED_DAEMONS, PathLease, PathPod,
-    PinnedPod, Pod, Sidecar,
+    PinnedPod, Pod, PodState, Sidecar, Stage,
 };
 
 /// A page of pods of this size is a few megabytes.
 const PAGE: u32 = 500;
 /// For all the pages of a read. It leaves each of the 30 pages of 15,000 attachments half a second.
 const PAGED_DEADLINE: Duration = Duration::from_secs(15);
+/// A pod that has not started by then has its events read. An API server has no cache of those.
+const SLOW_START: Duration = Duration::from_secs(15);
 /// Every Deployment's pods have this label, and are made anew when they are deleted.
 const OF_DEPLOYMENTS: &str = "pod-template-hash";
 /// Leaves out the node plugins, of which there are many.
@@ -127,6 +129,29 @@ impl Executor {
     pub(super) async fn list_pinned_pods(&self) -> kube::Result<Lesson> {
         let unscheduled = ListParams::default().labels(PINNED_DAEMONS).fields("spec.nodeName=");
         list(self.all(), unscheduled, PinnedPod::from_api).await.map(answer::pinned_pods)
+    }
+
+    pub(super) async fn list_pod_states(&self, namespace: &str) -> kube::Result<Lesson> {
+        let now = self.clock.now();
+        let mut pods =
+            list(self.pods_in(namespace), ListParams::default(), PodState::from_api).await?;
+        let is_slow = |pod: &&mut PodState| {
+            pod.stage == Stage::Starting && pod.created <= now.wall - SLOW_START
+        };
+        let slow: Vec<_> = pods.iter_mut().filter(is_slow).collect();
+        if !slow.is_empty() {
+            let uids: BTreeSet<_> = slow.iter().map(|pod| pod.uid.clone()).collect();
+            let is_theirs = |it: &core::Event| {
+                it.involved_object.uid.as_ref().is_some_and(|it| uids.contains(it))
+            };
+            let api = Api::<core::Event>::namespaced(self.client.clone(), namespace);
+            let of_pods = ListParams::default().fields("involvedObject.kind=Pod");
+            // They only add detail.
+            let events =
+                list(api, of_pods, |it| Some(it).filter(is_theirs)).await.unwrap_or_default();
+            slow.into_iter().for_each(|pod| pod.explain_by(&events));
+        }
+        Ok(answer::pod_states(namespace, now.moment, pods))
     }
 
     pub(super) async fn read_fencing_flag(&self, namespace: &str) -> kube::Result<Lesson> {

@@ -164,9 +164,9 @@ impl Lanes {
 /// The read that could bring back what this write has deleted, if it was running meanwhile.
 fn outdated_by(write: &Action) -> Option<Action> {
     match write {
-        Action::RemovePods { node, .. } | Action::StopPods { node, .. } => {
-            Some(Action::ListPods { node: node.clone() })
-        }
+        Action::RemovePods { node, .. }
+        | Action::StopPods { node, .. }
+        | Action::EvictPods { node, .. } => Some(Action::ListPods { node: node.clone() }),
         Action::DeleteAttachments { node, .. } => {
             Some(Action::ListAttachments { node: node.clone() })
         }
@@ -189,7 +189,7 @@ fn place(action: &Action, snapshot: &Snapshot, is_failing_over: bool) -> (Lane, 
         Action::ReadBlocklist { .. } => (Lane::Shared, Pool::Blocklists),
         Action::ReadDaemons(search) => (of(&search.node), Pool::Daemons),
         Action::MarkDaemons { .. } => (Lane::Shared, Pool::Daemons),
-        Action::ListPinnedPods => (Lane::Upkeep, Pool::UpkeepReads),
+        Action::ListPinnedPods | Action::ListPodStates { .. } => (Lane::Upkeep, Pool::UpkeepReads),
         Action::Block { failover, .. } => (of_failover(failover), Pool::Commands),
         Action::Unblock { leave, .. } => (of_failover(leave.failover()), Pool::Commands),
         Action::SetFinalizers { failover, .. } => (of_failover(failover), Pool::Records),
@@ -221,6 +221,7 @@ fn place(action: &Action, snapshot: &Snapshot, is_failing_over: bool) -> (Lane, 
 
         Action::RemovePods { node, .. }
         | Action::StopPods { node, .. }
+        | Action::EvictPods { node, .. }
         | Action::DeleteAttachments { node, .. } => (of(node), Pool::Deletions),
         Action::ClearFencePath { .. } => (Lane::Shared, Pool::Deletions),
 

@@ -15,8 +15,8 @@ use prometheus::{
 };
 use strum::VariantArray;
 
-use crate::plan::reason::BLOCKLIST_EVENTS;
-use crate::plan::{Action, News};
+use crate::plan::reason::{BLOCKLIST_EVENTS, RECOVERED};
+use crate::plan::{Action, News, is_restored};
 use crate::retry::Outcome;
 use crate::snapshot::Snapshot;
 
@@ -38,9 +38,11 @@ pub struct Metrics {
     created: IntGaugeVec,
     waiting: IntGaugeVec,
     pods_left: IntGaugeVec,
+    pods_waiting: IntGaugeVec,
     transitions: IntCounterVec,
     actions: IntCounterVec,
     release_time: Histogram,
+    recovery_time: Histogram,
     plan_time: Histogram,
 }
 
@@ -139,6 +141,16 @@ impl Metrics {
                 "1 for what each unfinished failover is waiting for.",
                 &["node", "phase", "reason"],
             )?,
+            pods_waiting: gauge(
+                "picket_failover_pods_not_recovered",
+                "Pods that were moved or evicted, and whose replacement is not Ready.",
+                &["node", "how", "reason"],
+            )?,
+            recovery_time: histogram(
+                "picket_pod_recovery_seconds",
+                "From the loss of a node until the replacement of a moved pod was Ready.",
+                &[5.0, 10.0, 15.0, 20.0, 30.0, 60.0, 120.0, 300.0, 600.0, 1800.0],
+            )?,
             transitions: counter(
                 "picket_failover_transitions_total",
                 "Phases that failovers have entered.",
@@ -195,6 +207,7 @@ impl Metrics {
             &self.created,
             &self.waiting,
             &self.pods_left,
+            &self.pods_waiting,
         ]
         .iter()
         .for_each(|gauge| gauge.reset());
@@ -239,6 +252,7 @@ impl Metrics {
             if let Some(waiting) = failover.waiting() {
                 self.waiting.with_label_values(&[node, phase.into(), &waiting.reason]).set(1);
             }
+            self.show_replacements(failover);
             if phase == Phase::Quarantined {
                 let pods = failover.status.iter().flat_map(|status| &status.pods);
                 for pod in pods.filter(|pod| pod.outcome == PodOutcome::Left) {
@@ -246,6 +260,20 @@ impl Metrics {
                     self.pods_left.with_label_values(&[node, reason]).inc();
                 }
             }
+        }
+    }
+
+    fn show_replacements(&self, failover: &Failover) {
+        let Some(status) = failover.status.as_ref().filter(|_| !is_restored(failover)) else {
+            return;
+        };
+        for (old, why) in
+            status.followed().filter_map(|(old, it)| Some((old, it.waiting.as_ref()?)))
+        {
+            let how = if status.evicted.contains(old) { "evicted" } else { "moved" };
+            self.pods_waiting
+                .with_label_values(&[&failover.spec.node_name, how, &why.reason])
+                .inc();
         }
     }
 
@@ -276,6 +304,21 @@ impl Metrics {
     pub fn count_news(&self, news: &News) {
         if BLOCKLIST_EVENTS.contains(&news.finding.reason.as_str()) {
             self.blocklist_events.with_label_values(&[&news.finding.reason]).inc();
+        }
+    }
+
+    /// For a status that has been stored, with its events.
+    pub fn count_recoveries(&self, failover: &Failover, news: &[News]) {
+        let Some(status) = &failover.status else { return };
+        let recovered = news.iter().filter(|it| it.finding.reason == RECOVERED).map(|it| &it.about);
+        for pod in recovered.filter(|about| about.kind.as_deref() == Some("Pod")) {
+            let found = status.replacements.iter().find(|it| {
+                it.name == pod.name
+                    && status.record_of(&it.replaces).map(|old| &old.namespace)
+                        == pod.namespace.as_ref()
+            });
+            let seconds = found.and_then(|it| it.ready_after_seconds);
+            seconds.into_iter().for_each(|seconds| self.recovery_time.observe(seconds as f64));
         }
     }
 

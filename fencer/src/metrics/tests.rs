@@ -72,7 +72,9 @@ fn an_idle_replica_neither_leads_nor_repeats_what_it_knew() {
     metrics.show(&cluster(), true);
     metrics.show_idle();
     let mut gauges = series(&registry, &["picket_"]);
-    gauges.retain(|line| !line.contains("plan_seconds") && !line.contains("release_seconds"));
+    gauges.retain(|line| {
+        ["plan_seconds", "release_seconds", "recovery_seconds"].iter().all(|it| !line.contains(it))
+    });
     assert_eq!(
         gauges,
         [

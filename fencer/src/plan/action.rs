@@ -6,13 +6,14 @@ use k8s_openapi::api::core::v1::{NodeCondition, ObjectReference, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{Resource, ResourceExt};
 use picket_api::ceph_backend::MonitorRoute;
-use picket_api::failover::{Finding, Phase};
+use picket_api::failover::{Controller, Finding, Phase};
 use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
 
 use super::facts::{Facts, Read, Seen};
 use super::rules::fence_first::Fenced;
 use super::rules::only_fenced::Movable;
 use super::rules::only_lost_daemons::Lost;
+use super::rules::only_stateless::Stateless;
 use super::rules::unfence_on_proof::MayUnfence;
 use super::timing::EVENT_LIFETIME;
 use crate::ceph_daemons::Search;
@@ -72,6 +73,34 @@ impl News {
         };
         Self { about, warning, finding }
     }
+
+    /// One event for the pod, and one for its controller, which outlives it.
+    pub(super) fn about_pod(
+        [namespace, name, uid]: [&str; 3],
+        controller: Option<&Controller>,
+        warning: bool,
+        finding: Finding,
+    ) -> impl Iterator<Item = Self> {
+        let about = |[api_version, kind, name, uid]: [&str; 4]| ObjectReference {
+            api_version: Some(api_version.into()),
+            kind: Some(kind.into()),
+            namespace: Some(namespace.into()),
+            name: Some(name.into()),
+            uid: Some(uid.into()),
+            ..Default::default()
+        };
+        let of_controller = controller.filter(|it| it.kind != "Node").map(|it| Self {
+            about: about([&it.api_version, &it.kind, &it.name, &it.uid]),
+            warning,
+            finding: Finding {
+                message: format!("pod {name}: {}", finding.message),
+                ..finding.clone()
+            },
+        });
+        [Self { about: about(["v1", "Pod", name, uid]), warning, finding }]
+            .into_iter()
+            .chain(of_controller)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
@@ -103,6 +132,10 @@ pub enum Action {
     /// Lists them at the monitors, and probes them.
     ReadDaemons(Search),
     ListPinnedPods,
+    /// To find the replacements of moved pods.
+    ListPodStates {
+        namespace: String,
+    },
 
     SetBackendStatus {
         backend: Box<CephBackend>,
@@ -207,6 +240,11 @@ pub enum Action {
         node: String,
         pods: Vec<Pod>,
     },
+    /// The same for pods with no writable volume, on a node that is lost.
+    EvictPods {
+        stateless: Stateless,
+        node: String,
+    },
     Unfence {
         leave: MayUnfence,
         fence: Seen,
@@ -247,6 +285,7 @@ impl From<Read> for Action {
             Read::Blocklist(route, epoch) => Self::ReadBlocklist { route, epoch },
             Read::Daemons(search) => Self::ReadDaemons(search),
             Read::PinnedPods => Self::ListPinnedPods,
+            Read::PodStates(namespace) => Self::ListPodStates { namespace },
         }
     }
 }
@@ -274,6 +313,8 @@ impl Action {
             | Self::ReadNode { node }
             | Self::ListAttachments { node }
             | Self::ReadFencingFlag { namespace: node }
+            | Self::ListPodStates { namespace: node }
+            | Self::EvictPods { node, .. }
             | Self::CloseNode { node, .. }
             | Self::ReopenNode { node, .. }
             | Self::DeleteAttachments { node, .. }
@@ -336,6 +377,7 @@ impl Action {
                 | Self::ReadBlocklist { .. }
                 | Self::ReadDaemons(_)
                 | Self::ListPinnedPods
+                | Self::ListPodStates { .. }
         )
     }
 
@@ -379,6 +421,7 @@ impl Action {
             | Self::Block { failover, .. }
             | Self::StopPods { failover, .. }
             | Self::DeleteFence { failover, .. } => (Some(failover), &[]),
+            Self::EvictPods { stateless, .. } => (Some(stateless.failover()), &[]),
             Self::SetTaints { failover, .. } => (failover.as_ref(), &[]),
             Self::CreateFailover { adopting, .. } => (None, adopting),
             _ => (None, &[]),

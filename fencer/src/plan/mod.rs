@@ -27,6 +27,7 @@ pub mod what_if;
 
 pub use action::{Action, News, Plan};
 pub use facts::Seen;
+pub(crate) use facts::is_restored;
 pub use pass::{Memory, plan};
 pub use reason::{count, names};
 

@@ -24,6 +24,9 @@ pub const LATE_ENTRY: &str = "LateEntry";
 /// The reasons of the events about Ceph's blocklist that a metric counts.
 pub const BLOCKLIST_EVENTS: [&str; 4] = [FENCE_GONE, FENCE_RESTORED, EARLIER_ENTRY, LATE_ENTRY];
 
+/// The reason of the event on a moved pod's replacement when it is Ready, which a histogram counts.
+pub const RECOVERED: &str = "Recovered";
+
 /// An enum whose variants' names are the reasons, and whose `Display` is the message.
 pub trait Reason {
     fn finding(&self) -> Finding;

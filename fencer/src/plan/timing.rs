@@ -164,6 +164,19 @@ pub const KUBELETS_TURN: Duration = secs(10);
 /// Twice the default grace period. A pod that takes longer must not keep the node tainted.
 pub const LONGEST_RESTART: Duration = secs(60);
 
+// Replacements of moved pods.
+
+/// Most are Ready by then, and until then what they wait for is not worth a write.
+pub const REPLACEMENT_DUE: Duration = secs(5);
+/// How often their namespace's pods are listed: at first, and after `REPLACEMENT_LATE`.
+pub const READ_REPLACEMENTS_OFTEN: Duration = secs(1);
+pub const READ_REPLACEMENTS_SELDOM: Duration = secs(15);
+pub const REPLACEMENT_LATE: Duration = secs(60);
+/// A workload that has made no new pod for so long has been scaled down, rolled out or deleted.
+pub const NO_REPLACEMENT_FOR: Duration = secs(1800);
+/// Kubernetes' default toleration of an unreachable node. A pod with a longer one was meant to wait.
+pub const DEFAULT_TOLERATION: Duration = secs(300);
+
 // Ways out.
 
 /// What should take moments is trouble after this long.
@@ -236,5 +249,7 @@ assert_shorter! {
     MONITORS_OVERDUE => MARKING_LASTS,
     TAINT_LIFTED_FOR => LIFT_TAINT_EVERY,
     REQUEST_LINGERS => LATE_ENTRIES_FOR,
+    REPLACEMENT_DUE => REPLACEMENT_LATE,
+    READ_REPLACEMENTS_SELDOM => REPLACEMENT_LATE,
     ORPHANED_FOR => SLOT_WITHOUT_FAILOVER,
 }

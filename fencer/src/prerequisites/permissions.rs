@@ -39,6 +39,7 @@ const CLUSTER_WIDE: Rules = &[
     ("pods", "list delete"),
     ("pods/status", "patch"),
     ("persistentvolumes", "list watch"),
+    ("events", "list"),
     ("events.events.k8s.io", "create"),
 ];
 const AMONG_NODE_LEASES: Rules = &[("leases.coordination.k8s.io", "get list watch")];

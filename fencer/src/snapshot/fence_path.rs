@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use picket_api::ceph_csi::DriverKind;
 
 use super::installed::is_ready;
-use super::pod::tolerates_fence;
+use super::tolerations::tolerates_fence;
 use crate::network_fence::CSIAddonsNode;
 use crate::time::Moment;
 

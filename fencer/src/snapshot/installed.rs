@@ -13,6 +13,8 @@ pub const NODE_FEATURE_CRD: &str = "nodefeatures.nfd.k8s-sigs.io";
 pub struct AgentPod {
     pub node: String,
     pub is_ready: bool,
+    /// Whether it obeys orders to clean up.
+    pub is_privileged: bool,
 }
 
 impl Cached for AgentPod {
@@ -20,7 +22,10 @@ impl Cached for AgentPod {
 
     fn from_api(pod: Pod, _: Moment) -> Self {
         let is_ready = is_ready(&pod);
-        Self { node: pod.spec.and_then(|spec| spec.node_name).unwrap_or_default(), is_ready }
+        let spec = pod.spec.unwrap_or_default();
+        let mut arguments = spec.containers.iter().flat_map(|it| &it.args).flatten();
+        let is_privileged = arguments.any(|it| it == "--allow-cleanup");
+        Self { node: spec.node_name.unwrap_or_default(), is_ready, is_privileged }
     }
 
     fn is_routine(_: &Pod) -> bool {

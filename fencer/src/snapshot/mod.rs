@@ -10,9 +10,12 @@ mod packing;
 mod pinned_pod;
 mod pod;
 mod pod_network;
+mod pod_state;
+mod pod_volumes;
 mod released;
 mod storage;
 mod store;
+mod tolerations;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -29,12 +32,15 @@ pub(crate) use health::says_fenceable;
 pub use installed::{AGENT_LABELS, AgentPod, Definition, NODE_FEATURE_CRD};
 pub use node::{Lease, Node};
 pub use pinned_pod::{PINNED_DAEMONS, PinnedPod};
-pub use pod::{FENCED_REASON, Pod, PodVolume};
+pub use pod::{FENCED_REASON, Pod};
 pub use pod_network::PodNetwork;
+pub use pod_state::{PodState, Stage};
+pub use pod_volumes::PodVolume;
 pub use storage::{
     Attachment, CSI_CONFIG_MAPS, Claim, CsiCluster, CsiConfig, StorageClass, Volume,
 };
 pub use store::{Cached, Store, Tag};
+pub use tolerations::tolerates;
 
 /// Older than any uncached read that the planner would still use.
 const KEEP_READS: Duration = Duration::from_secs(60);
@@ -76,6 +82,8 @@ pub struct Snapshot {
     pub daemons: BTreeMap<(MonitorRoute, String), DaemonList>,
     /// Rook's monitors and OSDs that are on no node. Read only while Ceph holds a failover up.
     pub pinned_pods: Option<(Moment, Vec<PinnedPod>)>,
+    /// By namespace. Read only while a moved pod's replacement is not Ready.
+    pub pod_states: BTreeMap<String, (Moment, Vec<PodState>)>,
     /// By the key of the action.
     pub commands: BTreeMap<String, CommandResult>,
     /// The error of each action whose last try failed, by its key.
@@ -121,6 +129,7 @@ impl Snapshot {
         self.refusals.retain(|_, refusal| refusal.received > oldest);
         self.daemons.retain(|_, list| list.received > oldest);
         self.pinned_pods.take_if(|(received, _)| *received <= oldest);
+        self.pod_states.retain(|_, (asked, _)| *asked > oldest);
         self.commands.retain(|_, result| result.received > oldest);
         self.blocklists.retain(|_, reading| {
             // Epochs go back when Ceph's monitors are restored, and then no read would be new enough.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{Pod, Taint, Toleration};
 
-use super::Node;
+use super::{Node, tolerates};
 
 /// Rook pins these to their nodes.
 pub const PINNED_DAEMONS: &str = "app in (rook-ceph-mon,rook-ceph-osd)";
@@ -49,12 +49,4 @@ impl PinnedPod {
             })
             && !node.taints.iter().any(|taint| taint.key != key && is_barred_by(taint))
     }
-}
-
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    let text = |field: &Option<String>| field.clone().unwrap_or_default();
-    let is_blank_or = |field, value: &str| ["", value].contains(&&*text(field));
-    is_blank_or(&toleration.key, &taint.key)
-        && is_blank_or(&toleration.effect, &taint.effect)
-        && (text(&toleration.operator) == "Exists" || text(&toleration.value) == text(&taint.value))
 }

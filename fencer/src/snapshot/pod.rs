@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
-use picket_api::failover::FENCED_TAINT;
-use picket_api::failover_policy::EXCLUDE;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use picket_api::failover::Controller;
+use picket_api::failover_policy::{EXCLUDE, MOVE};
+
+use super::pod_volumes::{self, PodVolume};
+use super::tolerations::{seconds_on_unreachable, tolerates_fence};
 
 /// The reason of the `DisruptionTarget` condition on a pod that Picket removes.
 pub const FENCED_REASON: &str = "NodeFenced";
-
-/// Volumes that live on the node or cannot be written, so no two nodes can collide in them.
-const LOCAL_SOURCES: [&str; 8] =
-    ["configMap", "downwardAPI", "emptyDir", "gitRepo", "hostPath", "image", "projected", "secret"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -27,21 +28,26 @@ pub struct Pod {
     pub has_opted_out: bool,
     /// Whether the scheduler would put it on a fenced node.
     pub tolerates_fence: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum PodVolume {
-    Claim {
-        name: String,
-        read_only: bool,
-    },
-    /// Writable, shared with other nodes, and declared in the pod itself.
-    Inline {
-        name: String,
-    },
+    /// Its controller in full, even if that is its Node.
+    pub owner: Option<Controller>,
+    pub created: Option<Timestamp>,
+    pub deleted_at: Option<Timestamp>,
+    pub priority: i32,
+    /// The annotation `picket.dev/move` as it was typed, unless it is `false`.
+    pub move_annotation: Option<String>,
+    /// By the name of an inline volume: its CSI driver, or its in-tree kind.
+    pub inline_drivers: BTreeMap<String, String>,
+    pub writes_to_host: bool,
+    /// How long Kubernetes leaves it on a node that is unreachable. `None` for ever.
+    pub tolerates_loss_for: Option<u64>,
 }
 
 impl Pod {
+    /// Unlike an opt-out, this can do harm, so a misspelt `true` does not count.
+    pub fn asks_to_move(&self) -> bool {
+        self.move_annotation.as_ref().is_some_and(|it| it.trim().eq_ignore_ascii_case("true"))
+    }
+
     /// `None` for a pod that has ended and so holds no volume, unless our removal is half done.
     pub fn from_api(pod: core::Pod) -> Option<Self> {
         let (metadata, status) = (pod.metadata, pod.status.unwrap_or_default());
@@ -54,60 +60,44 @@ impl Pod {
         if ended && (!marked || metadata.deletion_grace_period_seconds == Some(0)) {
             return None;
         }
+        let (owner, deleted_at) = (controller_of(&metadata), deleted_at(&metadata));
         let name = metadata.name.unwrap_or_default();
-        let controller = metadata
-            .owner_references
-            .into_iter()
-            .flatten()
-            .find(|owner| owner.controller == Some(true));
+        let mut annotations = metadata.annotations.unwrap_or_default();
         let spec = pod.spec.unwrap_or_default();
-        let tolerates_fence = tolerates_fence(&spec);
-        let volumes = spec.volumes.unwrap_or_default();
+        let volumes = pod_volumes::of(&name, &spec);
         Some(Self {
-            tolerates_fence,
+            tolerates_fence: tolerates_fence(&spec),
+            tolerates_loss_for: seconds_on_unreachable(&spec),
+            priority: spec.priority.unwrap_or(0),
             labels: metadata.labels.unwrap_or_default(),
-            has_opted_out: metadata.annotations.is_some_and(|all| super::is_set(all.get(EXCLUDE))),
-            volumes: volumes
-                .into_iter()
-                .filter_map(|volume| PodVolume::from_api(&name, volume))
-                .collect(),
+            has_opted_out: super::is_set(annotations.get(EXCLUDE)),
+            move_annotation: annotations.remove(MOVE).filter(|it| super::is_set(Some(it))),
+            volumes: volumes.shared,
+            inline_drivers: volumes.inline_drivers,
+            writes_to_host: volumes.writes_to_host,
             namespace: metadata.namespace.unwrap_or_default(),
             name,
             uid: metadata.uid.unwrap_or_default(),
-            controller_uid: controller.as_ref().map(|owner| owner.uid.clone()),
+            controller_uid: owner.as_ref().map(|owner| owner.uid.clone()),
             // A static pod is owned by its Node, which would not start it anywhere else.
-            controller: controller.map(|owner| owner.kind).filter(|kind| kind != "Node"),
+            controller: owner.as_ref().map(|it| it.kind.clone()).filter(|kind| kind != "Node"),
             terminating: metadata.deletion_timestamp.is_some(),
+            owner,
+            created: metadata.creation_timestamp.map(|time| time.0),
+            deleted_at,
         })
     }
 }
 
-pub(super) fn tolerates_fence(spec: &core::PodSpec) -> bool {
-    let is_blank_or = |field: &Option<String>, value: &str| {
-        field.as_deref().is_none_or(|field| field.is_empty() || field == value)
-    };
-    let mut tolerations = spec.tolerations.iter().flatten();
-    tolerations
-        .any(|it| is_blank_or(&it.key, FENCED_TAINT) && is_blank_or(&it.effect, "NoSchedule"))
+pub(super) fn controller_of(metadata: &ObjectMeta) -> Option<Controller> {
+    let mut owners = metadata.owner_references.iter().flatten();
+    let OwnerReference { api_version, kind, name, uid, .. } =
+        owners.find(|owner| owner.controller == Some(true))?.clone();
+    Some(Controller { api_version, kind, name, uid })
 }
 
-impl PodVolume {
-    fn from_api(pod: &str, volume: core::Volume) -> Option<Self> {
-        if let Some(claim) = volume.persistent_volume_claim {
-            return Some(Self::Claim {
-                name: claim.claim_name,
-                read_only: claim.read_only == Some(true),
-            });
-        }
-        if volume.ephemeral.is_some() {
-            return Some(Self::Claim { name: format!("{pod}-{}", volume.name), read_only: false });
-        }
-        // A source that is newer than this build matches nothing, and so counts as writable.
-        let fields = serde_json::json!(volume);
-        let harmless = fields.as_object().into_iter().flatten().any(|(source, settings)| {
-            LOCAL_SOURCES.contains(&source.as_str())
-                || settings.get("readOnly") == Some(&true.into())
-        });
-        (!harmless).then_some(Self::Inline { name: volume.name })
-    }
+/// The API server stores the end of the grace period.
+fn deleted_at(metadata: &ObjectMeta) -> Option<Timestamp> {
+    let grace = SignedDuration::from_secs(metadata.deletion_grace_period_seconds.unwrap_or(0));
+    metadata.deletion_timestamp.as_ref()?.0.checked_sub(grace).ok()
 }

@@ -9,6 +9,7 @@ use picket_api::failover::VolumeSource;
 use picket_api::node_health::VolumeId;
 use serde::Deserialize;
 
+use super::pod_volumes::source_in;
 use super::{Cached, Store, Tag};
 use crate::time::Moment;
 
@@ -26,6 +27,15 @@ pub struct Volume {
     pub source: Option<VolumeSource>,
     pub single_node: bool,
     pub read_only: bool,
+    /// For one that is not of a CSI driver: its kind, such as `nfs`.
+    pub in_tree: Option<String>,
+}
+
+impl Volume {
+    /// Its CSI driver, or its in-tree kind.
+    pub fn driver(&self) -> Option<&str> {
+        self.id.as_ref().map(|id| id.driver.as_str()).or(self.in_tree.as_deref())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +52,8 @@ impl Cached for Volume {
         let bound = volume.status.and_then(|status| status.phase).as_deref() == Some("Bound");
         let spec = volume.spec.unwrap_or_default();
         let csi = spec.csi.as_ref();
+        let fields = if csi.is_none() { serde_json::json!(spec) } else { Default::default() };
+        let in_tree = source_in(&fields);
         let modes = spec.access_modes.unwrap_or_default();
         Self {
             claim: spec.claim_ref.filter(|_| bound).and_then(|claim| {
@@ -68,6 +80,7 @@ impl Cached for Volume {
             single_node: !modes.iter().any(|mode| mode.ends_with("Many")),
             // Access modes are left out: ReadOnlyMany does not make a mount read-only.
             read_only: csi.is_some_and(|csi| csi.read_only == Some(true)),
+            in_tree: in_tree.map(|(kind, _)| kind.to_owned()),
         }
     }
 
@@ -87,7 +100,8 @@ impl Cached for Volume {
         let claim = self.claim.as_ref().map(|it| (&it.namespace, &it.name, &it.uid));
         let id = self.id.as_ref().map(|it| (&it.driver, &it.handle));
         let cluster_id = self.source.as_ref().map(|it| &it.cluster_id);
-        match postcard::to_allocvec(&(claim, id, cluster_id, self.single_node, self.read_only)) {
+        let fields = (claim, id, cluster_id, self.single_node, self.read_only, &self.in_tree);
+        match postcard::to_allocvec(&fields) {
             Ok(bytes) => (None, bytes),
             Err(_) => (Some(self), Vec::new()),
         }
@@ -95,10 +109,11 @@ impl Cached for Volume {
 
     fn unpack(bytes: &[u8]) -> Self {
         // The default is a volume that is not known, and so moves no pod.
-        let (claim, id, cluster_id, single_node, read_only): (
+        let (claim, id, cluster_id, single_node, read_only, in_tree): (
             Option<_>,
             Option<_>,
             Option<_>,
+            _,
             _,
             _,
         ) = postcard::from_bytes(bytes).unwrap_or_default();
@@ -112,6 +127,7 @@ impl Cached for Volume {
             id,
             single_node,
             read_only,
+            in_tree,
         }
     }
 }
@@ -264,7 +280,7 @@ mod tests {
         for spec in [
             json!({"csi": csi("rbd.csi.ceph.com"), "claimRef": claim}),
             json!({"csi": csi("other"), "accessModes": ["ReadWriteMany"]}),
-            json!({"claimRef": claim}),
+            json!({"claimRef": claim, "nfs": {"server": "s", "path": "/"}}),
         ] {
             let object = json!({"spec": spec, "status": {"phase": "Bound"}});
             let volume =

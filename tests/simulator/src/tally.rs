@@ -74,6 +74,7 @@ impl Tally {
         match deed {
             Deed::PodRemoved { .. } => self.count("Totals", "pods removed"),
             Deed::PodStopped { .. } => self.count("Totals", "pods restarted"),
+            Deed::PodEvicted { .. } => self.count("Totals", "pods evicted"),
             Deed::VolumeReleased { .. } => self.count("Totals", "volumes released"),
             Deed::FailoverWritten { before: Some(before), after, .. } => {
                 self.note_change(before, after)

@@ -15,7 +15,7 @@ fn the_first_seeds_keep_every_promise_and_reach_what_matters() {
         ("Faults", &["WritesHang", "WritesDenied", "MachineCloned", "FailoverRestored"]),
         ("Holds", &["TooManyFenced", "Minority", "OldClient", "FenceFailed", "ApiError"]),
         ("Holds", &["UnfenceLeftover", "DeletionRefused"]),
-        ("Totals", &["pods removed", "volumes released"]),
+        ("Totals", &["pods removed", "pods evicted", "volumes released"]),
     ] {
         for name in names {
             assert!(survey.tally.get(heading, name) > 0, "no {name} in:\n{}", survey.tally);
@@ -49,7 +49,7 @@ fn the_seeds_that_once_failed_keep_every_promise() {
         349331, 266844, 342422, 352231, 391579, 419124, 522473, 526688, 622027, 644594, 684693,
         732956, 739803, 57395, 912227, 953425, 969401, 983230, 762350, 2000000826, 2000027682,
         3000000020, 3000000795, 3000003492, 3000003665, 3000010750, 3000013337, 3000015022,
-        3000020908,
+        3000020908, 5958,
     ] {
         assert_eq!(run(seed, false).violation, None, "seed {seed}");
     }

@@ -88,6 +88,20 @@ groups:
           description: Its Failover's `status.pods` names them, each with the reason.
           runbook_url: docs/monitoring.md#picketpodsleftbehind
 
+      - alert: PicketPodsNotRecovered
+        # An evicted pod often has a twin on every other node, and waits for this one by design.
+        expr: max by (namespace, node) (picket_failover_pods_not_recovered{how="moved"}) > 0
+        # A database may need some minutes to replay its log.
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Pods that were moved off node {{ $labels.node }} are not Ready again.
+          description: >-
+            Their replacements wait for:
+            {{- range printf "max by (reason) (picket_failover_pods_not_recovered{node=%q, how=%q})" $labels.node "moved" | query }}
+            {{ .Labels.reason }}.{{ end }} See `kubectl picket explain {{ $labels.node }}`.
+          runbook_url: docs/monitoring.md#picketpodsnotrecovered
+
       - alert: PicketFailoverObserved
         expr: |
           time() - max by (namespace, node) (picket_failover_created_timestamp_seconds{phase="Observed"}) < 3600

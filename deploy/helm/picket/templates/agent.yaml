@@ -11,7 +11,9 @@ spec:
     matchLabels: {{- include "picket.selector" "agent" | nindent 6 }}
   updateStrategy:
     rollingUpdate:
-      maxUnavailable: 10%
+      # A dead node's pod counts towards this for as long as the node is away. It is rounded up, so
+      # from three nodes on there is room for one more.
+      maxUnavailable: 34%
   template:
     metadata:
       {{- include "picket.podMetadata" $agent | nindent 6 }}

@@ -645,9 +645,14 @@ spec:
                         duration(self) >= duration('10s') && duration(self) <= duration('24h'))
                 type: object
               workloads:
-                description: Pods that are never moved. A fence of their node still cuts them off from Ceph.
+                description: Which pods are moved. A fence cuts those that stay off from Ceph too.
                 nullable: true
                 properties:
+                  evictStateless:
+                    description: |-
+                      Whether a failover also evicts the pods of ReplicaSets that have no writable volume, as
+                      Kubernetes would five minutes later. Default: false.
+                    type: boolean
                   excludeNamespaces:
                     description: Namespaces whose pods are not moved.
                     items:
@@ -692,6 +697,22 @@ spec:
                         description: Labels that must all be there, with these values.
                         type: object
                     type: object
+                  ignoreDrivers:
+                    description: |-
+                      Volumes that do not keep a pod from moving, though nothing fences them, so that the old pod
+                      can still write to them. Each is the name of a CSI driver, or an in-tree kind such as `nfs`.
+                    items:
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be the name of one CSI driver, or an in-tree kind such as nfs
+                        rule: self.matches('^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$')
+                      - message: >-
+                          the volumes of ceph-csi cannot be ignored; create a CephBackend for their
+                          cluster
+                        rule: "!self.matches('(?i)(^|[.])(rbd|cephfs)[.]csi[.]ceph[.]com$')"
+                    maxItems: 64
+                    type: array
                 type: object
             required:
             - mode
@@ -1872,6 +1893,48 @@ spec:
                 items:
                   type: string
                 type: array
+              evicted:
+                description: "With `evictStateless`: the pods that are deleted gracefully."
+                items:
+                  properties:
+                    boundLateBy:
+                      description: "For a pod that came to the node in spite of the taint: the UID of its controller."
+                      nullable: true
+                      type: string
+                    byAnnotation:
+                      description: It has no fenced volume, and moves only because of its annotation.
+                      type: boolean
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                    outcome:
+                      enum:
+                      - Movable
+                      - Moved
+                      - Left
+                      type: string
+                    uid:
+                      type: string
+                    why:
+                      description: Why it is left.
+                      nullable: true
+                      properties:
+                        message:
+                          type: string
+                        reason:
+                          type: string
+                      required:
+                      - message
+                      - reason
+                      type: object
+                  required:
+                  - name
+                  - namespace
+                  - outcome
+                  - uid
+                  type: object
+                type: array
               fences:
                 items:
                   description: >-
@@ -2131,13 +2194,18 @@ spec:
                 - Observed
                 type: string
               pods:
-                description: The node's pods with Ceph volumes, and what became of each.
+                description: >-
+                  The node's pods with Ceph volumes or the annotation `picket.dev/move`, and what
+                  became of each.
                 items:
                   properties:
                     boundLateBy:
                       description: "For a pod that came to the node in spite of the taint: the UID of its controller."
                       nullable: true
                       type: string
+                    byAnnotation:
+                      description: It has no fenced volume, and moves only because of its annotation.
+                      type: boolean
                     name:
                       type: string
                     namespace:
@@ -2175,6 +2243,71 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              replacements:
+                description: >-
+                  The pods that take the place of those that are moved or evicted, followed until
+                  they are Ready.
+                items:
+                  properties:
+                    controller:
+                      description: What is to create it.
+                      properties:
+                        apiVersion:
+                          type: string
+                        kind:
+                          type: string
+                        name:
+                          type: string
+                        uid:
+                          type: string
+                      required:
+                      - apiVersion
+                      - kind
+                      - name
+                      - uid
+                      type: object
+                    givenUp:
+                      description: None was created, and Picket has stopped looking.
+                      type: boolean
+                    name:
+                      nullable: true
+                      type: string
+                    node:
+                      nullable: true
+                      type: string
+                    notBefore:
+                      description: >-
+                        When someone else had deleted the old pod, so that this one may be older than
+                        the failover.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    readyAfterSeconds:
+                      description: From the node's loss until the pod was Ready.
+                      format: int64
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
+                    replaces:
+                      description: The UID of the old pod.
+                      type: string
+                    waiting:
+                      description: What keeps it from being Ready.
+                      nullable: true
+                      properties:
+                        message:
+                          type: string
+                        reason:
+                          type: string
+                      required:
+                      - message
+                      - reason
+                      type: object
+                  required:
+                  - controller
+                  - replaces
+                  type: object
+                type: array
               retired:
                 description: >-
                   NetworkFences that have been succeeded by others, and are to be deleted without

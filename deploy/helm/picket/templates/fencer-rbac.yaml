@@ -23,6 +23,8 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [ceph-csi-config, rook-ceph-csi-config], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  # To say why a moved pod's replacement cannot attach or mount a volume.
+  - {apiGroups: [""], resources: [events], verbs: [list]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [nodefeatures.nfd.k8s-sigs.io], verbs: [list, watch]}
   # To say so when they are missing, or older than the fencer.

@@ -38,6 +38,15 @@ impl<'a> Policy<'a> {
             || (self.excluded_pods.as_ref())
                 .is_some_and(|it| it.error().is_some() || it.matches(&pod.labels))
     }
+
+    pub fn ignores(&self, driver: &str) -> bool {
+        let mut ignored = self.object.spec.workloads.iter().flat_map(|it| &it.ignore_drivers);
+        ignored.any(|it| it.eq_ignore_ascii_case(driver))
+    }
+
+    pub fn evicts_stateless(&self) -> bool {
+        self.object.spec.workloads.as_ref().is_some_and(|it| it.evict_stateless)
+    }
 }
 
 /// What a label selector picks. An invalid one picks nothing.

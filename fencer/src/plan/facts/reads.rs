@@ -10,7 +10,7 @@ use crate::monitors::MonitorError;
 use crate::plan::timing::{
     BLOCKLIST_TO_ACT, BLOCKLIST_TO_WAIT, DAEMONS_TO_ACT, PODS_TO_WAIT, READ_BLOCKLIST_OFTEN,
 };
-use crate::snapshot::{Attachment, DaemonList, FencePath, PinnedPod, Pod, ReadBack};
+use crate::snapshot::{Attachment, DaemonList, FencePath, PinnedPod, Pod, PodState, ReadBack};
 use crate::time::Moment;
 
 /// A string is the name of a node, or of a namespace.
@@ -26,6 +26,7 @@ pub enum Read {
     Blocklist(MonitorRoute, u64),
     Daemons(Search),
     PinnedPods,
+    PodStates(String),
 }
 
 impl<'a> Facts<'a> {
@@ -126,6 +127,20 @@ impl<'a> Facts<'a> {
             self.ask_for(Read::PinnedPods);
         }
         list.map_or(&[], |(_, pods)| pods)
+    }
+
+    /// A namespace's pods, if they have been listed since then. They are listed again every `period`.
+    pub fn pod_states(
+        &self,
+        namespace: &str,
+        since: Moment,
+        period: Duration,
+    ) -> Option<&'a [PodState]> {
+        let list = self.snapshot.pod_states.get(namespace).filter(|(asked, _)| *asked >= since);
+        if list.is_none_or(|(asked, _)| self.reached(*asked + period)) {
+            self.ask_for(Read::PodStates(namespace.to_owned()));
+        }
+        list.map(|(_, pods)| &pods[..])
     }
 
     pub fn fence_path_read(&self) -> Read {

@@ -104,6 +104,10 @@ pub enum Topic {
     Quorum,
     /// A drill at the monitors is due for this generation of the backend.
     DrillDue(i64),
+    /// A failover waits for the replacement of this pod.
+    Following(String),
+    /// That pod has none.
+    NoReplacement(String),
 }
 
 impl Topic {

@@ -26,8 +26,6 @@ use crate::time::Moment;
 
 /// Several times what one failover writes. Beyond it, entries go from the middle.
 const MAX_TIMELINE: usize = 64;
-/// Twice the pods that a large node holds. Beyond it, the oldest records go.
-const MAX_PODS: usize = 1024;
 
 pub enum Next {
     Commit(Box<Action>),
@@ -64,11 +62,11 @@ pub fn api_error(facts: &Facts, key: &str) -> Option<Finding> {
     Some(finding("ApiError", format!("{key} failed, and is being retried: {error}")))
 }
 
-/// A refused removal is named with its pod, and an error of the monitors with its fence. The list of
-/// Ceph's waiting pods holds nothing up.
+/// A refused removal is named with its pod, and an error of the monitors with its fence. The lists of
+/// Ceph's waiting pods and of replacements hold nothing up.
 fn is_explained(facts: &Facts, action: &Action) -> bool {
     action.monitor_route().is_some()
-        || *action == Action::ListPinnedPods
+        || matches!(action, Action::ListPinnedPods | Action::ListPodStates { .. })
         || matches!(action, Action::RemovePods { pods, .. } if pods.iter().all(|pod| facts.snapshot.refusals.contains_key(&pod.uid)))
 }
 
@@ -176,9 +174,13 @@ impl<'a> Draft<'a> {
 
     /// The same as `record`, unless the timeline has a line with this reason.
     pub fn record_once(&mut self, finding: Finding) {
-        if self.status.timeline.iter().all(|entry| entry.reason != finding.reason) {
+        if !self.has_recorded(&finding.reason) {
             self.record(finding);
         }
+    }
+
+    pub fn has_recorded(&self, reason: &str) -> bool {
+        self.status.timeline.iter().any(|entry| entry.reason == reason)
     }
 
     pub fn enter(&mut self, entry: Entry) {
@@ -193,6 +195,9 @@ impl<'a> Draft<'a> {
         };
         self.status.phase = phase;
         self.status.blockers.clear();
+        if phase.is_finished() {
+            self.forget_unmoved();
+        }
         (self.waiting, self.is_stuck) = (None, false);
         // In `Unfencing` an override means something else, and has to be given anew.
         self.status.override_after.take_if(|_| !phase.needs_fence());
@@ -236,6 +241,19 @@ impl<'a> Draft<'a> {
     /// An event, once the status is stored.
     pub fn warn(&mut self, why: Finding) {
         self.news.push(News::about(self.failover, true, why));
+    }
+
+    /// The same for events about other objects.
+    pub fn tell(&mut self, news: impl IntoIterator<Item = News>) {
+        self.news.extend(news);
+    }
+
+    /// Whether a change to the status would cost nothing: it is to be stored anyway, or no write
+    /// that could succeed rests on the stored one.
+    pub fn is_free_to_change(&self) -> bool {
+        let is_failing = |it: &Action| self.facts.snapshot.failures.contains_key(&it.key());
+        self.actions.iter().all(|it| it.is_read() || is_failing(it))
+            || self.failover.status.as_ref() != Some(&self.status)
     }
 
     /// If the action with this key is failing, that is the true cause of the wait.
@@ -316,26 +334,6 @@ impl<'a> Draft<'a> {
             state: FenceState::Planned,
             unanswered: false,
         });
-    }
-
-    /// Adds pods that are new to the record, and brings the others up to date.
-    pub fn record_pods(&mut self, classified: &[Classified]) {
-        let records = &mut self.status.pods;
-        for it @ Classified { pod, stays, .. } in classified {
-            let mut record = it.record();
-            record.bound_late_by =
-                pod.controller_uid.clone().filter(|_| self.status.phase > Phase::Fencing);
-            match records.iter_mut().find(|old| old.uid == pod.uid) {
-                Some(old) => {
-                    record.bound_late_by = old.bound_late_by.take();
-                    *old = record;
-                }
-                // Such a pod comes back whenever it is stopped, and is not from before the fence.
-                None if stays.is_some() && self.status.node_returned => {}
-                None => records.push(record),
-            }
-        }
-        records.drain(..records.len().saturating_sub(MAX_PODS));
     }
 
     /// Sets `Waiting`, so that no failover is stuck without naming the cause. Hands over the reads

@@ -4,7 +4,7 @@ use picket_api::failover::PodOutcome;
 
 use super::draft::{Draft, Entry};
 use super::further_fences::{self, catch_up, fence_new_backends};
-use super::{fencing, overriding, requests};
+use super::{fencing, overriding, requests, stateless};
 use crate::plan::action::Action;
 use crate::plan::facts::{Read, Topic};
 use crate::plan::fence::scheduling;
@@ -21,10 +21,12 @@ pub fn advance(draft: &mut Draft) {
     if fencing::hold(draft).is_empty() {
         return further_fences::try_other_clusters(draft);
     }
-    if evacuate(draft).is_some_and(|remaining| remaining.are_released) {
+    if let Some(Remaining { pods, are_released: true }) = evacuate(draft) {
         let with = |outcome| draft.status.pods.iter().filter(|pod| pod.outcome == outcome).count();
         let (moved, left) = (count(with(PodOutcome::Moved), "pod"), with(PodOutcome::Left));
         let message = format!("removed {moved} and released the volumes; {left} left on the node");
+        stateless::choose(draft, pods);
+        draft.tell_staying(pods);
         draft.enter(Entry::Quarantined(finding("VolumesReleased", message)));
     }
 }
@@ -61,14 +63,8 @@ pub fn evacuate<'a>(draft: &mut Draft<'a>) -> Option<Remaining<'a>> {
     }
     draft.record_pods(&classified);
     let is_away = !draft.status.node_returned;
-    for record in draft.status.pods.iter_mut().filter(|it| pods.iter().all(|pod| pod.uid != it.uid))
-    {
-        if record.outcome == PodOutcome::Movable
-            || (is_away && only_fenced::refusal_in(record).is_some())
-        {
-            (record.outcome, record.why) = (PodOutcome::Moved, None);
-        }
-    }
+    note_removals(draft, pods, &classified);
+    warn_of_attachment(draft, &classified);
     if let Some(Classified { pod, stays: Some(why), .. }) =
         classified.iter().find(|it| is_away && it.is_refused())
     {
@@ -94,6 +90,38 @@ pub fn evacuate<'a>(draft: &mut Draft<'a>) -> Option<Remaining<'a>> {
         }
     }
     are_moved.then_some(Remaining { pods, are_released })
+}
+
+fn note_removals(draft: &mut Draft, pods: &[Pod], classified: &[Classified]) {
+    let (is_away, mut records) =
+        (!draft.status.node_returned, std::mem::take(&mut draft.status.pods));
+    for record in records.iter_mut().filter(|it| pods.iter().all(|pod| pod.uid != it.uid)) {
+        if record.outcome == PodOutcome::Movable
+            || (is_away && only_fenced::refusal_in(record).is_some())
+        {
+            (record.outcome, record.why) = (PodOutcome::Moved, None);
+            draft.tell_moved(record, "Moved", "removed from");
+        }
+    }
+    // Its annotation has been taken back, or its node has returned.
+    records.retain(|record| {
+        let is_classified = classified.iter().any(|it| it.pod.uid == record.uid);
+        is_classified || !record.by_annotation || record.outcome != PodOutcome::Movable
+    });
+    draft.status.pods = records;
+}
+
+/// The timeline names the first pod. Each one's replacement says the same for itself.
+fn warn_of_attachment(draft: &mut Draft, classified: &[Classified]) {
+    let (facts, coverage) = (draft.facts, draft.coverage());
+    let held = movable_among(classified).find_map(|pod| {
+        let why =
+            facts.held_attachment(draft.node()?, (&pod.namespace, &pod.volumes), &coverage)?;
+        Some(finding(&why.reason, format!("pod {}/{}: {}", pod.namespace, pod.name, why.message)))
+    });
+    if let Some(held) = held.filter(|it| !draft.has_recorded(&it.reason)) {
+        draft.record_warning(held);
+    }
 }
 
 /// Another fencer may have recorded a pod that was bound after our list was made, and may be removing

@@ -14,10 +14,13 @@ mod opening;
 mod overriding;
 mod pending;
 mod pinned_daemons;
+mod pod_records;
 mod quarantined;
 mod read_back;
+mod replacements;
 mod requests;
 mod rollback;
+mod stateless;
 mod suspects;
 mod unfencing;
 
@@ -59,16 +62,30 @@ pub fn advance_all(facts: &Facts, plan: &mut Plan) -> Needs {
         }
         draft.explain_wait(plan);
         overriding::note(&mut draft);
-        match draft.finish() {
-            Next::Commit(status) => plan.act(*status),
-            Next::Act(actions) => plan.actions.extend(actions),
-            Next::Wait => {}
-        }
+        finish(draft, plan);
     }
     adoption::open(facts, plan);
     opening::open_for_lost_nodes(facts, plan);
+    for failover in facts.snapshot.failovers.values().filter(|it| it.phase().is_finished()) {
+        let is_following =
+            failover.status.as_ref().is_some_and(|it| it.followed().next().is_some());
+        if is_following && unsupported(failover).is_none() {
+            finish(Draft::of(facts, failover), plan);
+        }
+    }
     plan.read(facts);
     needs
+}
+
+fn finish(mut draft: Draft, plan: &mut Plan) {
+    if !is_restored(draft.failover) {
+        replacements::follow(&mut draft);
+    }
+    match draft.finish() {
+        Next::Commit(status) => plan.act(*status),
+        Next::Act(actions) => plan.actions.extend(actions),
+        Next::Wait => {}
+    }
 }
 
 fn take_turn(draft: &mut Draft, needs: &mut Needs, suspects: &mut Counted) {

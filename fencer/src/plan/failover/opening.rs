@@ -6,6 +6,7 @@ use picket_api::failover::{FailoverSpec, Phase, Trigger};
 use picket_api::failover_policy::Mode;
 
 use super::draft::api_error;
+use super::pod_records::news_of_staying;
 use crate::network_fence::MANAGED_BY;
 use crate::plan::action::{Action, News, Plan};
 use crate::plan::facts::{Facts, Seen, Topic};
@@ -13,7 +14,7 @@ use crate::plan::reason::{finding, names, stem};
 use crate::plan::rules::fresh_evidence::lease_renew_time;
 use crate::plan::rules::only_fenced::{Classified, classify_unfenced};
 use crate::plan::triggers::{self, is_worth_it};
-use crate::snapshot::Node;
+use crate::snapshot::{Node, Pod};
 
 pub fn open_for_lost_nodes(facts: &Facts, plan: &mut Plan) {
     let nodes = facts.snapshot.nodes.values().chain(facts.deleted);
@@ -32,7 +33,7 @@ pub fn open_for_lost_nodes(facts: &Facts, plan: &mut Plan) {
         let classified = classify_unfenced(facts, node, pods);
         suspicions.retain(|suspicion| is_worth_it(facts, node, &classified, suspicion.trigger));
         if suspicions.is_empty() {
-            report_stranded(facts, plan, node, &classified);
+            report_stranded(facts, plan, node, pods, &classified);
         } else if let Some(verdict) = triggers::verdict(facts, node, &suspicions) {
             let spec = FailoverSpec {
                 node_name: node.name.clone(),
@@ -60,11 +61,24 @@ fn is_observed(facts: &Facts, node: &Node, trigger: Trigger) -> bool {
 }
 
 /// A lost node with no movable pod is left alone, but pods that are stuck on it are named once.
-fn report_stranded(facts: &Facts, plan: &mut Plan, node: &Node, classified: &[Classified]) {
-    if classified.is_empty()
-        || node.ready.is_some()
+fn report_stranded(
+    facts: &Facts,
+    plan: &mut Plan,
+    node: &Node,
+    pods: &[Pod],
+    classified: &[Classified],
+) {
+    if node.ready.is_some()
         || !facts.is_due(&node.name, Topic::NothingMovable, std::time::Duration::MAX)
     {
+        return;
+    }
+    for pod in pods {
+        let why =
+            classified.iter().find(|it| it.pod.uid == pod.uid).and_then(|it| it.stays.as_ref());
+        plan.news.extend(news_of_staying(&node.name, pod, why.map(ToString::to_string)));
+    }
+    if classified.is_empty() {
         return;
     }
     let each = classified.iter().filter_map(|Classified { pod, stays, .. }| {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use picket_api::node_health::{CleanupOrder, Report};
 
 use super::draft::{Draft, Entry};
-use super::{cleanup, evacuating, fencing, further_fences, handover, requests};
+use super::{cleanup, evacuating, fencing, further_fences, handover, requests, stateless};
 use crate::plan::facts::Topic;
 use crate::plan::reason::{Reason, finding};
 use crate::plan::rules::unfence_on_proof::{self as proof, Blocker, MayUnfence, Returned};
@@ -34,6 +34,7 @@ pub fn advance(draft: &mut Draft, cleanups: &mut BTreeMap<String, CleanupOrder>)
     }
     let remaining = (!standing.is_empty()).then(|| evacuating::evacuate(draft)).flatten();
     let remaining = remaining.map(|it| it.pods);
+    remaining.into_iter().for_each(|pods| stateless::evict(draft, pods));
     // A list that is late says nothing against the node. The second roll call still has to pass.
     if matches!(returned, Some(Ok(_))) && facts.pods(draft.node_name(), PODS_TO_WAIT).is_none() {
         facts.recall(draft.node_name(), Topic::Clean);

@@ -1,11 +1,14 @@
 //! P4: a pod that could still write somewhere that the fence does not cover is never removed by
-//! force, and only fenced volumes are released.
+//! force, unless its owner has said that those volumes do not matter. Only fenced volumes are released.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Deref;
 
 use picket_api::Failover;
+use picket_api::ceph_csi::DriverKind;
 use picket_api::failover::{Finding, PodOutcome, PodRecord};
+use picket_api::failover_policy::MOVE;
 use picket_api::node_health::VolumeId;
 use picket_daemon::clip;
 
@@ -17,9 +20,9 @@ use crate::plan::timing::RETRY_REFUSED;
 use crate::snapshot::{Attachment, Node, Pod, PodVolume, Volume};
 
 /// A failover records up to a thousand pods.
-const MAX_WHY: usize = 256;
+pub const MAX_WHY: usize = 256;
 
-/// These pods can write nowhere but behind this fence.
+/// These pods can write nowhere that matters but behind this fence. The highest priority comes first.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Movable {
     behind: Fenced,
@@ -50,7 +53,8 @@ pub fn movable(
     let records = failover.status.as_ref().map_or(&[][..], |status| &status.pods);
     let node = &failover.spec.node_name;
     let classified = classify_for_removal(facts, node, records, pods, behind.coverage());
-    let pods: Vec<_> = to_remove(facts, failover, &classified).cloned().collect();
+    let mut pods: Vec<_> = to_remove(facts, failover, &classified).cloned().collect();
+    pods.sort_by_key(|pod| Reverse(pod.priority));
     (!pods.is_empty()).then(|| Movable { behind: behind.clone(), pods })
 }
 
@@ -86,8 +90,12 @@ pub enum NotMovable {
     TiedToPod(String),
     #[error("claim {0} is not bound to one known volume")]
     UnknownVolume(String),
-    #[error("it can write to {0}, which is not a ceph-csi volume")]
+    #[error(
+        "it can write to {0}, which is not a ceph-csi volume; if that does not matter, annotate it {MOVE}=true"
+    )]
     OtherDriver(String),
+    #[error("its annotation {MOVE} is {0:?}, and only \"true\" moves it")]
+    InvalidAnnotation(String),
     #[error(
         "it can write to {0}, on a Ceph cluster that is not fenced; create a CephBackend for it, or see why the NodeHealth is not Fenceable"
     )]
@@ -127,6 +135,7 @@ impl Classified<'_> {
             uid: self.pod.uid.clone(),
             outcome: if self.stays.is_some() { PodOutcome::Left } else { PodOutcome::Movable },
             bound_late_by: None,
+            by_annotation: !self.is_cut_off && self.pod.asks_to_move(),
             why: (self.stays.as_ref().map(Reason::finding))
                 .map(|why| Finding { message: clip(&why.message, MAX_WHY).to_owned(), ..why }),
         }
@@ -164,7 +173,7 @@ fn are_tied(a: &Pod, b: &Pod) -> bool {
     a.controller_uid.as_ref() == Some(&b.uid) || b.controller_uid.as_ref() == Some(&a.uid)
 }
 
-/// Classifies those of one node's pods that have a Ceph volume.
+/// Classifies those of one node's pods that have a Ceph volume, or the annotation that moves them.
 pub fn classify<'p>(
     facts: &Facts,
     node: &str,
@@ -174,21 +183,29 @@ pub fn classify<'p>(
 ) -> Vec<Classified<'p>> {
     let opt_outs = OptOuts { policy: facts.node(node).and_then(|it| facts.selecting(it)), records };
     let is_covered = |pod: &Pod| facts.uses(pod, coverage);
+    let is_lost = !facts.runs_other_pods(node);
     let mut classified = Vec::new();
     let mut staying = Vec::new();
     for pod in pods {
         // By its record, an owner is still known when its other half has been removed.
         let is_cut_off = is_covered(pod)
             || pods.iter().any(|other| are_tied(pod, other) && is_covered(other))
-            || opt_outs.record(pod).is_some_and(|record| record.outcome == PodOutcome::Movable);
-        let stays = why_it_stays(facts, pod, coverage)
+            || (opt_outs.record(pod))
+                .is_some_and(|it| it.outcome == PodOutcome::Movable && !it.by_annotation);
+        let is_concerned = is_cut_off || (is_lost && pod.move_annotation.is_some());
+        let stays = why_it_stays(facts, opt_outs.policy, pod, coverage)
             .or(opt_outs.keep(pod).then_some(NotMovable::OptedOut));
-        if stays.is_some() || (!is_cut_off && pods.iter().all(|other| !are_tied(pod, other))) {
+        let needs_annotation =
+            stays.as_ref().map_or(!is_cut_off, |it| matches!(it, NotMovable::OtherDriver(_)));
+        let misspelt =
+            pod.move_annotation.clone().filter(|_| needs_annotation && !pod.asks_to_move());
+        let stays = misspelt.map(NotMovable::InvalidAnnotation).or(stays);
+        if stays.is_some() || (!is_concerned && pods.iter().all(|other| !are_tied(pod, other))) {
             staying.push(pod);
         }
         let has_ceph_volume =
             facts.volumes_of(pod).iter().any(|(_, volume)| volume.source.is_some());
-        if is_cut_off || (stays.is_some() && has_ceph_volume) {
+        if is_concerned || (stays.is_some() && has_ceph_volume) {
             classified.push(Classified { pod, stays, is_cut_off });
         }
     }
@@ -240,7 +257,9 @@ pub fn classify_for_removal<'p>(
     for it in classified.iter_mut().filter(|it| it.stays.is_none()) {
         let refused = refusal(facts, records, it.pod).map(NotMovable::DeletionRefused);
         // With no kubelet to end it, a deleted pod would keep its volumes from its replacement.
-        let comes_back = comes_back(records, it.pod) && !(it.pod.terminating && is_away);
+        let comes_back = comes_back(records, it.pod)
+            && !(it.pod.terminating && is_away)
+            && !facts.is_older_than_failover(node, it.pod);
         it.stays = refused.or(comes_back.then_some(NotMovable::ComesBack));
     }
     classified
@@ -270,12 +289,33 @@ fn same_volume(a: &Volume, b: &Volume) -> bool {
     a.claim == b.claim || (a.id.is_some() && a.id == b.id)
 }
 
-fn why_it_stays(facts: &Facts, pod: &Pod, coverage: &Coverage) -> Option<NotMovable> {
+fn why_it_stays(
+    facts: &Facts,
+    policy: Option<&Policy>,
+    pod: &Pod,
+    coverage: &Coverage,
+) -> Option<NotMovable> {
+    let mut volumes = pod.volumes.iter().filter(|it| !is_waived(facts, policy, pod, it));
     match pod.controller.as_deref() {
         None => Some(NotMovable::NoController),
         Some("DaemonSet") => Some(NotMovable::DaemonSet),
-        Some(_) => pod.volumes.iter().find_map(|volume| uncovered(facts, pod, volume, coverage)),
+        Some(_) => volumes.find_map(|volume| uncovered(facts, pod, volume, coverage)),
     }
+}
+
+/// The guard `never-ceph`: whether the pod's owner or the policy says that this volume does not
+/// matter. Neither can say so of a volume that is, or may be, of ceph-csi.
+fn is_waived(facts: &Facts, policy: Option<&Policy>, pod: &Pod, volume: &PodVolume) -> bool {
+    let driver = match volume {
+        PodVolume::Inline { name } => pod.inline_drivers.get(name).map(String::as_str),
+        PodVolume::Claim { name, .. } => {
+            facts.volume_of(&pod.namespace, name).and_then(Volume::driver)
+        }
+    };
+    driver.is_some_and(|driver| {
+        DriverKind::of(driver).is_none()
+            && (pod.asks_to_move() || policy.is_some_and(|policy| policy.ignores(driver)))
+    })
 }
 
 /// The guard `other-driver`: why this volume could still be written to.
@@ -286,14 +326,14 @@ fn uncovered(
     coverage: &Coverage,
 ) -> Option<NotMovable> {
     let claim = match volume {
+        _ if !facts.is_writable(pod, volume) => return None,
         PodVolume::Inline { name } => return Some(NotMovable::OtherDriver(name.clone())),
-        PodVolume::Claim { read_only: true, .. } => return None,
         PodVolume::Claim { name, .. } => name.clone(),
     };
-    let Some(volume) = facts.volume_of(pod, &claim) else {
+    let Some(volume) = facts.volume_of(&pod.namespace, &claim) else {
         return Some(NotMovable::UnknownVolume(claim));
     };
-    if volume.read_only || coverage.covers(volume) {
+    if coverage.covers(volume) {
         return None;
     }
     Some(match &volume.source {

@@ -333,3 +333,32 @@ fn a_node_whose_report_seems_old_is_asked_for_another() {
     world.run(21);
     assert!(asked(&world) > before);
 }
+
+#[test]
+fn a_policy_that_needs_privileged_agents_says_so_until_it_has_them() {
+    let mut world = World::new(3);
+    let ready = |world: &World| {
+        let status = world.snapshot.policies.get("default").unwrap().status.clone().unwrap();
+        (status.ready, status.conditions[0].reason.clone(), status.conditions[0].message.clone())
+    };
+    world.set_policy(json!({"mode": "Enforce", "rejoin": {"cleanup": "Unmount"}}));
+    for (lacking, node) in
+        [("n1, n2, n3 cannot", "n1"), ("n2, n3 cannot", "n2"), ("on n3 cannot", "n3")]
+    {
+        world.run(1);
+        let (is_ready, reason, message) = ready(&world);
+        assert!(
+            is_ready && reason == "AgentNotPrivileged" && message.contains(lacking),
+            "{message}"
+        );
+        let spec = json!({"nodeName": node, "containers": [{"name": "agent", "args": ["--allow-cleanup"]}]});
+        let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        world.put(
+            |s| &mut s.agents,
+            json!({"metadata": {"name": node}, "spec": spec, "status": status}),
+        );
+    }
+    world.run(1);
+    assert_eq!(ready(&world).1, "Accepted");
+    assert_eq!(world.events.iter().filter(|it| *it == "AgentNotPrivileged").count(), 1);
+}

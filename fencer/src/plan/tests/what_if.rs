@@ -5,7 +5,7 @@ use picket_api::failover::{Phase, PodOutcome, Trigger};
 use serde_json::{Value, json};
 
 use super::world::{RBD, World, claim};
-use crate::plan::what_if::{Cause, Forecast, Outcome, Outlook, outlooks, what_if};
+use crate::plan::what_if::{Cause, Forecast, Outcome, Outlook, PodAction, outlooks, what_if};
 use crate::snapshot::{Pod, PodList, Snapshot};
 use crate::time::{Moment, Now};
 
@@ -164,4 +164,45 @@ fn it_says_why_nothing_would_be_fenced() {
         assert_eq!(borne_out(build, &["n1"]).why.reason, reason);
     }
     assert!(forecast(enforcing(3), &["n9"], Cause::Loss).is_empty());
+}
+
+#[test]
+fn every_pod_is_foreseen_with_what_happens_to_it_and_when() {
+    let build = || {
+        let mut world =
+            cluster(3, json!({"mode": "Enforce", "workloads": {"evictStateless": true}}));
+        let toleration = |seconds: Value| json!([{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds}]);
+        for (name, kind, seconds) in [
+            ("queue", Some("StatefulSet"), json!(300)),
+            ("web", Some("ReplicaSet"), json!(300)),
+            ("job", Some("Job"), json!(60)),
+            ("bare", None, json!(300)),
+            ("lasting", Some("ReplicaSet"), Value::Null),
+            ("static", Some("Node"), Value::Null),
+        ] {
+            world.add_pod("n2", name, kind, json!([]));
+            world.machine("n2").pods.last_mut().unwrap()["spec"]["tolerations"] =
+                toleration(seconds);
+        }
+        world
+    };
+    let pods = forecast(build(), &["n2"], Cause::Loss).remove(0).outlook.all_pods;
+    let said = pods
+        .iter()
+        .map(|it| (&*it.name, it.action, &*it.otherwise.reason, it.deleted_after_seconds));
+    assert_eq!(
+        Vec::from_iter(said),
+        [
+            ("n2", PodAction::Move, "StaysTerminating", Some(50)),
+            ("web", PodAction::Evict, "ReplacedLater", Some(350)),
+            ("queue", PodAction::Leave, "StaysTerminating", Some(350)),
+            ("job", PodAction::Leave, "ReplacedLater", Some(110)),
+            ("bare", PodAction::Leave, "NotRecreated", Some(350)),
+            ("lasting", PodAction::Leave, "NeverEvicted", None),
+            ("static", PodAction::Leave, "BelongsToNode", None),
+        ]
+    );
+    let mut world = build();
+    world.lose_n2();
+    assert_eq!(world.deleted, [("n2".to_owned(), true), ("web".to_owned(), false)]);
 }

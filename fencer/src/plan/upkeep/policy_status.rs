@@ -1,13 +1,15 @@
 //! Writes each `FailoverPolicy`'s status.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashSet;
 use picket_api::FailoverPolicy;
 use picket_api::failover::Finding;
-use picket_api::failover_policy::FailoverPolicyStatus;
+use picket_api::failover_policy::{AGENT_NOT_PRIVILEGED, FailoverPolicyStatus};
 
 use super::nodes_to_update::NodesToUpdate;
-use crate::plan::action::{Action, Plan};
-use crate::plan::facts::{Facts, Policy};
+use crate::plan::action::{Action, News, Plan};
+use crate::plan::facts::{Facts, Policy, Topic};
 use crate::plan::reason::{Reason, count, finding, names, set_condition};
 use crate::plan::rules::no_stampede::{Claim, InUse, slots_in_use};
 use crate::plan::rules::right_addresses::targets;
@@ -33,6 +35,21 @@ fn invalid_selector(policy: &Policy) -> Option<Unready> {
     let of_pods = policy.excluded_pods.as_ref().and_then(|it| it.error());
     (policy.nodes.error().map(|error| Unready::InvalidSelector("nodeSelector", error)))
         .or(of_pods.map(|error| Unready::InvalidSelector("workloads.excludePods", error)))
+}
+
+/// Without this, the order to clean up would be refused only once a node needs it.
+fn unprivileged(facts: &Facts, policy: &Policy) -> Option<Finding> {
+    let action = policy.object.spec.cleanup()?;
+    let agents = facts.snapshot.agents.values().filter(|agent| !agent.is_privileged);
+    let nodes = agents.filter_map(|agent| facts.snapshot.nodes.get(&agent.node));
+    let nodes: BTreeSet<_> =
+        nodes.filter(|it| facts.governs(policy, it)).map(|it| &it.name).collect();
+    (!nodes.is_empty()).then(|| {
+        finding(AGENT_NOT_PRIVILEGED, format!(
+            "rejoin.cleanup is {action:?}, which the agents on {} cannot carry out; set the Helm value agent.privileged to true",
+            names(nodes)
+        ))
+    })
 }
 
 /// How many of these are fenceable. One that is not to be updated counts as its condition says.
@@ -78,11 +95,18 @@ pub fn publish(facts: &Facts, plan: &mut Plan, to_update: &NodesToUpdate, claims
         }
         let pause =
             object.spec.paused_until.as_ref().filter(|until| !facts.reached_by_wall(until.0));
+        let unprivileged = unprivileged(facts, policy);
+        if let Some(why) = &unprivileged
+            && facts.is_due(&policy.name, Topic::Announced(why.reason.clone()), News::LIFETIME)
+        {
+            plan.news.push(News::about(object, true, why.clone()));
+        }
         let why = match (unready, selected.len() - status.nodes) {
             (Some(unready), _) => unready,
             (None, _) if let Some(until) = pause => {
                 finding("Paused", format!("{applies}, but starts no failover until {}", until.0))
             }
+            (None, _) if let Some(why) = unprivileged => why,
             (None, 0) => finding("Accepted", applies),
             (None, taken) => finding(
                 "Overlapping",

@@ -1,6 +1,7 @@
 //! What the planner would do about a node that it has not been asked to do anything about.
 
 mod outlook;
+mod pods;
 mod rehearsal;
 
 use kube::ResourceExt;
@@ -12,6 +13,7 @@ use super::timing::REHEARSAL_HORIZON;
 use crate::snapshot::Snapshot;
 use crate::time::Now;
 pub use outlook::{Addresses, Outlook, outlooks};
+pub use pods::{PodAction, PodOutlook};
 use rehearsal::Rehearsal;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -9,6 +9,7 @@ use picket_api::failover_policy::Mode;
 use picket_api::node_health::PeerState;
 use serde::Serialize;
 
+use super::pods::{self, PodOutlook};
 use crate::plan::facts::{Facts, Timers, deleted_nodes, majority};
 use crate::plan::reason::{Reason, count, finding, names};
 use crate::plan::rules::no_stampede::{self, Limit};
@@ -42,8 +43,9 @@ pub struct Outlook {
     /// Whether its agent is ready, and its report is of this boot and recent.
     pub agent_works: bool,
     pub fences: Vec<Addresses>,
-    /// Those with a Ceph volume.
+    /// Those with a Ceph volume, or the annotation that moves them.
     pub pods: Vec<PodRecord>,
+    pub all_pods: Vec<PodOutlook>,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -93,7 +95,7 @@ fn outlook(facts: &Facts, agents: &BTreeSet<&str>, node: &Node) -> Outlook {
     let unfenceable = targets.as_ref().err().map(Reason::finding);
     let partly = targets.as_ref().ok().and_then(|it| it.gap.as_ref()).map(Reason::finding);
     let pods = facts.snapshot.pods.get(&node.name).map_or(&[][..], |list| &list.pods);
-    let records = classify_unfenced(facts, node, pods).into_iter().map(|it| it.record());
+    let classified = classify_unfenced(facts, node, pods);
     let finding_it = |state| {
         let reports = facts.witness_reports(&node.name);
         let agreeing =
@@ -118,7 +120,8 @@ fn outlook(facts: &Facts, agents: &BTreeSet<&str>, node: &Node) -> Outlook {
         fences: (targets.into_iter().flat_map(|targets| targets.each))
             .map(|target| Addresses { backend: target.backend.to_owned(), cidrs: target.cidrs })
             .collect(),
-        pods: records.collect(),
+        pods: classified.iter().map(|it| it.record()).collect(),
+        all_pods: pods::outlooks(facts, node, pods, &classified),
     }
 }
 

@@ -5,10 +5,11 @@ use std::net::IpAddr;
 use kube::ResourceExt;
 use picket_api::Failover;
 
+use super::workloads::{is_waived, uses_ceph, why_immovable};
 use super::{Checker, Exclusion, Promise, Violation, addresses, machines, require};
 use crate::world::ceph::Lifter;
 use crate::world::csi_addons::is_foreign;
-use crate::world::layout::{Controller, NODES, cluster_named};
+use crate::world::layout::{NODES, cluster_named};
 use crate::world::machine::{Client, Machine, Mover};
 use crate::world::time::{FOR_GOOD, Ms, SECOND};
 use crate::world::{Basis, World, manifests};
@@ -28,23 +29,6 @@ pub struct Lift {
     flip: Option<(String, Ms)>,
     /// It excuses only the writes that were checked by then.
     until: Ms,
-}
-
-/// Why the workload's pod must not be removed by force, whatever is fenced.
-pub fn why_immovable(world: &World, workload: usize) -> Option<&'static str> {
-    let layout = &world.layout;
-    let it = &layout.workloads[workload];
-    let is_covered =
-        |volume: &usize| layout.volumes[*volume].cluster.is_some_and(|n| n < layout.backends);
-    if it.controller.is_none_or(|controller| controller == Controller::DaemonSet) {
-        Some("nothing would start it elsewhere")
-    } else if it.has_opted_out {
-        Some("it has opted out")
-    } else if !it.volumes.iter().all(is_covered) {
-        Some("it has a volume that no fence covers")
-    } else {
-        None
-    }
 }
 
 /// Whether the fencer's cache had someone else's `Unfenced` object when it made the plan.
@@ -74,8 +58,13 @@ impl Checker {
             self.must_be_fenced(world, machine, client, basis)?;
         }
         let Some(node) = world.pods[pod].node else { return Ok(()) };
-        let volumes = &world.layout.workloads[workload].volumes;
-        volumes.iter().try_for_each(|volume| self.node_must_be_fenced(world, node, *volume, basis))
+        if !uses_ceph(world, workload) {
+            let mut on = |cluster| self.node_must_be_fenced(world, node, cluster, basis);
+            return on(0).or_else(|unfenced| on(1).or(Err(unfenced)));
+        }
+        let volumes = world.layout.workloads[workload].volumes.iter();
+        let mut clusters = volumes.filter_map(|volume| world.layout.volumes[*volume].cluster);
+        clusters.try_for_each(|cluster| self.node_must_be_fenced(world, node, cluster, basis))
     }
 
     pub(super) fn volume_released(
@@ -85,10 +74,10 @@ impl Checker {
         volume: usize,
         basis: Basis,
     ) -> Result<(), Violation> {
-        let is_ceph = world.layout.volumes[volume].cluster.is_some();
+        let cluster = world.layout.volumes[volume].cluster;
         require!(
             world,
-            is_ceph,
+            cluster.is_some(),
             Promise::P4,
             "v{volume}, of another driver, is released on n{node}"
         );
@@ -105,7 +94,7 @@ impl Checker {
         {
             self.must_be_fenced(world, machine, client, basis)?;
         }
-        self.node_must_be_fenced(world, node, volume, basis)
+        cluster.map_or(Ok(()), |cluster| self.node_must_be_fenced(world, node, cluster, basis))
     }
 
     /// A flip that the executor could have seen is no excuse.
@@ -172,10 +161,9 @@ impl Checker {
         &mut self,
         world: &World,
         node: usize,
-        volume: usize,
+        cluster: usize,
         basis: Basis,
     ) -> Result<(), Violation> {
-        let Some(cluster) = world.layout.volumes[volume].cluster else { return Ok(()) };
         let machines = world.machines.iter().filter(|machine| machine.node == node);
         let mut had = machines.flat_map(|machine| &machine.addresses).map(|(address, _)| *address);
         if had.clone().any(|address| world.blocklists[cluster].blocks(address)) {
@@ -190,7 +178,7 @@ impl Checker {
             world,
             excuse.is_some(),
             Promise::P1,
-            "v{volume} is taken from n{node}, which is not fenced"
+            "a pod or a volume is taken from n{node}, which is not fenced on cluster {cluster}"
         );
         self.exclusions.extend(excuse);
         Ok(())
@@ -354,6 +342,9 @@ impl Checker {
         for (machine, client) in world.clients().filter(|(on, client)| world.can_write(on, client))
         {
             let (id, workload) = (client.id, world.pods[client.pod].workload);
+            if is_waived(world, workload, client.volume) {
+                continue;
+            }
             match self.owners.get(&workload) {
                 Some((_, pod, boot)) if (*pod, boot) == (client.pod, &machine.boot_id) => {}
                 Some((owner, ..)) if *owner > id => {

@@ -7,8 +7,8 @@ use picket_api::Failover;
 use picket_api::failover::Phase;
 use picket_fencer::network_fence::Wanted;
 
-use super::data::why_immovable;
 use super::verdicts::{budget, governed};
+use super::workloads::{uses_ceph, why_immovable};
 use super::{Exclusion, Promise, Violation, machines, require};
 use crate::world::ceph::{Form, Origin};
 use crate::world::layout::{NODES, Protection, cluster_named};
@@ -127,7 +127,18 @@ pub fn stays(world: &World, workload: usize) -> bool {
 fn why_it_need_not_run(world: &World, workload: usize) -> Option<Exclusion> {
     let layout = &world.layout;
     if stays(world, workload) {
-        return Some(Exclusion::NotMovable);
+        let is_concerned = uses_ceph(world, workload) || world.is_annotated(workload);
+        return Some(if is_concerned { Exclusion::NotMovable } else { Exclusion::NoCephVolume });
+    }
+    let is_held = |volume: &usize| {
+        let attachment = world.kubernetes.attachments[*volume];
+        layout.volumes[*volume].cluster.is_none()
+            && attachment.is_some_and(|it| {
+                world.pods_on(it.node).all(|(_, pod)| pod.workload != workload || pod.is_failed)
+            })
+    };
+    if layout.workloads[workload].volumes.iter().any(is_held) {
+        return Some(Exclusion::AttachmentHeld);
     }
     let is_blocked = |node: usize| {
         let address = world.machines[world.machine_of(node)].address;
@@ -272,5 +283,19 @@ pub fn all_is_well(world: &World) -> Result<(), Violation> {
         let is_down = workload.controller.is_some() && !runs(world, number);
         require!(world, !is_down, Promise::Liveness, "w{number} does not run with every node back");
     }
+    let statuses = world
+        .api
+        .failovers
+        .all()
+        .filter_map(|it| it.status.as_ref().filter(|status| status.object_uid == it.uid()));
+    // One that was being deleted anyway may have no replacement of its own.
+    let unseen = statuses.flat_map(|it| it.followed()).find(|(_, it)| it.not_before.is_none());
+    let unseen = unseen.map(|(old, it)| (&old.uid, &it.waiting));
+    require!(
+        world,
+        unseen.is_none(),
+        Promise::Liveness,
+        "a replacement is not seen Ready: {unseen:?}"
+    );
     Ok(())
 }

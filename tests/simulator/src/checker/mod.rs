@@ -9,6 +9,7 @@ pub mod machines;
 pub mod patience;
 mod rollback;
 mod verdicts;
+mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -103,6 +104,9 @@ impl Checker {
                 }
                 Deed::PodStopped { pod, failover, basis } => {
                     self.pod_stopped(world, *pod, failover, *basis)?;
+                }
+                Deed::PodEvicted { pod, failover } => {
+                    workloads::pod_evicted(world, *pod, failover)?
                 }
                 Deed::Overridden(failover) if is_before_its_fence(failover) => {
                     self.overridden.remove(&failover.uid());

@@ -2,10 +2,11 @@
 //!
 //! Its time runs from when it last had to wait for something that it does not control.
 
-use picket_api::failover::Phase;
+use picket_api::failover::{Phase, Trigger};
 use picket_api::node_health::{PeerReport, PeerState};
 
 use super::liveness::{is_lost, stays};
+use super::workloads::uses_ceph;
 use crate::world::layout::{NODES, node_named};
 use crate::world::machine::Machine;
 use crate::world::time::{MINUTE, Ms, SECOND};
@@ -91,9 +92,21 @@ fn needs_csi_addons(world: &World) -> bool {
     !world.way.has_key() || is_over || fences.any(|fence| fence.monitors.is_none())
 }
 
+/// It has no second verdict coming, so its pods that need no Ceph go only once it is Ready=Unknown.
+fn was_alive_while_fenced(world: &World, node: usize) -> bool {
+    let mut own = world.api.unfinished_failovers().filter(|it| it.spec.node_name == NODES[node]);
+    world.pods_on(node).any(|(_, pod)| !uses_ceph(world, pod.workload))
+        && own.any(|it| {
+            it.spec.trigger == Trigger::StorageLoss
+                || it.status.as_ref().is_some_and(|status| status.node_returned)
+        })
+}
+
 fn waits_for_others(world: &World, began: Ms) -> bool {
     let is_still_ready = |node| world.api.node(node).is_some_and(|it| api::is_ready(it));
     world.layout.policy.paused_until.is_some_and(|until| world.now < until)
+        || world.layout.workloads.iter().any(|it| it.annotated_from > Some(world.now))
+        || lost(world).any(|node| is_still_ready(node) && was_alive_while_fenced(world, node))
         || world.has_call_from_before(began)
         || (needs_csi_addons(world) && world.csi_addons_bides_its_time())
         || lost(world).any(|node| awaits_forced_detach(world, node))

@@ -47,6 +47,8 @@ pub const GUARDS: &[Guard] = &[
     guard("earlier-entry", P3, "true").with(Both),
     guard("entry-needed", P3, "false").with(Both),
     guard("other-driver", P4, "None"),
+    guard("never-ceph", P4, "pod.asks_to_move()"),
+    guard("stateless", P4, "true"),
     guard("in-touch", P4, "true"),
     guard("budget", P5, "Ok(())"),
     guard("quorum", P5, "Ok(())"),

@@ -44,7 +44,7 @@ pub struct Call {
 fn target_of(action: &Action) -> Option<Target> {
     use Action::*;
     match action {
-        RemovePods { .. } | StopPods { .. } => Some(Target::Pods),
+        RemovePods { .. } | StopPods { .. } | EvictPods { .. } => Some(Target::Pods),
         SetTaints { .. } | CloseNode { .. } | ReopenNode { .. } => Some(Target::Nodes),
         ReleaseVolumes { .. } | SetNodeConditions { .. } => Some(Target::Nodes),
         DeleteAttachments { .. } => Some(Target::Attachments),

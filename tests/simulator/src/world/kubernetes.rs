@@ -14,6 +14,7 @@ const FORCE_DETACH_AFTER: Ms = 6 * MINUTE;
 #[derive(Default)]
 pub struct Pod {
     pub workload: usize,
+    pub created: Ms,
     pub node: Option<usize>,
     /// The scheduler's choice. The binding comes later, whatever has happened to the node.
     pub chosen: Option<usize>,
@@ -51,6 +52,10 @@ impl World {
 
     pub fn protection_of(&self, workload: usize) -> Option<Protection> {
         self.layout.workloads[workload].protection.filter(|_| self.api.protects.at(self.now))
+    }
+
+    pub fn is_annotated(&self, workload: usize) -> bool {
+        self.layout.workloads[workload].annotated_from.is_some_and(|from| from <= self.now)
     }
 
     pub fn remove_pod(&mut self, pod: usize, mover: Mover) {
@@ -147,7 +152,7 @@ impl World {
                     && (pod.terminating_since.is_none() || controller != Controller::ReplicaSet)
             };
             if !self.live_pods().any(|(_, pod)| counts(pod)) {
-                self.pods.push(Pod { workload, ..Default::default() });
+                self.pods.push(Pod { workload, created: self.now, ..Default::default() });
             }
         }
     }

@@ -11,6 +11,7 @@ pub const CLUSTERS: [&str; 2] = ["ceph-a", "ceph-b"];
 pub const RBD: &str = "rbd.csi.ceph.com";
 pub const CEPHFS: &str = "cephfs.csi.ceph.com";
 const OTHER_DRIVER: &str = "disk.example.com";
+pub const NFS: &str = "nfs.example.com";
 
 pub fn node_named(name: &str) -> Option<usize> {
     NODES.iter().position(|node| *node == name)
@@ -30,9 +31,9 @@ pub struct Volume {
 }
 
 impl Volume {
-    /// CephFS volumes are ReadWriteMany and need no attachment, so nothing guards them but a fence.
+    /// CephFS and NFS volumes are ReadWriteMany and need no attachment, so Kubernetes does not guard them.
     pub fn is_attached(&self) -> bool {
-        self.driver != CEPHFS
+        ![CEPHFS, NFS].contains(&self.driver)
     }
 
     pub fn in_use_entry(&self) -> String {
@@ -55,7 +56,7 @@ pub enum Protection {
     FromAnyWrite,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Workload {
     pub controller: Option<Controller>,
     pub volumes: Vec<usize>,
@@ -64,6 +65,10 @@ pub struct Workload {
     pub has_opted_out: bool,
     pub tolerates_all: bool,
     pub protection: Option<Protection>,
+    /// From when on its pods have the annotation that moves them.
+    pub annotated_from: Option<Ms>,
+    /// Its container mounts the volumes of other drivers read-only.
+    pub only_reads_others: bool,
 }
 
 #[derive(Debug)]
@@ -78,6 +83,8 @@ pub struct Policy {
     pub paused_until: Option<Ms>,
     pub settle_for: Ms,
     pub cleanup: &'static str,
+    pub ignores_nfs: bool,
+    pub evicts_stateless: bool,
 }
 
 #[derive(Debug)]
@@ -161,9 +168,7 @@ impl Layout {
             controller: Some(Controller::StatefulSet),
             volumes: vec![number],
             home: number + 1,
-            has_opted_out: false,
-            tolerates_all: false,
-            protection: None,
+            ..Default::default()
         };
         Self {
             nodes: 5,
@@ -223,11 +228,46 @@ impl Layout {
             tolerates_all: dice.percent(5),
             protection: (dice.percent(3))
                 .then(|| dice.one_of([Protection::FromDeletion, Protection::FromAnyWrite])),
+            ..Default::default()
         };
         if dice.percent(4) {
             self.workloads.push(Workload { controller: None, volumes: vec![first], ..workload });
         }
         self.workloads.push(workload);
+    }
+
+    /// The policy's `workloads`, and pods with volumes on NFS, with Ceph's or alone.
+    pub fn add_options(&mut self, dice: &mut Dice) {
+        (self.policy.ignores_nfs, self.policy.evicts_stateless) =
+            (dice.percent(50), dice.percent(80));
+        let with_ceph = self.workloads.len();
+        for _ in 0..dice.within(1..=2) {
+            self.workloads.push(Workload {
+                controller: Some(dice.one_of([
+                    Controller::ReplicaSet,
+                    Controller::ReplicaSet,
+                    Controller::StatefulSet,
+                ])),
+                home: if dice.percent(70) {
+                    self.workloads[0].home
+                } else {
+                    dice.below(self.nodes)
+                },
+                has_opted_out: dice.percent(5),
+                tolerates_all: dice.percent(5),
+                ..Default::default()
+            });
+        }
+        for (number, workload) in self.workloads.iter_mut().enumerate() {
+            if number >= with_ceph || dice.percent(50) {
+                workload.volumes.push(self.volumes.len());
+                let name = format!("v{}", self.volumes.len());
+                self.volumes.push(Volume { name, driver: NFS, cluster: None });
+            }
+            workload.only_reads_others = dice.percent(45);
+            workload.annotated_from =
+                dice.percent(40).then(|| SECOND * dice.one_of([0, 0, 10, 20, 30]));
+        }
     }
 
     /// A kubelet renews its Lease at a quarter of its duration.
@@ -268,6 +308,8 @@ impl Policy {
             max_fenced: dice.percent(25).then(|| 1 + dice.below(nodes)),
             paused_until: dice.percent(4).then(|| SECOND * dice.within(10..=60)),
             cleanup: dice.one_of(["Wait", "Wait", "Unmount", "Reboot"]),
+            ignores_nfs: false,
+            evicts_stateless: false,
         }
     }
 }

@@ -9,13 +9,13 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
-use picket_api::failover_policy::EXCLUDE;
+use picket_api::failover_policy::{EXCLUDE, MOVE};
 use picket_api::{CephBackend, FailoverPolicy};
 use picket_fencer::network_fence::{NetworkFence, NetworkFenceSpec, Wanted};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::layout::{CLUSTERS, Controller, Layout, NODES, RBD, Volume};
+use super::layout::{CLUSTERS, Controller, Layout, NFS, NODES, RBD, Volume};
 use super::time::{Ms, wall};
 
 pub const CSI_NAMESPACE: &str = "ceph-csi";
@@ -46,6 +46,10 @@ pub fn policy(layout: &Layout, name: &str) -> FailoverPolicy {
         "limits": {"maxFenced": policy.max_fenced, "stormWait": seconds(policy.storm_wait)},
         "pausedUntil": policy.paused_until.map(|until| wall(until, 0).to_string()),
         "rejoin": {"settleFor": seconds(policy.settle_for), "cleanup": policy.cleanup},
+        "workloads": {
+            "ignoreDrivers": Vec::from_iter(policy.ignores_nfs.then_some(NFS)),
+            "evictStateless": policy.evicts_stateless,
+        },
     });
     FailoverPolicy::new(name, parse(spec))
 }
@@ -143,15 +147,26 @@ pub fn pod_with_uid(uid: &str) -> Option<usize> {
     uid.strip_prefix('p')?.parse().ok()
 }
 
-pub fn pod(layout: &Layout, number: usize, pod: &super::Pod) -> core::Pod {
+pub fn pod(world: &super::World, number: usize, pod: &super::Pod) -> core::Pod {
+    let layout = &world.layout;
     let workload = &layout.workloads[pod.workload];
     let owner = workload.controller.map(|kind| OwnerReference {
         kind: <&str>::from(kind).into(),
+        name: format!("w{}", pod.workload),
         uid: format!("w{}", pod.workload),
         controller: Some(true),
         ..Default::default()
     });
+    let mount = |volume: &usize| core::VolumeMount {
+        name: layout.volumes[*volume].name.clone(),
+        read_only: Some(workload.only_reads_others && layout.volumes[*volume].cluster.is_none()),
+        ..Default::default()
+    };
+    let volume_mounts = Some(workload.volumes.iter().map(mount).collect());
+    let annotations = [(EXCLUDE, workload.has_opted_out), (MOVE, world.is_annotated(pod.workload))];
+    let annotations = annotations.iter().filter(|it| it.1).map(|it| (it.0.into(), "true".into()));
     let claim = |volume: &usize| core::Volume {
+        name: layout.volumes[*volume].name.clone(),
         persistent_volume_claim: Some(core::PersistentVolumeClaimVolumeSource {
             claim_name: layout.volumes[*volume].name.clone(),
             read_only: None,
@@ -165,11 +180,14 @@ pub fn pod(layout: &Layout, number: usize, pod: &super::Pod) -> core::Pod {
             namespace: Some("default".into()),
             uid: Some(pod_uid(number)),
             owner_references: owner.map(|owner| vec![owner]),
-            annotations: workload.has_opted_out.then(|| strings([(EXCLUDE, "true")])).flatten(),
+            annotations: Some(annotations.collect()),
+            creation_timestamp: Some(wall(pod.created / 1000 * 1000, 0).into()),
             deletion_timestamp: pod.terminating_since.map(|since| wall(since, 0).into()),
             ..named(&format!("w{}-{ordinal}", pod.workload))
         },
         spec: Some(core::PodSpec {
+            node_name: pod.node.map(|node| NODES[node].into()),
+            containers: vec![core::Container { volume_mounts, ..Default::default() }],
             volumes: Some(workload.volumes.iter().map(claim).collect()),
             tolerations: workload.tolerates_all.then(|| vec![everything()]),
             ..Default::default()

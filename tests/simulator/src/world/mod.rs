@@ -138,6 +138,11 @@ pub enum Deed {
         failover: String,
         basis: Basis,
     },
+    /// The same, as one that has no writable volume.
+    PodEvicted {
+        pod: usize,
+        failover: String,
+    },
     /// Someone has set this object to `Unfenced`, or has created it so.
     Flipped(Rc<NetworkFence>),
     /// Someone has added `spec.override` to this object.
@@ -189,7 +194,14 @@ impl World {
         let mut dice = Dice::new(seed);
         let (mut layout, way) = match crate::plots::Plot::of(seed) {
             Some(plot) => (plot.layout(&mut dice), plot.way),
-            None => (Layout::roll(&mut dice), Way::of(seed)),
+            None => {
+                // Dice of their own leave the rest of a seed's layout as it is without them.
+                let (mut layout, mut options) = (Layout::roll(&mut dice), Dice::new(!seed));
+                if options.percent(20) {
+                    layout.add_options(&mut options);
+                }
+                (layout, Way::of(seed))
+            }
         };
         if way == Way::Monitors {
             (layout.sidecars, layout.leftover_for) = (0, None);

@@ -10,7 +10,7 @@ use picket_fencer::answer::{self, Deleted, Error, Kind, Lesson};
 use picket_fencer::model::Cluster;
 use picket_fencer::monitors::{Blocklist, Change, Command, MonitorError};
 use picket_fencer::plan::Action;
-use picket_fencer::snapshot::{Attachment, FencePath, PathLease, PathPod, Pod};
+use picket_fencer::snapshot::{Attachment, FencePath, PathLease, PathPod, Pod, PodState, Stage};
 
 use super::layout::{NODES, Protection, node_named};
 use super::machine::Mover;
@@ -121,6 +121,14 @@ impl Cluster for Storage<'_> {
                 self.world.deeds.push(Deed::PodStopped { pod, failover, basis });
             }
         }
+        if let Action::EvictPods { stateless, .. } = action {
+            let pods =
+                stateless.pods().iter().map(|pod| self.writable(pod, Protection::FromDeletion));
+            let evicted =
+                |pod| Deed::PodEvicted { pod, failover: stateless.failover().name.clone() };
+            let deeds: Vec<_> = pods.flatten().map(evicted).collect();
+            self.world.deeds.extend(deeds);
+        }
         Ok(())
     }
 
@@ -151,8 +159,17 @@ impl Cluster for Storage<'_> {
 
     fn pods(&mut self, node: &str) -> Vec<Pod> {
         let found = node_named(node).into_iter().flat_map(|node| self.world.pods_on(node));
-        let objects = found.map(|(number, pod)| manifests::pod(&self.world.layout, number, pod));
+        let objects = found.map(|(number, pod)| manifests::pod(self.world, number, pod));
         objects.filter_map(Pod::from_api).collect()
+    }
+
+    fn pod_states(&mut self, _: &str) -> Vec<PodState> {
+        let states = self.world.live_pods().filter_map(|(number, pod)| {
+            let state = PodState::from_api(manifests::pod(self.world, number, pod))?;
+            let runs = self.world.clients().any(|(_, client)| client.pod == number);
+            Some(if runs { PodState { stage: Stage::Ready(None), ..state } } else { state })
+        });
+        states.collect()
     }
 
     fn mark_failed(&mut self, _: &str, pod: &Pod) -> Result<(), Error> {

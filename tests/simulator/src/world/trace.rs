@@ -42,6 +42,7 @@ pub fn action(action: &Action) -> String {
         Action::RemovePods { pods, .. } | Action::StopPods { pods, .. } => {
             list(pods, |pod| pod.uid.clone())
         }
+        Action::EvictPods { stateless, .. } => list(stateless.pods(), |pod| pod.uid.clone()),
         Action::ReleaseVolumes { keep, .. } => format!("keeping {keep:?}"),
         Action::Block { command, .. } | Action::Unblock { command, .. } => {
             list(&command.keys, |key| key.to_string())

@@ -12,7 +12,9 @@ use crate::model::{self, Cluster};
 use crate::monitors::{Blocklist, Change, Command, MonitorError};
 use crate::plan::Action;
 use crate::retry::Outcome;
-use crate::snapshot::{Attachment, FENCED_REASON, FencePath, PathLease, PathPod, PinnedPod, Pod};
+use crate::snapshot::{
+    Attachment, FENCED_REASON, FencePath, PathLease, PathPod, PinnedPod, Pod, PodState,
+};
 
 impl World {
     /// Whether the action has failed, and its next try is not due yet.
@@ -172,6 +174,11 @@ impl Cluster for World {
     fn pinned_pods(&mut self) -> Vec<PinnedPod> {
         let pods = self.ceph.waiting.iter().map(|it| serde_json::from_value(it.clone()).unwrap());
         pods.filter_map(PinnedPod::from_api).collect()
+    }
+
+    fn pod_states(&mut self, _: &str) -> Vec<PodState> {
+        let pods = self.replacements.iter().map(|it| serde_json::from_value(it.clone()).unwrap());
+        pods.filter_map(PodState::from_api).collect()
     }
 
     fn fencing_flag(&mut self) -> Option<String> {

@@ -87,6 +87,8 @@ pub struct World {
     pub blocklist: BTreeSet<String>,
     pub monitors: monitors::Monitors,
     pub ceph: daemons::Daemons,
+    /// The pods of the namespace `default` that are on no machine's list.
+    pub replacements: Vec<Value>,
     /// Each pod that was deleted, and whether by force.
     pub deleted: Vec<(String, bool)>,
     /// What the API server refuses: an action by its name or key, a pod's deletion as `pod/NAME`, or its
@@ -159,6 +161,7 @@ impl World {
             blocklist: BTreeSet::new(),
             monitors: Default::default(),
             ceph: Default::default(),
+            replacements: Vec::new(),
             deleted: Vec::new(),
             denied: BTreeSet::new(),
             unanswered: BTreeSet::new(),
@@ -370,7 +373,7 @@ impl World {
         }
     }
 
-    fn wall(&self) -> Timestamp {
+    pub fn wall(&self) -> Timestamp {
         self.start + self.now.since(Moment::default())
     }
 

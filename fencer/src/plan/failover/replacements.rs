@@ -1,0 +1,181 @@
+//! Follows each moved pod until its replacement is Ready, also after the failover has ended. This
+//! only reports: nothing else that a failover does depends on it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use picket_api::failover::{Finding, PodRecord, Replacement};
+use picket_daemon::clip;
+
+use super::draft::{Draft, api_error};
+use crate::plan::action::{Action, News};
+use crate::plan::facts::Topic;
+use crate::plan::reason::{RECOVERED, Reason, finding};
+use crate::plan::rules::only_fenced::MAX_WHY;
+use crate::plan::timing::{
+    NO_REPLACEMENT_FOR, PODS_TO_ACT, READ_REPLACEMENTS_OFTEN, READ_REPLACEMENTS_SELDOM,
+    REPLACEMENT_DUE, REPLACEMENT_LATE,
+};
+use crate::snapshot::{PodState, Stage};
+
+/// A string is what Kubernetes says.
+#[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
+enum Hold {
+    #[error("its {0} has made no new pod; see its events, and whether it was scaled down")]
+    NotCreated(String),
+    #[error("it has no node yet: {0}")]
+    Unschedulable(String),
+    #[error("it has come to the fenced node again; check its tolerations and its spec.nodeName")]
+    OnFencedNode,
+    #[error("a volume is not attached: {0}")]
+    NotAttached(String),
+    #[error("a volume is not mounted: {0}")]
+    NotMounted(String),
+    #[error("its node has yet to attach and mount its volumes, or to start its containers")]
+    Starting,
+    #[error("{0}")]
+    NotReady(String),
+}
+
+pub fn follow(draft: &mut Draft) {
+    let status = &draft.status;
+    let mut followed: Vec<_> = status.followed().collect();
+    if followed.is_empty() {
+        return;
+    }
+    // A pod that was being deleted anyway may have no replacement, so the others choose first.
+    followed.sort_by_key(|(_, it)| it.not_before.is_some());
+    let ready = status.replacements.iter().filter(|it| !it.is_followed());
+    let mut taken: BTreeSet<_> = ready
+        .filter_map(|it| {
+            Some((status.record_of(&it.replaces)?.namespace.clone(), it.name.clone()?))
+        })
+        .collect();
+    let found: Vec<_> = (followed.into_iter())
+        .filter_map(|(old, last)| Some((old.clone(), look_for(draft, old, last, &mut taken)?)))
+        .collect();
+    if found.is_empty() || !draft.is_free_to_change() {
+        return;
+    }
+    for (old, (replacement, pod)) in found {
+        if let Some((pod, seconds)) = pod.zip(replacement.ready_after_seconds) {
+            let (lost, node) = (draft.node_name(), pod.node.as_deref().unwrap_or_default());
+            let message = format!(
+                "Ready on {node} in place of {}, {seconds} s after {lost} was lost",
+                old.name
+            );
+            let (about, controller) =
+                ([&*old.namespace, &pod.name, &pod.uid], pod.controller.as_ref());
+            draft.tell(News::about_pod(about, controller, false, finding(RECOVERED, message)));
+        }
+        let stored = draft.status.replacements.iter_mut().filter(|it| it.replaces == old.uid);
+        stored.for_each(|it| it.clone_from(&replacement));
+    }
+}
+
+/// What is to be stored about the replacement, if that has changed, and its pod.
+fn look_for<'a>(
+    draft: &Draft<'a>,
+    old: &PodRecord,
+    last: &Replacement,
+    taken: &mut BTreeSet<(String, String)>,
+) -> Option<(Replacement, Option<&'a PodState>)> {
+    let (facts, key) = (draft.facts, draft.key());
+    let since = facts.since(&key, Topic::Following(old.uid.clone()));
+    let is_late = facts.reached(since + REPLACEMENT_LATE);
+    let period = if is_late { READ_REPLACEMENTS_SELDOM } else { READ_REPLACEMENTS_OFTEN };
+    let pods = facts.pod_states(&old.namespace, since, period);
+    let list = Action::ListPodStates { namespace: old.namespace.clone() };
+    let (mut new, mut pod) = (last.clone(), None);
+    if let Some(error) = api_error(facts, &list.key()) {
+        new.waiting = Some(error);
+    } else {
+        let is_open = |it: &&PodState| {
+            it.name == old.name || !taken.contains(&(old.namespace.clone(), it.name.clone()))
+        };
+        pod = likeliest(draft, old, last, pods?.iter().filter(is_open));
+        taken.extend(pod.map(|pod| (old.namespace.clone(), pod.name.clone())));
+        (new.name, new.node) = (pod.map(|it| it.name.clone()), pod.and_then(|it| it.node.clone()));
+        let patience =
+            if last.not_before.is_some() { REPLACEMENT_LATE } else { NO_REPLACEMENT_FOR };
+        new.given_up = pod.is_none()
+            && facts.has_lasted(&key, Topic::NoReplacement(old.uid.clone()), patience);
+        match pod.map_or(Err(Hold::NotCreated(last.controller.kind.clone()).finding()), |pod| {
+            ready_since(draft, &old.namespace, pod)
+        }) {
+            Ok(ready) => {
+                (new.waiting, new.ready_after_seconds) = (None, Some(since_loss(draft, ready)))
+            }
+            Err(why) => new.waiting = Some(why),
+        }
+    }
+    new.waiting.iter_mut().for_each(|why| why.message = clip(&why.message, MAX_WHY).to_owned());
+    let is_worth_a_write = !new.is_followed() || facts.reached(since + REPLACEMENT_DUE);
+    (new != *last && is_worth_a_write).then_some((new, pod))
+}
+
+/// A pod of the same name, or else a new one of the same controller. That goes by its name, because
+/// KubeVirt makes a VM's instance anew.
+fn likeliest<'p>(
+    draft: &Draft,
+    old: &PodRecord,
+    last: &Replacement,
+    pods: impl Iterator<Item = &'p PodState>,
+) -> Option<&'p PodState> {
+    // Someone else may have removed the old pod since the loss, and after our list was made.
+    let lost =
+        draft.failover.creation_timestamp().map(|it| before(it.0, silence(draft) + PODS_TO_ACT));
+    let earliest = lost.into_iter().chain(last.not_before.as_ref().map(|it| it.0)).min();
+    let is_sibling = |pod: &PodState| {
+        Some(pod.created) >= earliest
+            && pod.controller.as_ref().is_some_and(|it| {
+                (&it.kind, &it.name) == (&last.controller.kind, &last.controller.name)
+                    && it.kind != "StatefulSet"
+            })
+    };
+    let candidates = pods.filter(|it| it.uid != old.uid && (it.name == old.name || is_sibling(it)));
+    candidates.max_by_key(|it| {
+        let is_ready = matches!(it.stage, Stage::Ready(_));
+        (it.name == old.name, is_ready, Some(&it.name) == last.name.as_ref())
+    })
+}
+
+fn ready_since(draft: &Draft, namespace: &str, pod: &PodState) -> Result<Timestamp, Finding> {
+    let (facts, now) = (draft.facts, draft.facts.now.wall);
+    let is_on_lost_node = pod.node.as_deref() == Some(draft.node_name());
+    let held = || {
+        let node = draft.node().filter(|_| !is_on_lost_node)?;
+        facts.held_attachment(node, (namespace, &pod.volumes), &draft.coverage())
+    };
+    Err(match pod.stage.clone() {
+        Stage::Ready(since) => {
+            return Ok(since.map_or(now, |since| since.max(pod.created).min(now)));
+        }
+        Stage::Unscheduled(why) => Hold::Unschedulable(why).finding(),
+        _ if is_on_lost_node && draft.status.phase.needs_fence() => Hold::OnFencedNode.finding(),
+        Stage::NotReady(why) => Hold::NotReady(why).finding(),
+        _ if let Some(held) = held() => held,
+        Stage::NotAttached(why) => Hold::NotAttached(why).finding(),
+        Stage::NotMounted(why) => Hold::NotMounted(why).finding(),
+        Stage::Starting => Hold::Starting.finding(),
+    })
+}
+
+/// In seconds, which is as exact as a pod's conditions are.
+fn since_loss(draft: &Draft, time: Timestamp) -> u64 {
+    let began = draft.status.timeline.first().map_or(time, |entry| entry.time.0);
+    let lost = before(began, silence(draft));
+    time.as_second().saturating_sub(lost.as_second()).try_into().unwrap_or(0)
+}
+
+/// From the loss until the failover began.
+fn silence(draft: &Draft) -> Duration {
+    Duration::from_millis(draft.failover.spec.evidence.as_ref().map_or(0, |it| it.silent_for_ms))
+}
+
+/// Anyone who may create a `Failover` can put any number into its evidence.
+fn before(time: Timestamp, duration: Duration) -> Timestamp {
+    time.checked_sub(duration).unwrap_or(time)
+}
