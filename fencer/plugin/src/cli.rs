@@ -1,6 +1,7 @@
 //! The verbs and their flags.
 
 use clap::{Args, Parser, Subcommand};
+use k8s_openapi::jiff::SignedDuration;
 
 use crate::kubeconfig::Connection;
 use crate::terminal::Output;
@@ -52,6 +53,21 @@ pub enum Verb {
     },
     /// Lift the fence of a machine that is off. If it is not off, this corrupts data
     Release(Release),
+    /// Start no automatic failover for a while
+    Pause {
+        /// Default: all nodes
+        #[arg(value_parser = object_name)]
+        node: Option<String>,
+        /// How long, such as 90m or 2h
+        #[arg(long = "for", value_name = "DURATION", value_parser = crate::pause::duration)]
+        length: SignedDuration,
+    },
+    /// End a pause
+    Resume {
+        /// Default: the pause of all nodes
+        #[arg(value_parser = object_name)]
+        node: Option<String>,
+    },
     /// Print a snapshot with no secrets, as JSON, for a bug report
     Report,
     /// Print the CustomResourceDefinitions of this version

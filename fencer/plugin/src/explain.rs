@@ -8,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use picket_api::Failover;
 use picket_api::failover::{
-    BEST_EFFORT, Fence, Finding, Phase, PodOutcome, PodRecord, TimelineEntry, Trigger,
+    BEST_EFFORT, Fence, Finding, Phase, PodOutcome, PodRecord, Replacement, TimelineEntry, Trigger,
 };
 use picket_fencer::plan::what_if::Outlook;
 use serde::Serialize;
@@ -17,7 +17,7 @@ use crate::api::Server;
 use crate::inventory::{Inventory, Pods, condition, finding_of};
 use crate::page::{Page, age, joined};
 use crate::terminal::Answer;
-use crate::what_if::write_pod;
+use crate::what_if::{with_reason, write_staying};
 
 /// A node that flaps has hundreds.
 const MOST_EARLIER: usize = 5;
@@ -46,6 +46,8 @@ struct Story {
     timeline: Vec<TimelineEntry>,
     fences: Vec<Fence>,
     pods: Vec<PodRecord>,
+    evicted: Vec<PodRecord>,
+    replacements: Vec<Replacement>,
     best_effort: Option<Finding>,
     held_by: Vec<Finding>,
     advice: Option<String>,
@@ -94,11 +96,13 @@ impl Story {
             timeline: status.timeline,
             fences: status.fences,
             pods: status.pods,
+            evicted: status.evicted,
+            replacements: status.replacements,
             held_by,
         }
     }
 
-    fn write(&self, page: &mut Page, node: &str) {
+    fn write(&self, page: &mut Page, node: &str, outlook: Option<&Outlook>) {
         let Self { name, phase, trigger, .. } = self;
         page.heading(format!(
             "Failover {name} of {node} is {phase} (trigger {trigger}, {})",
@@ -115,6 +119,13 @@ impl Story {
             page.paragraph(&format!("  {:>8}  {reason:width$}  ", elapsed(*elapsed_ms)), message);
         }
         self.write_effects(page);
+        let pods = outlook.filter(|it| it.failover.as_ref() == Some(name)).map(|it| &it.all_pods);
+        let is_taken = |uid: &String| {
+            let mut records = self.pods.iter().chain(&self.evicted);
+            records.any(|it| it.uid == *uid && it.outcome != PodOutcome::Left)
+        };
+        let staying = pods.into_iter().flatten().filter(|pod| !is_taken(&pod.uid));
+        write_staying(page, "Pods that stay", staying);
         if !self.held_by.is_empty() {
             page.heading("What holds it");
         }
@@ -132,13 +143,18 @@ impl Story {
         for Fence { cidrs, backend, state, .. } in &self.fences {
             page.paragraph("  fence    ", format!("{} on {backend}: {state:?}", joined(cidrs)));
         }
-        for pod in &self.pods {
-            let lead = match pod.outcome {
-                PodOutcome::Movable => "  movable  ",
-                PodOutcome::Moved => "  moved    ",
-                PodOutcome::Left => "  left     ",
-            };
-            write_pod(page, lead, pod);
+        let leads = [["movable", "moved"], ["to evict", "evicted"]];
+        for (pods, [before, after]) in [&self.pods, &self.evicted].into_iter().zip(leads) {
+            for pod in pods {
+                let replacement = self.replacements.iter().find(|it| it.replaces == pod.uid);
+                let (lead, then) = match pod.outcome {
+                    PodOutcome::Movable => (before, None),
+                    PodOutcome::Moved => (after, replacement.and_then(progress)),
+                    PodOutcome::Left => ("left", None),
+                };
+                let named = with_reason(&pod.namespace, &pod.name, &pod.why);
+                page.paragraph(&format!("  {lead:9}"), named + &then.unwrap_or_default());
+            }
         }
         self.best_effort.iter().for_each(|why| page.finding("  ", why));
     }
@@ -146,6 +162,17 @@ impl Story {
     fn age(&self) -> String {
         format!("{} ago", joined(self.created.iter().map(|time| age(time.0, Timestamp::now()))))
     }
+}
+
+/// `None` in the first seconds.
+fn progress(replacement: &Replacement) -> Option<String> {
+    let name = replacement.name.as_deref().unwrap_or("its replacement");
+    let on = replacement.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+    Some(match (replacement.ready_after_seconds, &replacement.waiting) {
+        (Some(seconds), _) => format!(": {name} was Ready{on} {seconds} s after the loss"),
+        (None, Some(why)) => format!(": {name} is NOT READY{on} ({}: {})", why.reason, why.message),
+        (None, None) => return None,
+    })
 }
 
 fn elapsed(milliseconds: u64) -> String {
@@ -200,6 +227,12 @@ impl Explanation {
             );
         }
         page.line(format!("  For what its loss would lead to: kubectl picket what-if {node}"));
+        if self.is_unheard {
+            for pod in outlook.staying() {
+                page.paragraph("  left  ", with_reason(&pod.namespace, &pod.name, &pod.why));
+            }
+            write_staying(page, "With no failover", outlook.all_pods.iter());
+        }
     }
 }
 
@@ -213,8 +246,9 @@ impl Answer for Explanation {
         if let Some(outlook) = self.outlook.as_ref().filter(|_| running == 0) {
             self.write_idle(page, outlook);
         }
+        let lost = self.outlook.as_ref().filter(|_| self.is_unheard);
         let (told, earlier) = self.failovers.split_at(running.max(1).min(self.failovers.len()));
-        told.iter().for_each(|story| story.write(page, &self.node));
+        told.iter().for_each(|story| story.write(page, &self.node, lost));
         if !earlier.is_empty() {
             page.heading(format!("Other failovers of {} ({})", self.node, earlier.len()));
             let row = |it: &Story| {

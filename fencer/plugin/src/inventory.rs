@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow, bail};
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{Node, NodeSelector, PersistentVolume, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ListParams;
@@ -19,6 +19,7 @@ use picket_fencer::time::{Moment, Now};
 
 use crate::api::{Failure, Server, labelled};
 use crate::daemons::ROOKS_DAEMONS;
+use crate::room::Needs;
 
 const FENCER_LABELS: &str = "app.kubernetes.io/name=picket,app.kubernetes.io/component=fencer";
 const NOT_INSTALLED: &str = "Picket is not installed in this cluster, or its CRDs are missing";
@@ -44,6 +45,10 @@ pub struct Inventory {
     pub agents: Vec<Pod>,
     /// Of Rook's monitors, mgrs and MDSs.
     pub ceph_pods: Vec<Pod>,
+    /// Of the pods in the snapshot, by UID.
+    pub needs: BTreeMap<String, Needs>,
+    /// By the namespace and the name of a claim: the nodes that its volume is limited to.
+    pub topologies: BTreeMap<(String, String), NodeSelector>,
     /// The lists that failed, by kind.
     pub unread: BTreeMap<&'static str, Failure>,
 }
@@ -96,6 +101,9 @@ impl Inventory {
         it.fencers = it.note("Picket's pods", fencers);
         it.agents = it.note("Picket's pods", agents.clone());
         it.ceph_pods = it.note(CEPH_PODS, ceph_pods);
+        it.topologies = volumes.iter().flatten().filter_map(topology).collect();
+        let lists;
+        (lists, it.needs) = it.note("pods", pods);
         it.snapshot = Snapshot {
             nodes: it.store("nodes", nodes),
             leases: it.store("leases", leases),
@@ -109,7 +117,7 @@ impl Inventory {
             fences: it.store("networkfences", fences),
             fence_classes: it.store("networkfenceclasses", fence_classes),
             agents: it.store("Picket's pods", agents),
-            pods: it.note("pods", pods),
+            pods: lists,
             ..Default::default()
         };
         Ok(it)
@@ -219,21 +227,37 @@ impl Inventory {
     }
 }
 
-async fn list_pods(server: &Server, pods: Pods<'_>) -> Result<BTreeMap<String, PodList>, Failure> {
+fn topology(volume: &PersistentVolume) -> Option<((String, String), NodeSelector)> {
+    let spec = volume.spec.as_ref()?;
+    let (nodes, claim) = (spec.node_affinity.clone()?.required?, spec.claim_ref.clone()?);
+    let is_bound = volume.status.as_ref()?.phase.as_deref() == Some("Bound");
+    is_bound.then_some(((claim.namespace?, claim.name?), nodes))
+}
+
+/// By node, and what each needs.
+async fn list_pods(
+    server: &Server,
+    pods: Pods<'_>,
+) -> Result<(BTreeMap<String, PodList>, BTreeMap<String, Needs>), Failure> {
     let fields = match pods {
         Pods::All => "spec.nodeName!=".to_owned(),
         Pods::On(node) => format!("spec.nodeName={node}"),
-        Pods::None => return Ok(BTreeMap::new()),
+        Pods::None => return Ok(Default::default()),
     };
-    let keep = |pod: Pod| pod.spec.as_ref()?.node_name.clone().zip(snapshot::Pod::from_api(pod));
-    let mut lists = BTreeMap::new();
-    for (node, pod) in server.list_in(None, ListParams::default().fields(&fields), keep).await? {
+    let keep = |pod: Pod| {
+        let spec = pod.spec.as_ref()?;
+        Some((spec.node_name.clone()?, Needs::of(spec), snapshot::Pod::from_api(pod)?))
+    };
+    let (mut lists, mut needs) = (BTreeMap::new(), BTreeMap::new());
+    let listed = server.list_in(None, ListParams::default().fields(&fields), keep).await?;
+    for (node, its_needs, pod) in listed {
+        needs.insert(pod.uid.clone(), its_needs);
         let at = Moment::default();
         let list =
             lists.entry(node).or_insert(PodList { asked: at, received: at, pods: Vec::new() });
         list.pods.push(pod);
     }
-    Ok(lists)
+    Ok((lists, needs))
 }
 
 fn pod_condition(pod: &Pod, kind: &str) -> Option<bool> {

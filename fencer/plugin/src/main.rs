@@ -10,8 +10,10 @@ mod fence;
 mod inventory;
 mod kubeconfig;
 mod page;
+mod pause;
 mod release;
 mod report;
+mod room;
 mod status;
 mod terminal;
 mod what_if;
@@ -58,6 +60,10 @@ async fn run(Cli { verb, output, connection }: Cli) -> Result<ExitCode> {
         Verb::Explain { node } => output.show(&explain::run(&server()?, &node).await?),
         Verb::Fence { node, yes } => output.show(&fence::run(&server()?, &node, yes).await?),
         Verb::Release(wish) => output.show(&release::run(&server()?, &wish).await?),
+        Verb::Pause { node, length } => {
+            output.show(&pause::run(&server()?, node.as_deref(), Some(length)).await?)
+        }
+        Verb::Resume { node } => output.show(&pause::run(&server()?, node.as_deref(), None).await?),
         Verb::Report => terminal::print_json(&report::run(&server()?).await?),
         Verb::Crds => return Ok(picket_api::crds::print()),
         Verb::Completion { shell } => terminal::print(&completion::script(shell)),

@@ -15,14 +15,14 @@ use serde_json::{Value, json};
 
 use crate::api::Server;
 use crate::doctor::{Diagnosis, Facts};
-use crate::inventory::{Pods, is_ready};
+use crate::inventory::is_ready;
 
 /// A cephx key is 28 bytes in base64, and begins with its type.
 const KEY_START: &str = "AQ";
 const KEY_LENGTH: usize = 40;
 
 pub async fn run(server: &Server) -> Result<Value> {
-    let facts = Facts::gather(server, Pods::All).await?;
+    let facts = Facts::gather(server).await?;
     let version = server.call(server.client.apiserver_version()).await;
     let mut report = report(&facts);
     report["kubernetesVersion"] = version.ok().map(|it| it.git_version).into();
@@ -33,6 +33,9 @@ pub async fn run(server: &Server) -> Result<Value> {
 fn report(facts: &Facts) -> Value {
     let (inventory, snapshot) = (&facts.inventory, &facts.inventory.snapshot);
     let labels = labels_that_count(snapshot);
+    let mut outlooks = inventory.outlooks();
+    // Pods that are no concern of Picket's are none of a bug report's.
+    outlooks.iter_mut().for_each(|it| it.all_pods.clear());
     let drivers = facts.driver_pods.iter().flatten();
     let pods = inventory.fencers.iter().chain(&inventory.agents).chain(drivers);
     let unread = inventory.unread.iter().map(|(kind, failure)| (kind, &failure.message));
@@ -45,7 +48,7 @@ fn report(facts: &Facts) -> Value {
         "failoverPolicies": own(&snapshot.policies),
         "nodeHealths": own(&snapshot.healths),
         "failovers": own(&snapshot.failovers),
-        "outlooks": inventory.outlooks(),
+        "outlooks": outlooks,
         "nodes": Vec::from_iter(inventory.nodes.iter().map(|it| node(it, &labels))),
         "leases": each(&snapshot.leases, |it| json!(it.renew_time.map(|time| time.to_string()))),
         "pods": Vec::from_iter(pods.map(pod)),

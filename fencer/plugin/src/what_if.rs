@@ -1,8 +1,13 @@
 //! `what-if`: the planner's forecast for a loss that has not happened.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use anyhow::Result;
-use picket_api::failover::{Finding, PodRecord};
-use picket_fencer::plan::what_if::{Cause, Forecast, Outcome, Outlook, what_if};
+use picket_api::failover::Finding;
+use picket_fencer::plan::what_if::{
+    Cause, Forecast, Outcome, Outlook, PodAction, PodOutlook, what_if,
+};
 use serde::Serialize;
 
 use crate::api::Server;
@@ -10,6 +15,7 @@ use crate::daemons::Daemons;
 use crate::doctor::{Facts, faster_settings};
 use crate::inventory::{Inventory, Pods, now};
 use crate::page::{Page, joined};
+use crate::room::{NOT_MODELLED, Room};
 use crate::terminal::Answer;
 
 #[derive(Serialize)]
@@ -28,6 +34,9 @@ pub struct NodePrediction {
     obstacles: Vec<Finding>,
     /// What else would happen to Ceph.
     warnings: Vec<Finding>,
+    /// One for each pod that would be moved, and would fit on no other node.
+    #[serde(rename = "noRoom")]
+    no_room: Vec<Finding>,
 }
 
 pub async fn run(server: &Server, nodes: &[String]) -> Result<Prediction> {
@@ -38,7 +47,14 @@ pub async fn run(server: &Server, nodes: &[String]) -> Result<Prediction> {
         let facts = Facts::beside(server, inventory).await;
         (faster, inventory) = (faster_settings(&facts), facts.inventory);
     }
-    Ok(Prediction { faster, ..predict(inventory, nodes, Cause::Loss)? })
+    let outlooks = inventory.outlooks();
+    let lost = Vec::from_iter(outlooks.iter().filter(|it| nodes.contains(&it.node)));
+    let mut no_room = Room::of(&inventory, &outlooks).shortfalls(&lost);
+    let mut nodes = predict(inventory, nodes, Cause::Loss)?.nodes;
+    for node in &mut nodes {
+        node.no_room = no_room.remove(&node.forecast.outlook.node).unwrap_or_default();
+    }
+    Ok(Prediction { nodes, faster })
 }
 
 pub fn predict(mut inventory: Inventory, nodes: &[String], cause: Cause) -> Result<Prediction> {
@@ -63,7 +79,7 @@ pub fn predict(mut inventory: Inventory, nodes: &[String], cause: Cause) -> Resu
             obstacles.extend(daemons.ceph_quorum(node, nodes));
             warnings.extend(daemons.mds_standby(node, nodes));
         }
-        NodePrediction { forecast, obstacles, warnings }
+        NodePrediction { forecast, obstacles, warnings, no_room: Vec::new() }
     };
     Ok(Prediction {
         nodes: what_if(snapshot, nodes, cause, now()).into_iter().map(predict).collect(),
@@ -94,6 +110,13 @@ impl Answer for Prediction {
             }
             outlook.unwitnessed.iter().for_each(|late| page.finding("  ", late));
             node.write_details(page);
+            node.write_pods(page);
+        }
+        let mut moving = self.nodes.iter().flat_map(|it| &it.forecast.outlook.all_pods);
+        if moving.any(|pod| pod.action != PodAction::Leave) {
+            let fits = self.nodes.iter().all(|it| it.no_room.is_empty());
+            let verdict = if fits { "The other nodes have room. " } else { "" };
+            page.heading(format!("{verdict}{NOT_MODELLED}"));
         }
         if !self.faster.is_empty() {
             page.heading("To make a failover faster");
@@ -105,29 +128,78 @@ impl Answer for Prediction {
 impl NodePrediction {
     pub fn write_details(&self, page: &mut Page) {
         self.obstacles.iter().chain(&self.warnings).for_each(|it| page.finding("  ", it));
-        let heading = match self.forecast.outcome {
-            Outcome::UnderWay => return,
-            Outcome::LeftAlone if self.forecast.outlook.pods.is_empty() => return,
-            Outcome::Fenced => "Picket would",
-            _ => "If it went ahead, Picket would",
-        };
-        page.heading(heading);
-        write_effects(page, &self.forecast.outlook);
+        let Forecast { outcome, outlook, .. } = &self.forecast;
+        match outcome {
+            Outcome::UnderWay => {}
+            Outcome::Fenced => write_effects(page, "Picket would", outlook),
+            Outcome::LeftAlone if outlook.pods.is_empty() => {}
+            Outcome::Observed | Outcome::Held | Outcome::LeftAlone => {
+                write_effects(page, "If it went ahead, Picket would", outlook);
+            }
+        }
+    }
+
+    fn write_pods(&self, page: &mut Page) {
+        let Forecast { outcome, outlook, .. } = &self.forecast;
+        let goes_ahead = matches!(outcome, Outcome::Fenced | Outcome::UnderWay);
+        if *outcome == Outcome::UnderWay {
+            page.line(format!(
+                "  For the pods that have moved: kubectl picket explain {}",
+                outlook.node
+            ));
+        }
+        let stays =
+            |pod: &&PodOutlook| *outcome != Outcome::Fenced || pod.action == PodAction::Leave;
+        let heading = if goes_ahead { "Pods that stay" } else { "With no failover" };
+        write_staying(page, heading, outlook.all_pods.iter().filter(stays));
+        if !self.no_room.is_empty() {
+            page.heading("The other nodes lack room");
+        }
+        self.no_room.iter().for_each(|it| page.paragraph("  ", &it.message));
     }
 }
 
-pub fn write_effects(page: &mut Page, outlook: &Outlook) {
+fn write_effects(page: &mut Page, heading: &str, outlook: &Outlook) {
+    page.heading(heading);
     for fence in &outlook.fences {
         page.paragraph("  fence  ", format!("{} on {}", joined(&fence.cidrs), fence.backend));
     }
-    outlook.movable().for_each(|pod| write_pod(page, "  move   ", pod));
     if outlook.movable().next().is_none() {
         page.line("  move   no pod");
     }
-    outlook.staying().for_each(|pod| write_pod(page, "  leave  ", pod));
+    for pod in &outlook.all_pods {
+        let lead = match pod.action {
+            PodAction::Move => "  move   ",
+            PodAction::Evict => "  evict  ",
+            PodAction::Leave if pod.why.is_some() => "  leave  ",
+            PodAction::Leave => continue,
+        };
+        page.paragraph(lead, with_reason(&pod.namespace, &pod.name, &pod.why));
+    }
 }
 
-pub fn write_pod(page: &mut Page, lead: &str, pod: &PodRecord) {
-    let why = pod.why.as_ref().map(|why| format!(" ({}: {})", why.reason, why.message));
-    page.paragraph(lead, format!("{}/{}{}", pod.namespace, pod.name, why.unwrap_or_default()));
+pub fn with_reason(namespace: &str, name: &str, why: &Option<Finding>) -> String {
+    let why = why.as_ref().map(|why| format!(" ({}: {})", why.reason, why.message));
+    format!("{namespace}/{name}{}", why.unwrap_or_default())
+}
+
+/// What Kubernetes does with each, said once for all that it is true of.
+pub fn write_staying<'p>(
+    page: &mut Page,
+    heading: &str,
+    pods: impl Iterator<Item = &'p PodOutlook>,
+) {
+    let mut groups = BTreeMap::<_, (&Finding, Vec<_>)>::new();
+    for pod in pods {
+        let group =
+            groups.entry(Reverse(&pod.otherwise.message)).or_insert((&pod.otherwise, Vec::new()));
+        group.1.push(format!("{}/{}", pod.namespace, pod.name));
+    }
+    if !groups.is_empty() {
+        page.heading(heading);
+    }
+    for (what, pods) in groups.into_values() {
+        page.paragraph("  ", joined(pods));
+        page.finding("    ", what);
+    }
 }

@@ -19,6 +19,7 @@ use crate::api::{Failure, Server, labelled};
 use crate::inventory::{Inventory, Pods};
 
 const CONTROL_PLANE_NAMESPACES: [&str; 2] = ["kube-system", "openshift-kube-controller-manager"];
+pub const ALL_PODS: &str = "all pods";
 pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 /// The API server passes each request on to a kubelet.
 const KUBELETS_AT_ONCE: usize = 32;
@@ -44,8 +45,12 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub async fn gather(server: &Server, pods: Pods<'_>) -> Result<Self> {
-        Ok(Self::beside(server, Inventory::take(server, pods).await?).await)
+    pub async fn gather(server: &Server) -> Result<Self> {
+        let mut inventory = Inventory::take(server, Pods::All).await?;
+        // Only one check needs them, so the others do not fail with it.
+        let failure = inventory.unread.remove("pods");
+        inventory.unread.extend(failure.map(|failure| (ALL_PODS, failure)));
+        Ok(Self::beside(server, inventory).await)
     }
 
     pub async fn beside(server: &Server, inventory: Inventory) -> Self {
@@ -112,6 +117,12 @@ impl Facts {
 
 pub fn read<T>(list: &Read<T>) -> Result<&[T], String> {
     list.as_deref().map_err(Failure::to_string)
+}
+
+/// From a CephCluster's `spec.cephConfig`. Ceph takes spaces and dashes for underscores.
+pub fn ceph_setting<'c>(config: &'c Value, section: &str, name: &str) -> Option<&'c str> {
+    let mut settings = config[section].as_object()?.iter();
+    Some(settings.find(|(its, _)| its.replace([' ', '-'], "_") == name)?.1.as_str()?.trim())
 }
 
 async fn pods_in(server: &Server, namespaces: BTreeSet<&str>, keep: fn(&Pod) -> bool) -> Read<Pod> {

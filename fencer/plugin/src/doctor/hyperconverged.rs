@@ -5,7 +5,7 @@ use picket_api::failover::Finding;
 use picket_fencer::plan::names;
 use serde_json::Value;
 
-use super::facts::read;
+use super::facts::{ceph_setting, read};
 use super::nodes::by_finding;
 use super::{Facts, Judgement, Remark, ok, or_ok, problem, warning};
 use crate::daemons::Daemons;
@@ -137,12 +137,10 @@ pub fn marking(facts: &Facts) -> Judgement {
     or_ok(remark, "Ceph is told of a lost node's OSDs and MDS")
 }
 
-/// Only `global` reaches every daemon. Ceph takes spaces and dashes for underscores.
+/// Only `global` reaches every daemon.
 fn is_tuned(config: &Value, setting: &Setting) -> bool {
-    let mut global = config["global"].as_object().into_iter().flatten();
-    let value = global.find(|(name, _)| name.replace([' ', '-'], "_") == setting.name);
-    let number = |text: &str| text.trim().parse::<f64>().ok();
-    let value = value.and_then(|(_, value)| number(value.as_str()?));
+    let number = |text: &str| text.parse::<f64>().ok();
+    let value = ceph_setting(config, "global", setting.name).and_then(number);
     value.is_some_and(|value| Some(value) <= number(setting.tuned))
 }
 

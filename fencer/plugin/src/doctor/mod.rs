@@ -1,5 +1,6 @@
 //! `doctor`: all that would slow or stop a failover. Facts are read first, and judged without I/O.
 
+mod ceph_fuse;
 mod facts;
 mod fence_path;
 mod hyperconverged;
@@ -12,7 +13,6 @@ use picket_fencer::plan::count;
 use serde::Serialize;
 
 use crate::api::Server;
-use crate::inventory::Pods;
 use crate::page::Page;
 use crate::terminal::Answer;
 pub use facts::Facts;
@@ -21,7 +21,7 @@ pub use facts::Facts;
 type Judgement = Result<Vec<Remark>, String>;
 type Judge = fn(&Facts) -> Judgement;
 
-const CHECKS: [(&str, Judge); 23] = [
+const CHECKS: [(&str, Judge); 25] = [
     ("fencer", picket::fencer),
     ("fencer-standby", picket::fencer_standby),
     ("policies", picket::policies),
@@ -32,11 +32,13 @@ const CHECKS: [(&str, Judge); 23] = [
     ("ceph-csi-version", fence_path::ceph_csi_version),
     ("drill", picket::drill),
     ("exclusive", picket::exclusive),
+    ("ceph-fuse", ceph_fuse::cache),
     ("fenceable", nodes::fenceable),
     ("blocklisted", nodes::blocklisted),
     ("witnesses", nodes::witnesses),
     ("pod-cidr", nodes::pod_cidr),
     ("system-uuid", nodes::system_uuid),
+    ("room", nodes::room),
     ("ceph-quorum", hyperconverged::ceph_quorum),
     ("mds-standby", hyperconverged::mds_standby),
     ("etcd-majority", hyperconverged::etcd_majority),
@@ -105,7 +107,7 @@ struct Check {
 }
 
 pub async fn run(server: &Server) -> Result<Diagnosis> {
-    Ok(Diagnosis::of(&Facts::gather(server, Pods::None).await?))
+    Ok(Diagnosis::of(&Facts::gather(server).await?))
 }
 
 /// The settings that would make a failover faster, each with what it risks.

@@ -1,4 +1,4 @@
-//! Checks of each node's address, witnesses and identity.
+//! Checks of each node's address, witnesses and identity, and of the room for its pods.
 
 use std::collections::BTreeMap;
 
@@ -10,8 +10,10 @@ use picket_api::failover::Finding;
 use picket_api::node_health::BLOCKLISTED;
 use picket_fencer::plan::{count, names};
 
+use super::facts::ALL_PODS;
 use super::{Facts, Judgement, Remark, or_ok, problem, split_fix, unknown, warning};
 use crate::inventory::condition;
+use crate::room::{NOT_MODELLED, Room};
 
 /// One remark for each reason, in the words of its first node.
 pub fn by_finding<'f>(
@@ -126,4 +128,27 @@ pub fn system_uuid(facts: &Facts) -> Judgement {
         warning(message, "give each VM or board its own UUID")
     });
     or_ok(remarks, "no two Nodes share a system UUID")
+}
+
+pub fn room(facts: &Facts) -> Judgement {
+    const FIX: &str = "add capacity, lower requests or widen the pods' choice of nodes; `kubectl picket what-if NODE` lists every pod";
+    facts.need(ALL_PODS)?;
+    let room = Room::of(&facts.inventory, &facts.outlooks);
+    let short: Vec<_> =
+        facts.governed()?.into_iter().flat_map(|it| room.shortfalls(&[it])).collect();
+    let first = short.first().and_then(|(_, pods)| pods.first());
+    let remark = first.map(|first| {
+        let each =
+            short.iter().map(|(node, pods)| format!("{} of {node}", count(pods.len(), "pod")));
+        let message = format!(
+            "the other nodes lack room for {}. For one, {}. {NOT_MODELLED}",
+            names(each),
+            first.message
+        );
+        warning(message, FIX)
+    });
+    or_ok(
+        remark,
+        format!("the pods that would move off any one node fit on the others. {NOT_MODELLED}"),
+    )
 }

@@ -4,6 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use picket_api::CephBackend;
 use picket_api::ceph_backend::{BLOCKLIST_READABLE, DRILLED, EXCLUSIVE};
+use picket_api::failover_policy::AGENT_NOT_PRIVILEGED;
 use picket_fencer::plan::{count, names};
 
 use super::nodes::by_finding;
@@ -61,6 +62,10 @@ pub fn policies(facts: &Facts) -> Judgement {
         if let Some(invalid) = ready.filter(|it| it.reason == "InvalidSelector") {
             let message = format!("FailoverPolicy {}: {}", policy.name_any(), invalid.message);
             remarks.push(problem(message, "correct the selector"));
+        }
+        if let Some(unprivileged) = ready.filter(|it| it.reason == AGENT_NOT_PRIVILEGED) {
+            let (what, fix) = split_fix(&unprivileged.message, "set agent.privileged");
+            remarks.push(warning(format!("FailoverPolicy {}: {what}", policy.name_any()), fix));
         }
     }
     let idle = facts.outlooks.iter().filter(|it| it.failover.is_none());

@@ -11,11 +11,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::Level::{self, Problem, Unknown, Warning};
+use super::facts::ALL_PODS;
 use super::hyperconverged::tests::tuned_profile;
 use super::{CHECKS, Diagnosis, Facts};
 use crate::api::Failure;
 use crate::daemons::tests::{add_node, daemon};
 use crate::inventory::{CEPH_PODS, Inventory};
+use crate::room::tests::add_pod;
 
 const RBD: &str = "rbd.csi.ceph.com";
 const NODES: [&str; 2] = ["n1", "n2"];
@@ -89,6 +91,15 @@ fn give_uuid(facts: &mut Facts, node: usize, uuid: &str) {
 fn run_on_n1(facts: &mut Facts, role: &str, kinds: &[&str]) {
     add_node(&mut facts.inventory, "n1", role, "True");
     facts.inventory.ceph_pods.extend(kinds.iter().map(|kind| daemon(kind, "a", "n1")));
+}
+
+fn run_ceph_fuse(facts: &mut Facts) {
+    let clients =
+        json!({"rollCall": 0, "found": [{"kind": "Process", "name": "ceph-fuse (pid 7)"}]});
+    let report = json!({"time": "2030-01-01T00:00:00Z", "nodeUID": "1", "bootID": "1", "rollCall": 0, "clients": clients});
+    let health =
+        json!({"metadata": {"name": "n1"}, "spec": {"nodeUID": "1"}, "status": {"report": report}});
+    facts.inventory.snapshot.healths = store(health);
 }
 
 fn finding(reason: &str) -> Finding {
@@ -168,6 +179,20 @@ fn nodes_that_share_a_system_uuid_are_named() {
     assert!(message.starts_with("n2, clone share the system UUID bb,"), "{message}");
 }
 
+#[test]
+fn ceph_fuse_is_in_order_with_its_cache_off() {
+    for (config, is_ok) in [
+        (json!({"client": {"client oc": "False"}}), true),
+        (json!({"global": {"client_oc": "false"}}), true),
+        (json!({"global": {"client_oc": "false"}, "client": {"client_oc": "true"}}), false),
+    ] {
+        let mut facts = in_order();
+        run_ceph_fuse(&mut facts);
+        facts.ceph_configs = Ok(vec![("ceph".into(), config)]);
+        assert_eq!(super::ceph_fuse::cache(&facts).unwrap()[0].result == Level::Ok, is_ok);
+    }
+}
+
 type Case = (&'static str, Level, fn(&mut Facts));
 
 const CASES: &[Case] = &[
@@ -185,6 +210,24 @@ const CASES: &[Case] = &[
     ("fencer-standby", Unknown, |it| it.inventory.fencers.clear()),
     ("policies", Problem, |it| it.inventory.snapshot.policies = Store::default()),
     ("policies", Warning, |it| it.outlooks[0].gaps.push(finding("Observe"))),
+    ("policies", Warning, |it| {
+        let ready = json!({
+            "type": "Ready", "status": "True", "reason": "AgentNotPrivileged",
+            "message": "wrong; mend it", "lastTransitionTime": "2030-01-01T00:00:00Z",
+        });
+        let (spec, status) = (json!({"mode": "Enforce"}), json!({"conditions": [ready]}));
+        let policy = json!({"metadata": {"name": "p"}, "spec": spec, "status": status});
+        it.inventory.snapshot.policies = store(policy);
+    }),
+    ("ceph-fuse", Warning, run_ceph_fuse),
+    ("ceph-fuse", Unknown, |it| {
+        run_ceph_fuse(it);
+        it.ceph_configs = Err(failure(404));
+    }),
+    ("room", Warning, |it| {
+        it.outlooks[0].all_pods.push(add_pod(&mut it.inventory, "n1", "db", json!({})));
+    }),
+    ("room", Unknown, |it| forbid(it, ALL_PODS)),
     ("policies", Unknown, |it| forbid(it, "nodes")),
     ("backends", Problem, |it| fail(it, "Ready", "ConfigNotFound")),
     ("backends", Problem, |it| it.inventory.snapshot.backends = Store::default()),
