@@ -56,6 +56,8 @@ fn bad_objects() -> Vec<(Value, &'static str)> {
         (limit("maxFenced", json!("3")), "spec.limits.maxFenced"),
         (limit("stormWait", json!("-1s")), "spec.limits.stormWait"),
         (limit("stormWait", json!("Never")), "spec.limits.stormWait"),
+        (workloads("ignoreDrivers", json!(["nfs, iscsi"])), "one CSI driver"),
+        (workloads("ignoreDrivers", json!(["rook-ceph.rbd.csi.ceph.com"])), "cannot be ignored"),
         (policy(json!({"pausedUntil": "tomorrow"})), "spec.pausedUntil"),
         (policy(json!({"pausedUntil": "2100-01-01T00:00:00"})), "spec.pausedUntil"),
         (policy(json!({"nodeSelector": {"zone": "a"}})), "spec.nodeSelector.zone"),

@@ -12,6 +12,8 @@ use picket_lab::{
 };
 use serde_json::{Value, json};
 
+use super::shapes::manifests::workload;
+use super::shapes::run_on;
 use crate::expect::{self, DEADLINE};
 
 const STUCK: &str = "PicketFailoverStuck";
@@ -50,6 +52,13 @@ fn start_bare_pod(lab: &Lab, node: &str) -> Result<()> {
     wait_until("the bare pod to run", DEADLINE, || {
         Ok(lab.get("pod/bare")?["status"]["phase"] == "Running")
     })
+}
+
+fn start_pod_that_fits_only_on(lab: &Lab, node: &str) -> Result<()> {
+    let mut spec = lab.writer("bare")?.idle_pod_spec();
+    spec["nodeSelector"] = json!({"kubernetes.io/hostname": node});
+    lab.apply(&[workload("StatefulSet", "pinned", spec)])?;
+    run_on(lab, node, &["pinned"])
 }
 
 /// Gives series to the metrics that have none while all is well.
@@ -128,6 +137,7 @@ fn a_stuck_failover_pages_once_and_the_dashboard_shows_the_outcome() -> Result<(
         let operated = lab.start_prometheus(9091, prometheus::scrape_config_of_pod_monitor()?)?;
         let writers = lab.start_writers("n2")?;
         start_bare_pod(lab, "n2")?;
+        start_pod_that_fits_only_on(lab, "n2")?;
         assert_eq!(scraped(&prometheus)?, scraped(&operated)?);
         assert_eq!(label(&prometheus, "node", r#"up{job="picket-agent"}"#)?, lab.nodes());
         assert!(label(&prometheus, "node", r#"up{job="picket-fencer"}"#)?.is_empty());
@@ -171,6 +181,7 @@ fn a_stuck_failover_pages_once_and_the_dashboard_shows_the_outcome() -> Result<(
             ("PicketPaused", r#"policy="default""#),
             ("PicketPaused", r#"node="n3""#),
             ("PicketNodeStillFenced", r#"node="n2""#),
+            ("PicketPodsNotRecovered", r#"node="n2""#),
         ];
         for (name, labels) in expected {
             let alert = format!(r#"ALERTS{{alertname="{name}", {labels}}}"#);

@@ -15,12 +15,12 @@ use picket_lab::{Lab, wait_until};
 use crate::expect::DEADLINE;
 
 /// A pod's name, without what its controller has added.
-fn app(pod: &str) -> &str {
+pub fn app(pod: &str) -> &str {
     pod.split('-').next().unwrap_or(pod)
 }
 
 /// Waits until each of these apps has a running pod on the node.
-fn run_on(lab: &Lab, node: &str, apps: &[&str]) -> Result<()> {
+pub fn run_on(lab: &Lab, node: &str, apps: &[&str]) -> Result<()> {
     wait_until(&format!("{apps:?} to run on {node}"), DEADLINE, || {
         let pods =
             lab.list(&format!("pods --field-selector spec.nodeName={node},status.phase=Running"))?;
@@ -33,7 +33,7 @@ fn run_on(lab: &Lab, node: &str, apps: &[&str]) -> Result<()> {
 
 /// Waits until the Failover of n2 has moved these apps' pods, has left those for these reasons,
 /// and lists no others.
-fn is_evacuated(lab: &Lab, moved: &[&str], left: &[(&str, &str)]) -> Result<()> {
+pub fn is_evacuated(lab: &Lab, moved: &[&str], left: &[(&str, &str)]) -> Result<()> {
     let moved = moved.iter().map(|app| (*app, "Moved"));
     let expected: BTreeSet<_> = moved.chain(left.iter().copied()).collect();
     wait_until(&format!("the pods of n2 to be {expected:?}"), DEADLINE, || {
@@ -60,7 +60,7 @@ fn attached(lab: &Lab, node: &str) -> Result<BTreeSet<String>> {
 }
 
 /// Whether these are all that is attached to the node, and as many as its kubelet is said to use.
-fn holds_only(lab: &Lab, node: &str, volumes: &[&str]) -> Result<bool> {
+pub fn holds_only(lab: &Lab, node: &str, volumes: &[&str]) -> Result<bool> {
     let attached = attached(lab, node)?;
     ensure!(attached == volumes.iter().map(ToString::to_string).collect(), "it has {attached:?}");
     let in_use = lab.get(&format!("node/{node}"))?["status"]["volumesInUse"].take();
