@@ -390,7 +390,7 @@ pub struct PodRecord {
     /// Why it is left.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why: Option<Finding>,
-    /// It has no fenced volume, and moves only because of its annotation.
+    /// It has no Ceph volume, and is on record only because of its annotation.
     #[serde(rename = "byAnnotation", default, skip_serializing_if = "std::ops::Not::not")]
     pub by_annotation: bool,
 }

@@ -1944,7 +1944,7 @@ spec:
                       nullable: true
                       type: string
                     byAnnotation:
-                      description: It has no fenced volume, and moves only because of its annotation.
+                      description: It has no Ceph volume, and is on record only because of its annotation.
                       type: boolean
                     name:
                       type: string
@@ -2246,7 +2246,7 @@ spec:
                       nullable: true
                       type: string
                     byAnnotation:
-                      description: It has no fenced volume, and moves only because of its annotation.
+                      description: It has no Ceph volume, and is on record only because of its annotation.
                       type: boolean
                     name:
                       type: string
@@ -2586,8 +2586,6 @@ spec:
       app.kubernetes.io/component: agent
   updateStrategy:
     rollingUpdate:
-      # A dead node's pod counts towards this for as long as the node is away. It is rounded up, so
-      # from three nodes on there is room for one more.
       maxUnavailable: 34%
   template:
     metadata:

@@ -12,6 +12,7 @@ agent:
   port: 9001
   kubeletDir: /var/lib/k0s/kubelet/
   privileged: true
+  maxUnavailable: 2
   apiServer: {host: 127.0.0.1, port: 7445}
   podLabels: {team: storage, app.kubernetes.io/component: other}
   podAnnotations: {note: agent}

@@ -29,6 +29,9 @@ agent:
   # Adds a direct read of each RBD device, which finds a blocklisted one where debugfs is missing.
   # A policy's rejoin.cleanup needs it too.
   privileged: false
+  # How many agents a rollout may have away at once. A dead node's counts for as long as it is dead,
+  # and this share, which is rounded up, leaves room for one more from three nodes on.
+  maxUnavailable: 34%
   # Another address for the agent alone, such as a proxy on the node's loopback.
   apiServer:
     host: ""

@@ -10,7 +10,7 @@ use picket_api::Failover;
 use picket_api::failover::{
     BEST_EFFORT, Fence, Finding, Phase, PodOutcome, PodRecord, Replacement, TimelineEntry, Trigger,
 };
-use picket_fencer::plan::what_if::Outlook;
+use picket_fencer::plan::what_if::{Outlook, PodAction, PodOutlook};
 use serde::Serialize;
 
 use crate::api::Server;
@@ -119,13 +119,9 @@ impl Story {
             page.paragraph(&format!("  {:>8}  {reason:width$}  ", elapsed(*elapsed_ms)), message);
         }
         self.write_effects(page);
-        let pods = outlook.filter(|it| it.failover.as_ref() == Some(name)).map(|it| &it.all_pods);
-        let is_taken = |uid: &String| {
-            let mut records = self.pods.iter().chain(&self.evicted);
-            records.any(|it| it.uid == *uid && it.outcome != PodOutcome::Left)
-        };
-        let staying = pods.into_iter().flatten().filter(|pod| !is_taken(&pod.uid));
-        write_staying(page, "Pods that stay", staying);
+        if let Some(outlook) = outlook.filter(|it| it.failover.as_ref() == Some(name)) {
+            self.write_other_pods(page, outlook);
+        }
         if !self.held_by.is_empty() {
             page.heading("What holds it");
         }
@@ -157,6 +153,28 @@ impl Story {
             }
         }
         self.best_effort.iter().for_each(|why| page.finding("  ", why));
+    }
+
+    /// Those on the lost node that the record does not show as going.
+    fn write_other_pods(&self, page: &mut Page, outlook: &Outlook) {
+        let record =
+            |pod: &PodOutlook| self.pods.iter().chain(&self.evicted).find(|it| it.uid == pod.uid);
+        let others = outlook.all_pods.iter();
+        let others =
+            others.filter(|pod| record(pod).is_none_or(|it| it.outcome == PodOutcome::Left));
+        let (going, staying): (Vec<_>, Vec<_>) = others.partition(|pod| match pod.action {
+            PodAction::Move => record(pod).is_none(),
+            PodAction::Evict => self.phase < Phase::Quarantined,
+            PodAction::Leave => false,
+        });
+        if !going.is_empty() {
+            page.heading("Pods that go once the fence is confirmed");
+            page.paragraph(
+                "  ",
+                joined(going.iter().map(|it| format!("{}/{}", it.namespace, it.name))),
+            );
+        }
+        write_staying(page, "Pods that stay", staying.into_iter());
     }
 
     fn age(&self) -> String {

@@ -70,7 +70,7 @@ pub fn predict(mut inventory: Inventory, nodes: &[String], cause: Cause) -> Resu
         inventory.snapshot.nodes.put(node.clone(), now().moment);
     }
     let daemons = Daemons::of(&inventory);
-    let predict = |forecast: Forecast| {
+    let predict = |mut forecast: Forecast| {
         let (node, mut obstacles) =
             (&forecast.outlook.node, inventory.obstacles(&forecast.outlook));
         let mut warnings = Vec::from_iter(daemons.cut_off_by_fence(&forecast.outlook));
@@ -79,12 +79,25 @@ pub fn predict(mut inventory: Inventory, nodes: &[String], cause: Cause) -> Resu
             obstacles.extend(daemons.ceph_quorum(node, nodes));
             warnings.extend(daemons.mds_standby(node, nodes));
         }
+        if cause == Cause::Request && !forecast.outlook.reached_by.is_empty() {
+            leave_pods_with_no_ceph_volume(&mut forecast.outlook);
+        }
         NodePrediction { forecast, obstacles, warnings, no_room: Vec::new() }
     };
     Ok(Prediction {
         nodes: what_if(snapshot, nodes, cause, now()).into_iter().map(predict).collect(),
         faster: Vec::new(),
     })
+}
+
+/// They go on running on a live node that is fenced.
+fn leave_pods_with_no_ceph_volume(outlook: &mut Outlook) {
+    outlook.pods.retain(|record| !record.by_annotation);
+    for pod in &mut outlook.all_pods {
+        if outlook.pods.iter().all(|record| record.uid != pod.uid) {
+            (pod.action, pod.why) = (PodAction::Leave, None);
+        }
+    }
 }
 
 impl Answer for Prediction {
@@ -142,16 +155,12 @@ impl NodePrediction {
     fn write_pods(&self, page: &mut Page) {
         let Forecast { outcome, outlook, .. } = &self.forecast;
         let goes_ahead = matches!(outcome, Outcome::Fenced | Outcome::UnderWay);
-        if *outcome == Outcome::UnderWay {
-            page.line(format!(
-                "  For the pods that have moved: kubectl picket explain {}",
-                outlook.node
-            ));
-        }
-        let stays =
-            |pod: &&PodOutlook| *outcome != Outcome::Fenced || pod.action == PodAction::Leave;
+        let stays = |pod: &&PodOutlook| !goes_ahead || pod.action == PodAction::Leave;
         let heading = if goes_ahead { "Pods that stay" } else { "With no failover" };
         write_staying(page, heading, outlook.all_pods.iter().filter(stays));
+        if *outcome == Outcome::UnderWay {
+            page.heading(format!("For its other pods: kubectl picket explain {}", outlook.node));
+        }
         if !self.no_room.is_empty() {
             page.heading("The other nodes lack room");
         }

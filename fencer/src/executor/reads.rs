@@ -28,6 +28,8 @@ const PAGE: u32 = 500;
 const PAGED_DEADLINE: Duration = Duration::from_secs(15);
 /// A pod that has not started by then has its events read. An API server has no cache of those.
 const SLOW_START: Duration = Duration::from_secs(15);
+/// They only add detail, so the pods are not given up for them.
+const EVENTS_DEADLINE: Duration = Duration::from_secs(3);
 /// Every Deployment's pods have this label, and are made anew when they are deleted.
 const OF_DEPLOYMENTS: &str = "pod-template-hash";
 /// Leaves out the node plugins, of which there are many.
@@ -146,9 +148,8 @@ impl Executor {
             };
             let api = Api::<core::Event>::namespaced(self.client.clone(), namespace);
             let of_pods = ListParams::default().fields("involvedObject.kind=Pod");
-            // They only add detail.
-            let events =
-                list(api, of_pods, |it| Some(it).filter(is_theirs)).await.unwrap_or_default();
+            let events = list(api, of_pods, |it| Some(it).filter(is_theirs));
+            let events = within(EVENTS_DEADLINE, events).await.unwrap_or_default();
             slow.into_iter().for_each(|pod| pod.explain_by(&events));
         }
         Ok(answer::pod_states(namespace, now.moment, pods))

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use picket_api::failover::Controller;
 use picket_api::failover_policy::{EXCLUDE, MOVE};
+use picket_daemon::clip;
 
 use super::pod_volumes::{self, PodVolume};
 use super::tolerations::{seconds_on_unreachable, tolerates_fence};
@@ -91,13 +92,45 @@ impl Pod {
 
 pub(super) fn controller_of(metadata: &ObjectMeta) -> Option<Controller> {
     let mut owners = metadata.owner_references.iter().flatten();
-    let OwnerReference { api_version, kind, name, uid, .. } =
-        owners.find(|owner| owner.controller == Some(true))?.clone();
-    Some(Controller { api_version, kind, name, uid })
+    let owner = owners.find(|owner| owner.controller == Some(true))?;
+    // The API server does not limit these, and they are stored in a `Failover`.
+    let short = |text: &str, most| clip(text, most).to_owned();
+    Some(Controller {
+        api_version: short(&owner.api_version, 253),
+        kind: short(&owner.kind, 63),
+        name: short(&owner.name, 253),
+        uid: short(&owner.uid, 63),
+    })
 }
 
-/// The API server stores the end of the grace period.
+/// The API server stores the end of the grace period. A huge one overflows there, and would give a
+/// time that it refuses in a `Failover`.
 fn deleted_at(metadata: &ObjectMeta) -> Option<Timestamp> {
     let grace = SignedDuration::from_secs(metadata.deletion_grace_period_seconds.unwrap_or(0));
-    metadata.deletion_timestamp.as_ref()?.0.checked_sub(grace).ok()
+    let deleted = metadata.deletion_timestamp.as_ref()?.0.checked_sub(grace).ok();
+    deleted.filter(|time| *time >= Timestamp::UNIX_EPOCH)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_a_pods_owner_can_make_of_any_size_is_not_kept_so() {
+        let long = "x".repeat(100_000);
+        let owner = json!({"apiVersion": long, "kind": long, "name": long, "uid": long, "controller": true});
+        let pod = |grace: i64| {
+            let metadata = json!({
+                "ownerReferences": [owner],
+                "deletionTimestamp": "2272-01-01T00:00:30Z",
+                "deletionGracePeriodSeconds": grace,
+            });
+            Pod::from_api(serde_json::from_value(json!({"metadata": metadata})).unwrap()).unwrap()
+        };
+        assert_eq!(pod(30).deleted_at, "2272-01-01T00:00:00Z".parse().ok());
+        assert_eq!([99_999_999_999, i64::MAX].map(|grace| pod(grace).deleted_at), [None; 2]);
+        assert!(json!((pod(0).owner, pod(0).controller_uid)).to_string().len() < 800);
+    }
 }

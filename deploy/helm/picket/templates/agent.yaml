@@ -11,9 +11,7 @@ spec:
     matchLabels: {{- include "picket.selector" "agent" | nindent 6 }}
   updateStrategy:
     rollingUpdate:
-      # A dead node's pod counts towards this for as long as the node is away. It is rounded up, so
-      # from three nodes on there is room for one more.
-      maxUnavailable: 34%
+      maxUnavailable: {{ .Values.agent.maxUnavailable | default "34%" }}
   template:
     metadata:
       {{- include "picket.podMetadata" $agent | nindent 6 }}

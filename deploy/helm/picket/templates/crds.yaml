@@ -1902,7 +1902,7 @@ spec:
                       nullable: true
                       type: string
                     byAnnotation:
-                      description: It has no fenced volume, and moves only because of its annotation.
+                      description: It has no Ceph volume, and is on record only because of its annotation.
                       type: boolean
                     name:
                       type: string
@@ -2204,7 +2204,7 @@ spec:
                       nullable: true
                       type: string
                     byAnnotation:
-                      description: It has no fenced volume, and moves only because of its annotation.
+                      description: It has no Ceph volume, and is on record only because of its annotation.
                       type: boolean
                     name:
                       type: string

@@ -52,15 +52,19 @@ impl LeftToKubernetes {
 }
 
 impl Facts<'_> {
-    /// Whether a fenced node still runs the pods that need no Ceph: it is back, or lost only Ceph.
-    pub fn runs_other_pods(&self, node: &str) -> bool {
-        self.node(node).is_some_and(|node| node.ready.is_some())
-            && self.failover_of(node).filter(|it| it.phase() != Phase::Unfencing).is_some_and(
-                |it| {
-                    it.spec.trigger == Trigger::StorageLoss
-                        || it.status.as_ref().is_some_and(|status| status.node_returned)
-                },
-            )
+    /// Whether a node in a failover still runs the pods that need no Ceph: it is back, has lost only
+    /// Ceph, or was fenced by hand while it worked. Ready alone outlasts a loss by most of a minute.
+    pub fn runs_other_pods(&self, name: &str) -> bool {
+        let failover = self.failover_of(name).filter(|it| it.phase() != Phase::Unfencing);
+        let node = self.node(name).filter(|node| node.ready.is_some());
+        let Some((failover, node)) = failover.zip(node) else { return false };
+        let is_renewing = || {
+            let lease = self.snapshot.leases.get(name);
+            lease.is_some_and(|it| !self.reached(it.unchanged_since + self.renewal(name).window()))
+        };
+        failover.spec.trigger == Trigger::StorageLoss
+            || failover.status.as_ref().is_some_and(|status| status.node_returned)
+            || (!self.is_doubted(node) && is_renewing())
     }
 
     /// Whether the pod was created before its node's failover. Both times are the API server's.

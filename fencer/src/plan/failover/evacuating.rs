@@ -103,10 +103,12 @@ fn note_removals(draft: &mut Draft, pods: &[Pod], classified: &[Classified]) {
             draft.tell_moved(record, "Moved", "removed from");
         }
     }
-    // Its annotation has been taken back, or its node has returned.
+    // Its annotation has been taken back.
     records.retain(|record| {
         let is_classified = classified.iter().any(|it| it.pod.uid == record.uid);
-        is_classified || !record.by_annotation || record.outcome != PodOutcome::Movable
+        let was_tried =
+            record.outcome == PodOutcome::Moved || only_fenced::refusal_in(record).is_some();
+        is_classified || !record.by_annotation || was_tried
     });
     draft.status.pods = records;
 }

@@ -48,6 +48,7 @@ pub struct Needs {
 /// Takes each failover a step further, and opens one for each lost node and each fence with none.
 pub fn advance_all(facts: &Facts, plan: &mut Plan) -> Needs {
     let (mut needs, mut suspects) = (Needs::default(), Counted::default());
+    let mut claims = replacements::Claims::default();
     for failover in facts.snapshot.failovers.values().filter(|it| !it.phase().is_finished()) {
         if let Some(why) = unsupported(failover) {
             inherited_status::keep_unsupported(facts, failover, why, plan);
@@ -62,7 +63,7 @@ pub fn advance_all(facts: &Facts, plan: &mut Plan) -> Needs {
         }
         draft.explain_wait(plan);
         overriding::note(&mut draft);
-        finish(draft, plan);
+        finish(draft, &mut claims, plan);
     }
     adoption::open(facts, plan);
     opening::open_for_lost_nodes(facts, plan);
@@ -70,16 +71,16 @@ pub fn advance_all(facts: &Facts, plan: &mut Plan) -> Needs {
         let is_following =
             failover.status.as_ref().is_some_and(|it| it.followed().next().is_some());
         if is_following && unsupported(failover).is_none() {
-            finish(Draft::of(facts, failover), plan);
+            finish(Draft::of(facts, failover), &mut claims, plan);
         }
     }
     plan.read(facts);
     needs
 }
 
-fn finish(mut draft: Draft, plan: &mut Plan) {
+fn finish(mut draft: Draft, claims: &mut replacements::Claims, plan: &mut Plan) {
     if !is_restored(draft.failover) {
-        replacements::follow(&mut draft);
+        replacements::follow(&mut draft, claims);
     }
     match draft.finish() {
         Next::Commit(status) => plan.act(*status),

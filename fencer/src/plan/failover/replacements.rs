@@ -1,17 +1,17 @@
 //! Follows each moved pod until its replacement is Ready, also after the failover has ended. This
 //! only reports: nothing else that a failover does depends on it.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use picket_api::failover::{Finding, PodRecord, Replacement};
+use picket_api::failover::{Finding, PodRecord, Replacement, Trigger};
 use picket_daemon::clip;
 
 use super::draft::{Draft, api_error};
 use crate::plan::action::{Action, News};
-use crate::plan::facts::Topic;
+use crate::plan::facts::{Facts, Topic};
 use crate::plan::reason::{RECOVERED, Reason, finding};
 use crate::plan::rules::only_fenced::MAX_WHY;
 use crate::plan::timing::{
@@ -39,22 +39,31 @@ enum Hold {
     NotReady(String),
 }
 
-pub fn follow(draft: &mut Draft) {
-    let status = &draft.status;
-    let mut followed: Vec<_> = status.followed().collect();
-    if followed.is_empty() {
-        return;
+/// The new pods that are spoken for in this pass, each by the UID of the old pod's controller and
+/// its own name, with the UID of the failover.
+#[derive(Default)]
+pub struct Claims(Option<BTreeMap<(String, String), String>>);
+
+impl Claims {
+    fn all(&mut self, facts: &Facts) -> &mut BTreeMap<(String, String), String> {
+        self.0.get_or_insert_with(|| {
+            let each = facts.snapshot.failovers.values().flat_map(|failover| {
+                let done = failover.status.iter().flat_map(|status| &status.replacements);
+                done.filter(|it| !it.is_followed()).filter_map(|it| {
+                    Some(((it.controller.uid.clone(), it.name.clone()?), failover.uid()?))
+                })
+            });
+            each.collect()
+        })
     }
+}
+
+pub fn follow(draft: &mut Draft, claims: &mut Claims) {
+    let mut followed: Vec<_> = draft.status.followed().collect();
     // A pod that was being deleted anyway may have no replacement, so the others choose first.
     followed.sort_by_key(|(_, it)| it.not_before.is_some());
-    let ready = status.replacements.iter().filter(|it| !it.is_followed());
-    let mut taken: BTreeSet<_> = ready
-        .filter_map(|it| {
-            Some((status.record_of(&it.replaces)?.namespace.clone(), it.name.clone()?))
-        })
-        .collect();
     let found: Vec<_> = (followed.into_iter())
-        .filter_map(|(old, last)| Some((old.clone(), look_for(draft, old, last, &mut taken)?)))
+        .filter_map(|(old, last)| Some((old.clone(), look_for(draft, old, last, claims)?)))
         .collect();
     if found.is_empty() || !draft.is_free_to_change() {
         return;
@@ -80,7 +89,7 @@ fn look_for<'a>(
     draft: &Draft<'a>,
     old: &PodRecord,
     last: &Replacement,
-    taken: &mut BTreeSet<(String, String)>,
+    claims: &mut Claims,
 ) -> Option<(Replacement, Option<&'a PodState>)> {
     let (facts, key) = (draft.facts, draft.key());
     let since = facts.since(&key, Topic::Following(old.uid.clone()));
@@ -90,13 +99,15 @@ fn look_for<'a>(
     let list = Action::ListPodStates { namespace: old.namespace.clone() };
     let (mut new, mut pod) = (last.clone(), None);
     if let Some(error) = api_error(facts, &list.key()) {
+        facts.recall(&key, Topic::NoReplacement(old.uid.clone()));
         new.waiting = Some(error);
     } else {
-        let is_open = |it: &&PodState| {
-            it.name == old.name || !taken.contains(&(old.namespace.clone(), it.name.clone()))
-        };
-        pod = likeliest(draft, old, last, pods?.iter().filter(is_open));
-        taken.extend(pod.map(|pod| (old.namespace.clone(), pod.name.clone())));
+        let claims = claims.all(facts);
+        let named = |pod: &PodState| (last.controller.uid.clone(), pod.name.clone());
+        pod = likeliest(draft, old, last, pods?, |pod| claims.get(&named(pod)).cloned());
+        if let Some(pod) = pod {
+            claims.entry(named(pod)).or_insert(key.clone());
+        }
         (new.name, new.node) = (pod.map(|it| it.name.clone()), pod.and_then(|it| it.node.clone()));
         let patience =
             if last.not_before.is_some() { REPLACEMENT_LATE } else { NO_REPLACEMENT_FOR };
@@ -117,12 +128,14 @@ fn look_for<'a>(
 }
 
 /// A pod of the same name, or else a new one of the same controller. That goes by its name, because
-/// KubeVirt makes a VM's instance anew.
+/// KubeVirt makes a VM's instance anew. Two failovers share one only if there is no other, as when the
+/// second has moved the first one's replacement.
 fn likeliest<'p>(
     draft: &Draft,
     old: &PodRecord,
     last: &Replacement,
-    pods: impl Iterator<Item = &'p PodState>,
+    pods: &'p [PodState],
+    claimant: impl Fn(&PodState) -> Option<String>,
 ) -> Option<&'p PodState> {
     // Someone else may have removed the old pod since the loss, and after our list was made.
     let lost =
@@ -130,15 +143,22 @@ fn likeliest<'p>(
     let earliest = lost.into_iter().chain(last.not_before.as_ref().map(|it| it.0)).min();
     let is_sibling = |pod: &PodState| {
         Some(pod.created) >= earliest
+            && claimant(pod) != draft.failover.uid()
             && pod.controller.as_ref().is_some_and(|it| {
                 (&it.kind, &it.name) == (&last.controller.kind, &last.controller.name)
                     && it.kind != "StatefulSet"
             })
     };
-    let candidates = pods.filter(|it| it.uid != old.uid && (it.name == old.name || is_sibling(it)));
+    let candidates =
+        pods.iter().filter(|it| it.uid != old.uid && (it.name == old.name || is_sibling(it)));
     candidates.max_by_key(|it| {
         let is_ready = matches!(it.stage, Stage::Ready(_));
-        (it.name == old.name, is_ready, Some(&it.name) == last.name.as_ref())
+        (
+            it.name == old.name,
+            claimant(it).is_none(),
+            is_ready,
+            Some(&it.name) == last.name.as_ref(),
+        )
     })
 }
 
@@ -166,7 +186,12 @@ fn ready_since(draft: &Draft, namespace: &str, pod: &PodState) -> Result<Timesta
 /// In seconds, which is as exact as a pod's conditions are.
 fn since_loss(draft: &Draft, time: Timestamp) -> u64 {
     let began = draft.status.timeline.first().map_or(time, |entry| entry.time.0);
-    let lost = before(began, silence(draft));
+    // These two count their silence from Ready=Unknown, which comes most of a minute after the loss.
+    let is_slow =
+        matches!(draft.failover.spec.trigger, Trigger::Unwitnessed | Trigger::KubeletSilence);
+    let evidence = draft.failover.spec.evidence.as_ref().filter(|_| is_slow);
+    let last_heard = evidence.and_then(|it| Some(it.lease_renew_time.as_ref()?.0));
+    let lost = before(began, silence(draft)).min(last_heard.unwrap_or(began));
     time.as_second().saturating_sub(lost.as_second()).try_into().unwrap_or(0)
 }
 

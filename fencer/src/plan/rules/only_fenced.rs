@@ -90,10 +90,9 @@ pub enum NotMovable {
     TiedToPod(String),
     #[error("claim {0} is not bound to one known volume")]
     UnknownVolume(String),
-    #[error(
-        "it can write to {0}, which is not a ceph-csi volume; if that does not matter, annotate it {MOVE}=true"
-    )]
-    OtherDriver(String),
+    /// With the remedy, where that could help.
+    #[error("it can write to {0}, which is not a ceph-csi volume{1}")]
+    OtherDriver(String, String),
     #[error("its annotation {MOVE} is {0:?}, and only \"true\" moves it")]
     InvalidAnnotation(String),
     #[error(
@@ -115,6 +114,8 @@ pub struct Classified<'p> {
     pub stays: Option<NotMovable>,
     /// Whether the fence breaks any of its mounts.
     pub is_cut_off: bool,
+    /// Only its annotation makes it a failover's concern.
+    by_annotation: bool,
 }
 
 /// Why the record says that its removal was refused, if it does.
@@ -135,7 +136,7 @@ impl Classified<'_> {
             uid: self.pod.uid.clone(),
             outcome: if self.stays.is_some() { PodOutcome::Left } else { PodOutcome::Movable },
             bound_late_by: None,
-            by_annotation: !self.is_cut_off && self.pod.asks_to_move(),
+            by_annotation: self.by_annotation,
             why: (self.stays.as_ref().map(Reason::finding))
                 .map(|why| Finding { message: clip(&why.message, MAX_WHY).to_owned(), ..why }),
         }
@@ -192,21 +193,30 @@ pub fn classify<'p>(
             || pods.iter().any(|other| are_tied(pod, other) && is_covered(other))
             || (opt_outs.record(pod))
                 .is_some_and(|it| it.outcome == PodOutcome::Movable && !it.by_annotation);
-        let is_concerned = is_cut_off || (is_lost && pod.move_annotation.is_some());
+        // Its removal may be on its way, and has to land before the node is let back in.
+        let is_under_way = opt_outs.record(pod).is_some_and(|it| it.outcome == PodOutcome::Movable);
+        let is_concerned =
+            is_cut_off || ((is_lost || is_under_way) && pod.move_annotation.is_some());
         let stays = why_it_stays(facts, opt_outs.policy, pod, coverage)
             .or(opt_outs.keep(pod).then_some(NotMovable::OptedOut));
         let needs_annotation =
-            stays.as_ref().map_or(!is_cut_off, |it| matches!(it, NotMovable::OtherDriver(_)));
+            stays.as_ref().map_or(!is_cut_off, |it| matches!(it, NotMovable::OtherDriver(..)));
         let misspelt =
             pod.move_annotation.clone().filter(|_| needs_annotation && !pod.asks_to_move());
-        let stays = misspelt.map(NotMovable::InvalidAnnotation).or(stays);
+        let mut stays = misspelt.map(NotMovable::InvalidAnnotation).or(stays);
+        if let Some(NotMovable::OtherDriver(_, remedy)) = &mut stays
+            && !(pod.asks_to_move() || opt_outs.keep(pod))
+        {
+            *remedy = format!("; if that does not matter, annotate it {MOVE}=true");
+        }
         if stays.is_some() || (!is_concerned && pods.iter().all(|other| !are_tied(pod, other))) {
             staying.push(pod);
         }
         let has_ceph_volume =
             facts.volumes_of(pod).iter().any(|(_, volume)| volume.source.is_some());
         if is_concerned || (stays.is_some() && has_ceph_volume) {
-            classified.push(Classified { pod, stays, is_cut_off });
+            let by_annotation = !is_cut_off && !has_ceph_volume;
+            classified.push(Classified { pod, stays, is_cut_off, by_annotation });
         }
     }
     // A pod that stays keeps its volumes attached, which can hold back another, and so on.
@@ -327,7 +337,9 @@ fn uncovered(
 ) -> Option<NotMovable> {
     let claim = match volume {
         _ if !facts.is_writable(pod, volume) => return None,
-        PodVolume::Inline { name } => return Some(NotMovable::OtherDriver(name.clone())),
+        PodVolume::Inline { name } => {
+            return Some(NotMovable::OtherDriver(name.clone(), String::new()));
+        }
         PodVolume::Claim { name, .. } => name.clone(),
     };
     let Some(volume) = facts.volume_of(&pod.namespace, &claim) else {
@@ -337,7 +349,7 @@ fn uncovered(
         return None;
     }
     Some(match &volume.source {
-        None => NotMovable::OtherDriver(claim),
+        None => NotMovable::OtherDriver(claim, String::new()),
         Some(source)
             if facts.backends.iter().any(|backend| backend.out_of_reach.contains(source)) =>
         {

@@ -153,7 +153,7 @@ pub fn nothing_moved(
 /// The guard `nothing-moved`. Someone else's deletion may have started a replacement.
 fn are_in_place(status: &FailoverStatus, pods: &[Pod]) -> bool {
     let is_there = |uid: &String| pods.iter().any(|pod| pod.uid == *uid && !pod.terminating);
-    status.pods.iter().map(|record| &record.uid).all(is_there)
+    status.pods.iter().filter(|record| !record.by_annotation).all(|record| is_there(&record.uid))
 }
 
 /// The guard `own-override`: whether someone has added the override to this very object, after its

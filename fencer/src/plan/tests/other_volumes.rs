@@ -142,3 +142,43 @@ fn pods_are_removed_in_order_of_priority() {
         ["high", "middle", "db", "low"]
     );
 }
+
+#[test]
+fn a_pod_with_no_ceph_volume_neither_stops_a_rollback_nor_stays_on_record_unannotated() {
+    let annotated = |value| {
+        let mut world = World::new(3);
+        world.add_pod("n2", "job", Some("Job"), json!([]));
+        annotate(&mut world, "job", value);
+        world
+    };
+    let mut world = annotated("true");
+    world.denied.insert("CreateFence".into());
+    world.lose_n2();
+    world.machine("n2").pods.pop();
+    world.heal("n2");
+    world.run(30);
+    assert!(world.status().called_off);
+
+    let mut world = annotated("yes");
+    world.lose_n2();
+    assert_eq!(fate(&world, "job"), "InvalidAnnotation");
+    pod(&mut world, "job")["metadata"]["annotations"] = json!({});
+    world.run(7);
+    assert_eq!(fate(&world, "job"), "");
+}
+
+#[test]
+fn a_removal_that_is_on_its_way_when_the_node_returns_holds_the_fence() {
+    let mut world = World::new(3);
+    world.machine("n2").pods.clear();
+    world.add_pod("n2", "queue", Some("StatefulSet"), json!([]));
+    annotate(&mut world, "queue", "true");
+    world.unanswered.insert("RemovePods".into());
+    world.lose_n2();
+    world.heal("n2");
+    world.run(60);
+    assert_eq!(world.status().phase, Phase::Evacuating);
+    world.unanswered.clear();
+    world.run(60);
+    assert_eq!((world.status().phase, fate(&world, "queue")), (Phase::Completed, "Moved"));
+}

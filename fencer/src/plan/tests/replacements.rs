@@ -108,3 +108,22 @@ fn a_pod_that_kubernetes_had_evicted_before_the_failover_has_an_older_replacemen
         (Some("early"), false)
     );
 }
+
+#[test]
+fn two_failovers_do_not_both_take_the_one_pod_that_has_found_room() {
+    let mut world = World::bare(6);
+    world.add_volume("files", CEPHFS, "rook-ceph", "ReadWriteMany");
+    for node in ["n2", "n3"] {
+        world.add_pod(node, &format!("web.{node}"), Some("ReplicaSet"), json!([claim("files")]));
+    }
+    world.run(11);
+    world.cut("n3");
+    world.lose_n2();
+    ["lucky", "unlucky"].iter().for_each(|name| create(&mut world, name, "ReplicaSet"));
+    make_ready(&mut world, "lucky", "n1");
+    world.run(20);
+    let statuses = world.failovers().into_iter().flat_map(|failover| &failover.status);
+    let found =
+        statuses.flat_map(|it| &it.replacements).map(|it| (it.name.as_deref(), it.is_followed()));
+    assert_eq!(Vec::from_iter(found), [(Some("lucky"), false), (Some("unlucky"), true)]);
+}

@@ -96,3 +96,29 @@ fn an_eviction_that_is_refused_is_named_and_does_not_hold_up_the_rejoin() {
     assert_eq!(world.state(), (Phase::Completed, "Rejoined"));
     assert!(world.status().evicted.is_empty() && world.status().replacement_of("web").is_none());
 }
+
+#[test]
+fn pods_with_no_ceph_volume_stay_on_a_node_that_works() {
+    let causes: [fn(&mut World); 2] = [
+        |world| world.request_failover("by-hand", "n2"),
+        |world| {
+            // It is back after the fence, and before anything has moved.
+            world.unanswered.insert("RemovePods".into());
+            world.lose_n2();
+            assert_eq!(world.status().phase, Phase::Evacuating);
+            world.heal("n2");
+            world.machine("n2").agent_runs = false;
+            world.run(11);
+            world.unanswered.clear();
+        },
+    ];
+    for cause in causes {
+        let mut world = evicting();
+        cause(&mut world);
+        world.add_pod("n2", "queue", Some("StatefulSet"), json!([]));
+        world.machine("n2").pods[2]["metadata"]["annotations"] = json!({"picket.dev/move": "true"});
+        world.run(20);
+        assert_eq!(world.status().phase, Phase::Quarantined);
+        assert_eq!(world.deleted, [("db".to_owned(), true)]);
+    }
+}
