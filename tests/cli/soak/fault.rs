@@ -113,6 +113,11 @@ impl Nuisance {
     }
 }
 
+/// Outside a failover Picket frees no Lease, so a deleted attacher's has to run out.
+pub fn wait_for_attacher(lab: &Lab) -> Result<()> {
+    wait_for("an attacher to lead", ELECTION, || lab.holder(Office::Attacher).map(Some)).map(drop)
+}
+
 /// After a frozen API server, there is none for a moment.
 pub fn fencer_leader(lab: &Lab) -> Result<Leader> {
     wait_for("a fencer to lead", ELECTION, || lab.fencer_leader().map(Some))

@@ -68,6 +68,7 @@ impl Soak<'_> {
     fn play(&mut self, length: Duration) -> Result<()> {
         let start = Instant::now();
         for generation in (1..).take_while(|_| start.elapsed() < length) {
+            fault::wait_for_attacher(self.lab)?;
             for storage in Storage::BOTH {
                 let name = format!("{}{generation}", storage.name());
                 self.writers.push(self.lab.start_writer(&name, storage, "n2")?);
