@@ -99,8 +99,8 @@ FOR = 20
 fuzz: setup
 	fuzz/run.sh $(FOR) $(ONLY)
 
-# Runs SEEDS seeds of the simulator with csi-addons alone, and KEY_SEEDS in each way with a key.
-# SEED=N replays that one, with a trace.
+# Runs SEEDS seeds of the simulator with csi-addons alone, and KEY_SEEDS in each way with a key
+# and with every option on. SEED=N replays that one, with a trace.
 SEEDS = 1000000
 KEY_SEEDS = 50000
 SIMULATOR = target/simulate/picket-simulator
@@ -111,6 +111,7 @@ else
 	$(SIMULATOR) run --seeds $(SEEDS)
 	$(SIMULATOR) run --seeds $(KEY_SEEDS) --fence monitors
 	$(SIMULATOR) run --seeds $(KEY_SEEDS) --fence both
+	$(SIMULATOR) run --seeds $(KEY_SEEDS) --every-option
 endif
 
 # Removes each of the fencer's guards in turn, and requires a violation. Takes ONLY too.

@@ -22,7 +22,7 @@ use crate::metrics::Metrics;
 use crate::network::Paths;
 use crate::node_health::{self, Statement, Stored};
 use crate::observation::{Observation, Seen};
-use crate::{api_server, clients, monitors, mounts, network, node_feature, peers};
+use crate::{api_server, clients, monitors, mounts, network, node_feature, old_pods, peers};
 
 /// A full queue makes the observers wait, and loses nothing.
 const OBSERVATION_QUEUE: usize = 256;
@@ -50,7 +50,7 @@ pub struct Settings {
     /// Where the host's /dev is mounted. It turns on the reading of RBD devices, which needs privilege.
     #[arg(long)]
     dev_dir: Option<PathBuf>,
-    /// Obey orders to unmount or to reboot. It needs every privilege, and the host's PID namespace.
+    /// Obey orders to unmount, to reboot or to stop old pods. It needs every privilege, and the host's PID namespace.
     #[arg(long)]
     allow_cleanup: bool,
     /// One of error, warn, info, debug and trace.
@@ -92,6 +92,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     };
     let (path_changed, api_trouble, cleaned) = (Notify::new(), Notify::new(), Notify::new());
     let orders = || outlets.orders.subscribe();
+    let (found_blocklisted, blocklisted) = watch::channel(Default::default());
 
     until_one_ends([
         endpoint::serve(listener, registry, outlets.readiness.subscribe()).boxed_local(),
@@ -100,7 +101,8 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         network::observe(outlets.paths.subscribe(), &path_changed, observe.clone()).boxed_local(),
         peers::observe(settings.port, orders(), observe.clone()).boxed_local(),
         monitors::observe(orders(), &path_changed, observe.clone()).boxed_local(),
-        mounts::observe(host.clone(), observe.clone()).boxed_local(),
+        mounts::observe(host.clone(), observe.clone(), found_blocklisted).boxed_local(),
+        old_pods::stop(host.clone(), settings.allow_cleanup, orders(), blocklisted).boxed_local(),
         cleaner.obey(orders(), &cleaned, observe.clone()).boxed_local(),
         clients::observe(host, orders(), &cleaned, observe).boxed_local(),
         judge(judgement, stored.clone(), observations, &outlets).boxed_local(),

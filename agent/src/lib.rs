@@ -18,4 +18,5 @@ pub mod network;
 mod node_feature;
 pub mod node_health;
 pub mod observation;
+mod old_pods;
 pub mod peers;

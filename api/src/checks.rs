@@ -102,6 +102,9 @@ pub struct VolumeNames {
     pub claim: Option<NamespacedName>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<PodName>,
+    /// It stays broken until every pod on the node has let go of it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub needs_new_mount: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

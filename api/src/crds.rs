@@ -7,8 +7,10 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 use serde_json::{Map, Value, json};
 
-use crate::{CephBackend, Failover, FailoverPolicy, NodeHealth};
+use crate::remediation::FailoverRemediationTemplate;
+use crate::{CephBackend, Failover, FailoverPolicy, FailoverRemediation, NodeHealth};
 
+/// Of the kinds without which the fencer cannot work.
 pub fn names() -> [&'static str; 4] {
     [
         CephBackend::crd_name(),
@@ -23,10 +25,11 @@ pub fn definitions() -> [CustomResourceDefinition; 4] {
     [CephBackend::crd(), FailoverPolicy::crd(), NodeHealth::crd(), Failover::crd()]
 }
 
-/// All four definitions as one YAML stream.
+/// Those definitions, and the two for NodeHealthCheck, as one YAML stream.
 pub fn yaml() -> Result<String, Box<dyn std::error::Error>> {
     let mut stream = String::from("# Generated from api/src by `make crds`. Do not edit.\n");
-    for crd in definitions() {
+    let for_remediation = [FailoverRemediation::crd(), FailoverRemediationTemplate::crd()];
+    for crd in definitions().into_iter().chain(for_remediation) {
         let mut crd = serde_json::to_value(crd)?;
         // Deleting a CRD deletes its objects, and with them the record of every standing fence.
         crd["metadata"]["annotations"] = json!({

@@ -110,6 +110,7 @@ pub enum Trigger {
     StorageLoss,
     NodeDeleted,
     OutOfService,
+    Remediation,
 }
 
 impl Trigger {
@@ -195,6 +196,9 @@ pub struct FailoverStatus {
     /// What the node's agent was told to do about old Ceph clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleanup: Option<OrderedCleanup>,
+    /// With `UnmountThenReboot`: unmounting has failed, and the node has had its turn to reboot.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reboot: Option<Reboot>,
     /// The node's pods with Ceph volumes or the annotation `picket.dev/move`, and what became of each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pods: Vec<PodRecord>,
@@ -356,6 +360,15 @@ pub struct OrderedCleanup {
     /// The boot that it is for. A node is rebooted once at most.
     #[serde(rename = "bootID")]
     pub boot_id: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Reboot {
+    /// When its turn began. The pods that are older are evicted first.
+    pub since: Time,
+    /// The node is back in another boot, so it is the next one's turn.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub done: bool,
 }
 
 fn cidrs(_: &mut schemars::SchemaGenerator) -> schemars::Schema {

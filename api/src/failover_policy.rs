@@ -13,6 +13,8 @@ use crate::schema;
 
 /// The key of the `NoSchedule` taint that `taintWhenCephUnreachable` sets.
 pub const CEPH_UNREACHABLE_TAINT: &str = "picket.dev/ceph-unreachable";
+/// The key of the `NoSchedule` taint on a node while `healVolumes` has a volume of it staged anew.
+pub const HEALING_TAINT: &str = "picket.dev/healing";
 /// As a Node's label, it turns automatic failovers off. As a pod's annotation, it keeps the pod
 /// from being moved. Any value but `false` counts.
 pub const EXCLUDE: &str = "picket.dev/exclude";
@@ -35,6 +37,8 @@ pub const DEFAULT_KUBELET_SILENCE: Duration = Duration::from_secs(240);
 pub const DEFAULT_STORM_WAIT: Duration = Duration::from_secs(240);
 /// Gives a kubelet that has just returned the time to show what it still holds.
 pub const DEFAULT_SETTLE_FOR: Duration = Duration::from_secs(30);
+/// Outlasts the kubelet's longest pause between two tries at an unmount, which is two minutes.
+pub const DEFAULT_REBOOT_AFTER: Duration = Duration::from_secs(180);
 
 /// Which nodes are failed over, and when. Of two policies for one node, the first by name applies.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -87,6 +91,10 @@ pub struct FailoverPolicySpec {
     /// Default: false.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub taint_when_ceph_unreachable: bool,
+    /// Evicts the pods of a Ceph volume that only a new mount can mend: one that Ceph has evicted,
+    /// that went read-only, or whose FUSE daemon died. Only in `Enforce`. Default: false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub heal_volumes: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -172,10 +180,18 @@ pub struct Rejoin {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "settle_for_schema")]
     pub settle_for: Option<kube::core::Duration>,
-    /// What to do about old Ceph clients on a node that has returned. Unmount and Reboot need a
+    /// What to do about old Ceph clients on a node that has returned. All but Wait need a
     /// privileged agent. Default: Wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleanup: Option<Cleanup>,
+    /// With UnmountThenReboot: how long unmounting may fail before the node is rebooted. Default: 3m.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "reboot_after_schema")]
+    pub reboot_after: Option<kube::core::Duration>,
+    /// Whether the agent kills the pods whose volume Ceph has blocklisted, even while it cannot
+    /// reach the API server. It needs a privileged agent. Only in `Enforce`. Default: false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stop_old_pods: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -183,6 +199,7 @@ pub enum Cleanup {
     Wait,
     Unmount,
     Reboot,
+    UnmountThenReboot,
 }
 
 /// A duration, or `Never`. The word is not `Off`, which YAML reads as a boolean.
@@ -246,6 +263,10 @@ fn settle_for_schema(_: &mut SchemaGenerator) -> Schema {
     schema::duration("1s", None)
 }
 
+fn reboot_after_schema(_: &mut SchemaGenerator) -> Schema {
+    schema::duration("10s", None)
+}
+
 impl FailoverPolicySpec {
     /// `None` when the trigger is off.
     pub fn silence(&self) -> Option<Duration> {
@@ -292,12 +313,24 @@ impl FailoverPolicySpec {
         set.map_or(DEFAULT_STORM_WAIT, Duration::from)
     }
 
+    /// What is tried first.
     pub fn cleanup(&self) -> Option<CleanupAction> {
         match self.rejoin.as_ref()?.cleanup? {
             Cleanup::Wait => None,
-            Cleanup::Unmount => Some(CleanupAction::Unmount),
+            Cleanup::Unmount | Cleanup::UnmountThenReboot => Some(CleanupAction::Unmount),
             Cleanup::Reboot => Some(CleanupAction::Reboot),
         }
+    }
+
+    /// `None` unless a reboot is to follow an unmount that fails.
+    pub fn reboot_after(&self) -> Option<Duration> {
+        let rejoin = self.rejoin.as_ref()?;
+        (rejoin.cleanup == Some(Cleanup::UnmountThenReboot))
+            .then(|| rejoin.reboot_after.map_or(DEFAULT_REBOOT_AFTER, Duration::from))
+    }
+
+    pub fn stops_old_pods(&self) -> bool {
+        self.rejoin.as_ref().is_some_and(|rejoin| rejoin.stop_old_pods)
     }
 
     pub fn settle_for(&self) -> Duration {

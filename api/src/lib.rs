@@ -10,6 +10,7 @@ pub mod failover;
 pub mod failover_policy;
 pub mod manual;
 pub mod node_health;
+pub mod remediation;
 mod schema;
 
 pub use ceph_backend::CephBackend;
@@ -18,3 +19,4 @@ pub use failover_policy::FailoverPolicy;
 pub use node_health::NodeHealth;
 #[cfg(feature = "daemon")]
 pub use picket_daemon as daemon;
+pub use remediation::FailoverRemediation;

@@ -35,6 +35,8 @@ pub const MAX_HARDWARE_ADDRESSES: usize = 32;
 pub const MAX_PEERS: usize = 128;
 /// The most clients, and the most pod volumes, that one report lists.
 pub const MAX_LISTED: usize = 256;
+/// A volume with more pods on one node is not healed.
+pub const MAX_HEALED_PODS: usize = 64;
 
 /// The fencer's orders to the agent.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -124,6 +126,34 @@ pub struct NodeHealthSpec {
     /// Set while a policy's `rejoin.cleanup` is to rid the node of old Ceph clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleanup: Option<CleanupOrder>,
+    /// The policy's `rejoin.stopOldPods`. The agent needs it most when it can no longer be told.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stop_old_pods: bool,
+    /// The fencer's record of what `healVolumes` is doing on the node, and has done lately.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = crate::checks::MAX_PROBLEMS))]
+    pub healing: Vec<Healing>,
+}
+
+/// The last try to have one volume staged anew.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Healing {
+    pub persistent_volume: String,
+    /// By the fencer's clock.
+    pub began: Time,
+    /// How often its pods have been evicted lately, on any node.
+    pub tries: u8,
+    /// The UIDs of the pods to evict. Empty once the try is over.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_HEALED_PODS))]
+    pub pods: Vec<String>,
+}
+
+impl Healing {
+    pub fn is_under_way(&self) -> bool {
+        !self.pods.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -148,7 +178,7 @@ pub struct CleanupOrder {
     /// An agent in any other boot ignores the order.
     #[serde(rename = "bootID")]
     pub boot_id: String,
-    /// The name of the Failover that it is for.
+    /// The name of the Failover that it is for. Empty if it is for `healVolumes`.
     pub failover: String,
     /// Those of the report that keep the node from rejoining.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -60,3 +60,7 @@ spec:
   workloads:
     # Pods of Deployments with no writable volume leave a fenced node at once, not after five minutes.
     evictStateless: true
+  # Evicts the pods of a Ceph volume that only a new mount can mend, within their disruption budgets.
+  healVolumes: true
+  # With the Helm value agent.privileged, add these, and a node that was cut off needs nobody either:
+  #   rejoin: {cleanup: UnmountThenReboot, stopOldPods: true}

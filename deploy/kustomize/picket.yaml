@@ -533,6 +533,11 @@ spec:
               Which nodes are failed over, and when. Of two policies for one node, the first
               by name applies.
             properties:
+              healVolumes:
+                description: |-
+                  Evicts the pods of a Ceph volume that only a new mount can mend: one that Ceph has evicted,
+                  that went read-only, or whose FUSE daemon died. Only in `Enforce`. Default: false.
+                type: boolean
               limits:
                 description: What holds automatic failovers back.
                 nullable: true
@@ -611,15 +616,25 @@ spec:
                 properties:
                   cleanup:
                     description: |-
-                      What to do about old Ceph clients on a node that has returned. Unmount and Reboot need a
+                      What to do about old Ceph clients on a node that has returned. All but Wait need a
                       privileged agent. Default: Wait.
                     enum:
                     - Wait
                     - Unmount
                     - Reboot
+                    - UnmountThenReboot
                     - null
                     nullable: true
                     type: string
+                  rebootAfter:
+                    description: "With UnmountThenReboot: how long unmounting may fail before the node is rebooted. Default: 3m."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 10s to 24h, such as 45s or 1m30s
+                      rule: >-
+                        self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') && duration(self) >=
+                        duration('10s') && duration(self) <= duration('24h')
                   settleFor:
                     description: "How long the proof that no old Ceph client is left must hold. Default: 30s."
                     maxLength: 32
@@ -629,6 +644,11 @@ spec:
                       rule: >-
                         self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') && duration(self) >=
                         duration('1s') && duration(self) <= duration('24h')
+                  stopOldPods:
+                    description: |-
+                      Whether the agent kills the pods whose volume Ceph has blocklisted, even while it cannot
+                      reach the API server. It needs a privileged agent. Only in `Enforce`. Default: false.
+                    type: boolean
                 type: object
               taintWhenCephUnreachable:
                 description: |-
@@ -1019,7 +1039,7 @@ spec:
                     maxItems: 256
                     type: array
                   failover:
-                    description: The name of the Failover that it is for.
+                    description: The name of the Failover that it is for. Empty if it is for `healVolumes`.
                     type: string
                   podVolumes:
                     description: Those of the report that keep the node from rejoining.
@@ -1040,6 +1060,38 @@ spec:
                 - bootID
                 - failover
                 type: object
+              healing:
+                description: >-
+                  The fencer's record of what `healVolumes` is doing on the node, and has done
+                  lately.
+                items:
+                  description: The last try to have one volume staged anew.
+                  properties:
+                    began:
+                      description: By the fencer's clock.
+                      format: date-time
+                      type: string
+                    persistentVolume:
+                      type: string
+                    pods:
+                      description: The UIDs of the pods to evict. Empty once the try is over.
+                      items:
+                        type: string
+                      maxItems: 64
+                      type: array
+                    tries:
+                      description: How often its pods have been evicted lately, on any node.
+                      format: int64
+                      maximum: 255.0
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - began
+                  - persistentVolume
+                  - tries
+                  type: object
+                maxItems: 64
+                type: array
               names:
                 description: Names that only the API server knows, for what the agent has found sick.
                 nullable: true
@@ -1148,6 +1200,11 @@ spec:
                   Another node has been seen with this one's system UUID, even if it is gone by
                   now.
                 type: boolean
+              stopOldPods:
+                description: >-
+                  The policy's `rejoin.stopOldPods`. The agent needs it most when it can no
+                  longer be told.
+                type: boolean
             required:
             - nodeUID
             type: object
@@ -1248,6 +1305,9 @@ spec:
                             handle:
                               nullable: true
                               type: string
+                            needsNewMount:
+                              description: It stays broken until every pod on the node has let go of it.
+                              type: boolean
                             persistentVolume:
                               nullable: true
                               type: string
@@ -1673,6 +1733,7 @@ spec:
                 - StorageLoss
                 - NodeDeleted
                 - OutOfService
+                - Remediation
                 type: string
                 x-kubernetes-validations:
                 - message: trigger cannot change
@@ -2285,6 +2346,20 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              reboot:
+                description: "With `UnmountThenReboot`: unmounting has failed, and the node has had its turn to reboot."
+                nullable: true
+                properties:
+                  done:
+                    description: The node is back in another boot, so it is the next one's turn.
+                    type: boolean
+                  since:
+                    description: When its turn began. The pods that are older are evicted first.
+                    format: date-time
+                    type: string
+                required:
+                - since
+                type: object
               replacements:
                 description: >-
                   The pods that take the place of those that are moved or evicted, followed until
@@ -2422,6 +2497,156 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+# Source: picket/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: failoverremediations.picket.dev
+spec:
+  group: picket.dev
+  names:
+    kind: FailoverRemediation
+    plural: failoverremediations
+    singular: failoverremediation
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.failover
+      name: Failover
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Succeeded")].status
+      name: Succeeded
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Processing")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: NodeHealthCheck's request to fail a node over. Deleting it lifts no fence.
+        properties:
+          spec:
+            description: "It has no settings: the node's FailoverPolicy applies."
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                description: "`Processing`, and once that is false, `Succeeded`."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              failover:
+                description: The name of the Failover that carries it out.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: FailoverRemediation
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+# Source: picket/templates/crds.yaml
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: failoverremediationtemplates.picket.dev
+spec:
+  group: picket.dev
+  names:
+    kind: FailoverRemediationTemplate
+    plural: failoverremediationtemplates
+    singular: failoverremediationtemplate
+  scope: Namespaced
+  versions:
+  - name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          What a NodeHealthCheck names to use Picket. It belongs in the fencer's
+          namespace.
+        properties:
+          spec:
+            properties:
+              template:
+                properties:
+                  spec:
+                    description: "It has no settings: the node's FailoverPolicy applies."
+                    type: object
+                required:
+                - spec
+                type: object
+            required:
+            - template
+            type: object
+        required:
+        - spec
+        title: FailoverRemediationTemplate
+        type: object
+    served: true
+    storage: true
 
 ---
 # Source: picket/templates/agent-rbac.yaml
@@ -2448,7 +2673,8 @@ rules:
   - {apiGroups: [picket.dev], resources: [cephbackends, failoverpolicies], verbs: [list, watch]}
   - {apiGroups: [picket.dev], resources: [nodehealths], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [picket.dev], resources: [failovers], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [picket.dev], resources: [cephbackends/status, failoverpolicies/status, failovers/status], verbs: [update]}
+  - {apiGroups: [picket.dev], resources: [failoverremediations], verbs: [get, list, watch]}
+  - {apiGroups: [picket.dev], resources: [cephbackends/status, failoverpolicies/status, failovers/status, failoverremediations/status], verbs: [update]}
   - {apiGroups: [picket.dev], resources: [nodehealths/status], verbs: [patch]}
   - {apiGroups: [csiaddons.openshift.io], resources: [networkfences], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [csiaddons.openshift.io], resources: [networkfenceclasses], verbs: [list, watch]}
@@ -2458,6 +2684,7 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, delete]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [ceph-csi-config, rook-ceph-csi-config], verbs: [list, watch]}
@@ -2471,6 +2698,21 @@ rules:
     resources: [customresourcedefinitions]
     resourceNames: [cephbackends.picket.dev, failoverpolicies.picket.dev, nodehealths.picket.dev, failovers.picket.dev]
     verbs: [get]
+---
+# Source: picket/templates/remediation-rbac.yaml
+# Bound to nobody. Where NodeHealthCheck is installed, its role takes these rules in by the label.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: picket-remediation
+  labels:
+    app.kubernetes.io/name: picket
+    app.kubernetes.io/component: fencer
+    rbac.ext-remediation/aggregate-to-ext-remediation: "true"
+rules:
+  - {apiGroups: [picket.dev], resources: [failoverremediationtemplates], verbs: [get, list, watch]}
+  - {apiGroups: [picket.dev], resources: [failoverremediations], verbs: [get, list, watch, create, update, patch, delete]}
+
 ---
 # Source: picket/templates/agent-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -2901,6 +3143,8 @@ spec:
   validations:
     - expression: object.spec.?rejoin.?cleanup.orValue('Wait') == 'Wait'
       message: rejoin.cleanup needs a privileged agent; set the Helm value agent.privileged to true
+    - expression: "!object.spec.?rejoin.?stopOldPods.orValue(false)"
+      message: rejoin.stopOldPods needs a privileged agent; set the Helm value agent.privileged to true
 ---
 # Source: picket/templates/admission-agent.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1 as core;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use picket_api::ceph_backend::MonitorRoute;
-use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
+use picket_api::{CephBackend, Failover, FailoverPolicy, FailoverRemediation, NodeHealth};
 use serde::de::DeserializeOwned;
 
 use crate::ceph_daemons::{Probed, Search};
@@ -64,7 +64,7 @@ macro_rules! kinds {
 }
 
 kinds!(CephBackend: backends, FailoverPolicy: policies, NodeHealth: healths);
-kinds!(Failover: failovers, NetworkFence: fences);
+kinds!(Failover: failovers, NetworkFence: fences, FailoverRemediation: remediations);
 
 pub struct Answer {
     pub outcome: Outcome,
@@ -169,6 +169,17 @@ pub fn with_health(read: Lesson, health: Option<NodeHealth>) -> Lesson {
     Box::new(move |snapshot, at| {
         health.into_iter().for_each(|health| stored(health)(snapshot, at));
         read(snapshot, at);
+    })
+}
+
+/// One that is missing confirms nothing, and the watch will remove it.
+pub fn remediation_read(key: &str, asked: Moment, found: Option<FailoverRemediation>) -> Lesson {
+    let key = key.to_owned();
+    Box::new(move |snapshot, at| {
+        if let Some(found) = found {
+            stored(found)(snapshot, at);
+            snapshot.remediation_reads.insert(key, asked);
+        }
     })
 }
 

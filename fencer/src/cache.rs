@@ -68,6 +68,7 @@ pub async fn watch_all(client: Client, clock: Clock, changes: mpsc::Sender<Updat
                 &mut s.failovers
             })
             .boxed(),
+        watches.every(|s| &mut s.remediations),
         watches.every(|s| &mut s.fences),
         watches.every(|s| &mut s.fence_classes),
     ])

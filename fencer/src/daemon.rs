@@ -76,7 +76,8 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         failovers: client::connect_for_writes().await?,
         upkeep: client::connect_for_writes().await?,
     };
-    let state = State::new(clock, &metrics, announcer, start);
+    let mut state = State::new(clock, &metrics, announcer, start);
+    state.snapshot.namespace = client.default_namespace().to_owned();
     let (elected, term) = watch::channel(None);
     let (clear, clearance) = watch::channel(Err("cannot read the CRDs yet".to_owned()));
     let pod = settings.instance.clone();

@@ -19,6 +19,7 @@ pub fn of_action(action: &Action, snapshot: &Snapshot) -> Span {
         | Action::ReadLease { node }
         | Action::ReadNode { node }
         | Action::ListAttachments { node }
+        | Action::HealVolumes { node, .. }
         | Action::CloseNode { node, .. }
         | Action::ReopenNode { node, .. }
         | Action::SetHealthConditions { node, .. }

@@ -7,19 +7,22 @@ use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use picket_api::ceph_backend::MonitorRoute;
 use picket_api::node_health::FENCERS_CONDITIONS;
-use picket_api::{Failover, NodeHealth};
+use picket_api::{Failover, FailoverRemediation, NodeHealth};
 
 use crate::answer::{self, Answer, Deleted, Error, Kind, Lesson, Removal};
 use crate::ceph_daemons::{Daemon, Probed};
 use crate::monitors::{Blocklist, Change, Command, DRILL_LASTS, FENCE_LASTS, MonitorError};
 use crate::network_fence::{NetworkFence, Wanted};
 use crate::plan::{Action, Seen};
-use crate::snapshot::{Attachment, FencePath, PathLease, PathPod, PinnedPod, Pod, PodState};
+use crate::snapshot::{
+    Attachment, Cached, FencePath, PathLease, PathPod, PinnedPod, Pod, PodState,
+};
 use crate::time::Moment;
 
 /// Storage, with no preconditions. The defaults are those of a cluster that is only a snapshot:
 /// its caches are never behind, and it has nothing that they do not hold.
 pub trait Cluster {
+    /// By its name, or by `NAMESPACE/NAME` if it has a namespace.
     fn get<K: Kind>(&mut self, name: &str) -> Option<K>;
 
     /// Creates or replaces it, and returns it as it is stored.
@@ -62,6 +65,11 @@ pub trait Cluster {
     /// Finds the pod by its UID.
     fn delete_pod(&mut self, _node: &str, _pod: &Pod, _by_force: bool) -> Result<Deleted, Error> {
         Err(Error::Conflict)
+    }
+
+    /// Through the Eviction API.
+    fn evict_pod(&mut self, node: &str, pod: &Pod) -> Result<(), Error> {
+        self.delete_pod(node, pod, false).map(drop)
     }
 
     fn attachments(&mut self, _node: &str) -> Vec<Attachment> {
@@ -183,6 +191,7 @@ fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result
             answer::pod_states(namespace, asked, cluster.pod_states(namespace))
         }
 
+        Action::ReadRemediation(key) => answer::remediation_read(key, asked, cluster.get(key)),
         Action::ListPods { node } => answer::pods(node, asked, cluster.pods(node)),
         Action::ReadLease { node } => answer::lease_read(node, asked, cluster.read_lease(node)),
         Action::ReadNode { node } => answer::with_health(
@@ -205,6 +214,12 @@ fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result
         }
         Action::SetFailoverStatus { failover: new, .. } => {
             replace(cluster, &**new, |it| it.status.clone_from(&new.status))?
+        }
+        Action::SetRemediationStatus(new) => {
+            let seen = Seen { name: FailoverRemediation::key(&new.metadata), ..Seen::of(&**new) };
+            let stored =
+                FailoverRemediation { status: new.status.clone(), ..as_seen(cluster, &seen)? };
+            answer::stored(cluster.store(stored))
         }
         Action::GiveOrders(new) if new.resource_version().is_none() => create(cluster, &**new)?,
         Action::GiveOrders(new) => replace(cluster, &**new, |health| {
@@ -279,6 +294,8 @@ fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result
         Action::EvictPods { node, stateless } => {
             return Ok(stop_pods(cluster, node, stateless.pods()));
         }
+        Action::DrainPods { node, drain } => return Ok(evict_pods(cluster, node, drain.pods())),
+        Action::HealVolumes { node, sick } => return Ok(evict_pods(cluster, node, sick.pods())),
         Action::DeleteAttachments { node, attachments, .. } => {
             let results = attachments.iter().map(|it| cluster.delete_attachment(node, it));
             return Ok(answer::attachments_deleted(node, results.collect()));
@@ -289,6 +306,11 @@ fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result
 
 fn stop_pods(cluster: &mut impl Cluster, node: &str, pods: &[Pod]) -> Answer {
     let results = pods.iter().map(|pod| cluster.delete_pod(node, pod, false).map(drop));
+    answer::pods_stopped(node, pods, results.collect())
+}
+
+fn evict_pods(cluster: &mut impl Cluster, node: &str, pods: &[Pod]) -> Answer {
+    let results = pods.iter().map(|pod| cluster.evict_pod(node, pod));
     answer::pods_stopped(node, pods, results.collect())
 }
 

@@ -1,6 +1,7 @@
 //! A virtual machine with Debian's kernel, which has what the host's may lack: krbd, kernel CephFS,
 //! VLANs and bonds. QEMU runs in a machine of the lab, and so ends with it.
 
+use std::fs;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::Ipv4Addr;
 use std::os::unix::net::UnixStream;
@@ -10,9 +11,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use crate::machine::{CEPH, SWITCH};
+use crate::machine::{CEPH, CONTROL, SWITCH};
 use crate::wait::check_interrupt;
-use crate::{Lab, MONITOR_ADDRESS, Run, diagnostics};
+use crate::{Lab, MONITOR_ADDRESS, Network, Run, credentials, diagnostics};
 
 const GUEST: &str = "guest";
 /// The switch's end of the guest's link.
@@ -98,6 +99,33 @@ impl Guest<'_> {
         let (output, errors) = (text(output)?, text(errors)?);
         ensure!(status == 0, "status {status}: {}", errors.trim());
         Ok(output)
+    }
+
+    /// Starts a control plane, and gives the guest an administrator's kubeconfig, `/run/api/config`.
+    /// The guest has one link to the lab, so the control plane joins the storage network.
+    pub fn start_control_plane(&self) -> Result<()> {
+        let (lab, credentials) = (self.lab, self.lab.folder.join("credentials"));
+        credentials::issue(&credentials, &[])?;
+        lab.start_control_plane()?;
+        lab.machine(CONTROL).wait_until_booted()?;
+        lab.on(
+            SWITCH,
+            &["ip", "link", "set", &Network::Cluster.port(CONTROL), "master", "storage"],
+        )?;
+        let read = |name| fs::read_to_string(credentials.join(name));
+        self.run(&format!(
+            "ip address add {}/24 dev storage; mkdir /run/api
+            echo '{}' >/run/api/config; echo '{}' >/run/api/ca.crt",
+            Network::Cluster.node_address(1),
+            read("admin.kubeconfig")?,
+            read("ca.crt")?,
+        ))
+        .map(drop)
+    }
+
+    /// QEMU then ends, instead of booting it again.
+    pub fn has_rebooted(&self) -> bool {
+        self.console().contains("reboot: Restarting system")
     }
 
     /// Drops all that passes between the guest and Ceph. The guest's link keeps its carrier.

@@ -35,14 +35,16 @@ pub enum Task {
         /// The order's directories, which tie a raw block mapping to a fenced volume.
         pod_volumes: Vec<PodVolume>,
     },
+    /// For `healVolumes`. No fence keeps a sound mount from taking its place meanwhile.
+    DeadMount(CephClient),
     Directory(PodVolume),
 }
 
 impl Task {
     pub fn all_of(order: &CleanupOrder) -> impl Iterator<Item = Self> {
-        let of_client = |client: &CephClient| Self::Client {
-            client: client.clone(),
-            pod_volumes: order.pod_volumes.clone(),
+        let of_client = |client: &CephClient| match order.failover.as_str() {
+            "" => Self::DeadMount(client.clone()),
+            _ => Self::Client { client: client.clone(), pod_volumes: order.pod_volumes.clone() },
         };
         let directories = order.pod_volumes.iter().cloned().map(Self::Directory);
         order.clients.iter().map(of_client).chain(directories)
@@ -50,7 +52,7 @@ impl Task {
 
     pub fn subject(&self) -> String {
         match self {
-            Self::Client { client, .. } => client.name.clone(),
+            Self::Client { client, .. } | Self::DeadMount(client) => client.name.clone(),
             Self::Directory(PodVolume { pod_uid, persistent_volume }) => {
                 format!("volume {persistent_volume} of pod {pod_uid}")
             }
@@ -85,12 +87,14 @@ pub enum Step {
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Obstacle {
     #[error(
-        "it still runs, and may serve a cluster that is not fenced; end it, or set rejoin.cleanup to Reboot"
+        "it still runs, and may serve a cluster that is not fenced; end it, or let rejoin.cleanup reboot the node"
     )]
     Process,
-    #[error("end the process that holds it, or set rejoin.cleanup to Reboot")]
+    #[error("end the process that holds it, or let rejoin.cleanup reboot the node")]
     HeldOpen,
-    #[error("it is not in the host's mount namespace; unmount it, or set rejoin.cleanup to Reboot")]
+    #[error(
+        "it is not in the host's mount namespace; unmount it, or let rejoin.cleanup reboot the node"
+    )]
     OtherNamespace,
     #[error("another filesystem is mounted at {}; unmount that", .0.display())]
     OtherMount(PathBuf),
@@ -112,8 +116,11 @@ pub fn steps(task: &Task, scene: &Scene) -> Result<Vec<Step>, Obstacle> {
                 ClientKind::Process => Err(Obstacle::Process),
             }
         }
+        Task::DeadMount(client) if census.clients.contains(client) => {
+            unmount_filesystem(client, scene)
+        }
         Task::Directory(volume) if census.pod_volumes.contains(volume) => forget(volume, scene),
-        Task::Client { .. } | Task::Directory(_) => Ok(Vec::new()),
+        Task::Client { .. } | Task::DeadMount(_) | Task::Directory(_) => Ok(Vec::new()),
     }
 }
 

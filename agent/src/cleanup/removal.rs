@@ -22,6 +22,7 @@ use crate::clients::Sighting;
 use crate::host::kubelet::{Kubelet, Role};
 use crate::host::mountinfo::{self, Mount};
 use crate::host::{Host, files};
+use crate::mounts;
 
 /// The host's directories, as the agent sees them.
 #[derive(clap::Args)]
@@ -49,6 +50,10 @@ fn remove(host: &Host) -> anyhow::Result<()> {
         return Ok(());
     }
     enter_host(host).context("cannot enter the host's mount namespace")?;
+    let answers = |step: &Step| matches!(step, Step::Unmount { mount, .. } if mounts::answers(&mount.mount_point));
+    if matches!(task, Task::DeadMount(_)) && steps.iter().any(answers) {
+        return Ok(());
+    }
     let pods = host.kubelet.join("pods");
     steps.iter().try_for_each(|step| match step {
         Step::Unmount { mount, force } => unmount(mount, *force),
@@ -122,7 +127,7 @@ fn unmap(id: &str, force: bool) -> anyhow::Result<()> {
 fn explain(error: io::Error) -> anyhow::Error {
     match error.kind() {
         io::ErrorKind::ResourceBusy => anyhow::anyhow!(
-            "it is in use, and may be of a cluster that is not fenced; end what uses it, or set rejoin.cleanup to Reboot"
+            "it is in use, and may be of a cluster that is not fenced; end what uses it, or let rejoin.cleanup reboot the node"
         ),
         _ => error.into(),
     }

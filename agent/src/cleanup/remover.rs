@@ -29,7 +29,7 @@ impl Remover {
     }
 
     async fn try_once(&mut self, host: &Host, task: &Task) -> anyhow::Result<()> {
-        const HANGS: &str = "the kernel does not finish; set rejoin.cleanup to Reboot";
+        const HANGS: &str = "the kernel does not finish; let rejoin.cleanup reboot the node";
         self.hung.retain(|_, process| matches!(process.try_wait(), Ok(None)));
         ensure!(!self.hung.contains_key(&task.subject()) && self.hung.len() < MAX_HUNG, HANGS);
         let mut process = spawn(host).context("cannot start a process")?;

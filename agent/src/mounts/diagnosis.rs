@@ -30,6 +30,8 @@ pub struct Outcome {
     pub is_unsettled: bool,
     /// Whether any probing has been done.
     pub is_probed: bool,
+    /// The UIDs of the pods that have a volume whose client Ceph has blocklisted.
+    pub blocklisted_pods: BTreeSet<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -163,6 +165,9 @@ impl Diagnosis {
                 healthy: is_known.then_some(!is_sick),
             });
             for (reason, predicate) in faults {
+                if reason == Reason::ClientBlocklisted {
+                    outcome.blocklisted_pods.extend(volume.pods.iter().cloned());
+                }
                 let finding =
                     Finding::new(Area::Mounts, reason, &name, format!("volume {name} {predicate}"));
                 outcome
@@ -258,6 +263,10 @@ impl Diagnosis {
                 .take(MAX_PODS)
                 .map(|uid| PodName { uid: finding::name(uid), namespace: None, name: None })
                 .collect(),
+            // Not by the reason: the errors that made a filesystem read-only are named in its place.
+            needs_new_mount: (volume.mounts.iter())
+                .flat_map(|mount| self.mount_faults(volume, mount))
+                .any(|(reason, _)| fault::needs_new_mount(reason)),
         }
     }
 
@@ -360,6 +369,28 @@ mod tests {
         diagnosis.hear(diagnosis.targets().into_iter().map(failed).collect());
         diagnosis.take_in(next, now);
         diagnosis.outcome().findings.len()
+    }
+
+    #[test]
+    fn only_a_refusal_by_ceph_marks_a_volumes_pods_as_blocklisted() {
+        for (answer, is_blocklisted, needs_new_mount) in [
+            (Answer::Failed(Errno::ESHUTDOWN), true, true),
+            (Answer::Failed(Errno::ENOTCONN), false, true),
+            (Answer::Failed(Errno::EIO), false, false),
+            (Answer::Hung, false, false),
+        ] {
+            let mut survey = survey("a", &["/first"]);
+            let pods = BTreeSet::from_iter((0..=MAX_PODS).map(|it| it.to_string()));
+            Arc::get_mut(&mut survey.volumes).unwrap()[0].pods = pods.clone();
+            let mut diagnosis = Diagnosis::default();
+            diagnosis.take_in(survey, Instant::now());
+            diagnosis.hear(vec![(diagnosis.targets().remove(0), answer.clone())]);
+            let outcome = diagnosis.outcome();
+            let expected = if is_blocklisted { pods } else { BTreeSet::new() };
+            assert_eq!(outcome.blocklisted_pods, expected, "{answer:?}");
+            let volume = outcome.findings[0].volume.as_ref().unwrap();
+            assert_eq!(volume.needs_new_mount, needs_new_mount, "{answer:?}");
+        }
     }
 
     #[test]

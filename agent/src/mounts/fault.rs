@@ -11,6 +11,11 @@ const REMOUNT: &str = "stop every pod on this node that uses it, so that it is m
 /// A reason, and the rest of a sentence that starts with the volume's name.
 pub type Fault = (Reason, String);
 
+pub fn needs_new_mount(reason: Reason) -> bool {
+    use Reason::{ClientBlocklisted, FilesystemShutDown, FuseDisconnected, UnexpectedReadOnly};
+    matches!(reason, ClientBlocklisted | FilesystemShutDown | FuseDisconnected | UnexpectedReadOnly)
+}
+
 pub fn blocklisted() -> Fault {
     (
         Reason::ClientBlocklisted,

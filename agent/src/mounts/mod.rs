@@ -9,14 +9,17 @@ mod prober;
 pub mod rbd;
 mod survey;
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval};
 
 use crate::host::{Host, Reader};
 use crate::observation::{Observation, Observations, Seen};
 use diagnosis::Diagnosis;
 pub(crate) use diagnosis::{CONFIRM_AFTER, Outcome, VolumeHealth};
+pub(crate) use probe::answers;
 pub use probe::serve as serve_probes;
 use prober::Prober;
 pub use survey::Device;
@@ -64,7 +67,11 @@ impl Examiner {
     }
 }
 
-pub(crate) async fn observe(host: Host, observations: Observations) {
+pub(crate) async fn observe(
+    host: Host,
+    observations: Observations,
+    blocklisted_pods: watch::Sender<BTreeSet<String>>,
+) {
     let mut examiner = Examiner::new(host);
     let mut rounds = interval(ROUND_EVERY);
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -74,6 +81,8 @@ pub(crate) async fn observe(host: Host, observations: Observations) {
             return true;
         }
         told = Some(outcome.clone());
+        let pods = outcome.as_ref().map(|it| it.blocklisted_pods.clone());
+        blocklisted_pods.send_replace(pods.unwrap_or_default());
         observations.send(Observation::now(Seen::Mounts(outcome))).await.is_ok()
     };
     loop {

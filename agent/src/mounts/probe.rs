@@ -67,6 +67,11 @@ pub fn serve() -> ExitCode {
     ExitCode::SUCCESS
 }
 
+/// Whether the filesystem that is mounted there answers now. This can hang too.
+pub fn answers(mount_point: &Path) -> bool {
+    probe(Method::Stat, mount_point).is_ok()
+}
+
 fn probe(method: Method, path: &Path) -> Result<(), Errno> {
     if method == Method::ReadDevice {
         return read_device(path);

@@ -27,7 +27,7 @@ agent:
   # The kubelet's --root-dir. k0s and MicroK8s move it.
   kubeletDir: /var/lib/kubelet
   # Adds a direct read of each RBD device, which finds a blocklisted one where debugfs is missing.
-  # A policy's rejoin.cleanup needs it too.
+  # A policy's rejoin.cleanup and rejoin.stopOldPods need it too.
   privileged: false
   # How many agents a rollout may have away at once. A dead node's counts for as long as it is dead,
   # and this share, which is rounded up, leaves room for one more from three nodes on.

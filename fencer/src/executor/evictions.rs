@@ -4,7 +4,7 @@ use futures::future::join_all;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
-use kube::api::{DeleteParams, Patch, Preconditions};
+use kube::api::{DeleteParams, EvictParams, Patch, Preconditions};
 use kube::{Api, ResourceExt};
 use picket_daemon::client::write;
 use serde_json::json;
@@ -56,6 +56,21 @@ impl Executor {
         let results = by_priority(pods, async |pod| {
             self.check_again(action).await?;
             self.delete_pod(&pod.namespace, &pod.name, exactly(&pod.uid, None)).await.map(drop)
+        });
+        answer::pods_stopped(node, pods, results.await)
+    }
+
+    pub(super) async fn request_evictions(
+        &self,
+        action: &Action,
+        node: &str,
+        pods: &[Pod],
+    ) -> Answer {
+        let results = each(pods, async |pod| {
+            self.check_again(action).await?;
+            let delete_options = Some(exactly(&pod.uid, None));
+            let params = EvictParams { delete_options, ..Default::default() };
+            Ok(write(self.pods_in(&pod.namespace).evict(&pod.name, &params)).await.map(drop)?)
         });
         answer::pods_stopped(node, pods, results.await)
     }

@@ -12,7 +12,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1 as core;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
-use picket_api::{Failover, NodeHealth};
+use picket_api::{Failover, FailoverRemediation, NodeHealth};
 use picket_daemon::client::{self, call, write};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -138,6 +138,12 @@ impl Executor {
             Action::ListPodStates { namespace } => {
                 reads::paged(self.list_pod_states(namespace)).await
             }
+            Action::ReadRemediation(key) => call(self.read_remediation(key)).await,
+            Action::SetRemediationStatus(it) => {
+                let (api, name) =
+                    (self.remediations_in(&it.namespace().unwrap_or_default()), it.name_any());
+                write(api.replace_status(&name, &post_params(), &**it)).await.map(answer::stored)
+            }
             Action::SetBackendStatus { backend, .. } => self.set_status(&**backend).await,
             Action::SetPolicyStatus { policy, .. } => self.set_status(&**policy).await,
             Action::GiveOrders(health) => self.give_orders(health).await,
@@ -220,6 +226,12 @@ impl Executor {
             Action::EvictPods { node, stateless } => {
                 return Ok(self.stop_pods(action, node, stateless.pods()).await);
             }
+            Action::DrainPods { node, drain } => {
+                return Ok(self.request_evictions(action, node, drain.pods()).await);
+            }
+            Action::HealVolumes { node, sick } => {
+                return Ok(self.request_evictions(action, node, sick.pods()).await);
+            }
             Action::DeleteAttachments { node, attachments, .. } => {
                 return Ok(self.delete_attachments(action, node, attachments).await);
             }
@@ -242,6 +254,10 @@ impl Executor {
     }
 
     fn pods_in(&self, namespace: &str) -> Api<core::Pod> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
+    fn remediations_in(&self, namespace: &str) -> Api<FailoverRemediation> {
         Api::namespaced(self.client.clone(), namespace)
     }
 

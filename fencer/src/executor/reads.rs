@@ -64,6 +64,13 @@ impl Executor {
         Ok(answer::pods(node, asked, pods.into_iter().filter_map(Pod::from_api).collect()))
     }
 
+    pub(super) async fn read_remediation(&self, key: &str) -> kube::Result<Lesson> {
+        let (asked, (namespace, name)) =
+            (self.clock.moment(), key.split_once('/').unwrap_or_default());
+        let found = self.remediations_in(namespace).get_opt(name).await?;
+        Ok(answer::remediation_read(key, asked, found))
+    }
+
     pub(super) async fn read_lease(&self, node: &str) -> kube::Result<Lesson> {
         let asked = self.clock.moment();
         let lease = Api::namespaced(self.client.clone(), LEASE_NAMESPACE).get_opt(node).await?;

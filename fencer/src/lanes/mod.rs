@@ -166,6 +166,8 @@ fn outdated_by(write: &Action) -> Option<Action> {
     match write {
         Action::RemovePods { node, .. }
         | Action::StopPods { node, .. }
+        | Action::DrainPods { node, .. }
+        | Action::HealVolumes { node, .. }
         | Action::EvictPods { node, .. } => Some(Action::ListPods { node: node.clone() }),
         Action::DeleteAttachments { node, .. } => {
             Some(Action::ListAttachments { node: node.clone() })
@@ -185,7 +187,7 @@ fn place(action: &Action, snapshot: &Snapshot, is_failing_over: bool) -> (Lane, 
         Action::ReadLease { node }
         | Action::ReadNode { node }
         | Action::ListAttachments { node } => (of(node), Pool::Reads),
-        Action::ReadFencePath { .. } => (Lane::Shared, Pool::Reads),
+        Action::ReadFencePath { .. } | Action::ReadRemediation(_) => (Lane::Shared, Pool::Reads),
         Action::ReadBlocklist { .. } => (Lane::Shared, Pool::Blocklists),
         Action::ReadDaemons(search) => (of(&search.node), Pool::Daemons),
         Action::MarkDaemons { .. } => (Lane::Shared, Pool::Daemons),
@@ -222,12 +224,15 @@ fn place(action: &Action, snapshot: &Snapshot, is_failing_over: bool) -> (Lane, 
         Action::RemovePods { node, .. }
         | Action::StopPods { node, .. }
         | Action::EvictPods { node, .. }
+        | Action::DrainPods { node, .. }
+        | Action::HealVolumes { node, .. }
         | Action::DeleteAttachments { node, .. } => (of(node), Pool::Deletions),
         Action::ClearFencePath { .. } => (Lane::Shared, Pool::Deletions),
 
         Action::ReadFencingFlag { .. } => (Lane::Upkeep, Pool::UpkeepReads),
         Action::SetBackendStatus { .. }
         | Action::SetPolicyStatus { .. }
+        | Action::SetRemediationStatus(_)
         | Action::SetHealthConditions { .. }
         | Action::DeleteHealth(_)
         | Action::SetNodeConditions { .. }

@@ -7,19 +7,21 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{Resource, ResourceExt};
 use picket_api::ceph_backend::MonitorRoute;
 use picket_api::failover::{Controller, Finding, Phase};
-use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
+use picket_api::{CephBackend, Failover, FailoverPolicy, FailoverRemediation, NodeHealth};
 
 use super::facts::{Facts, Read, Seen};
 use super::rules::fence_first::Fenced;
+use super::rules::one_reboot::Drain;
 use super::rules::only_fenced::Movable;
 use super::rules::only_lost_daemons::Lost;
+use super::rules::only_sick::Sick;
 use super::rules::only_stateless::Stateless;
 use super::rules::unfence_on_proof::MayUnfence;
 use super::timing::EVENT_LIFETIME;
 use crate::ceph_daemons::Search;
 use crate::monitors::Command;
 use crate::network_fence::NetworkFence;
-use crate::snapshot::{Attachment, Node, PathLease, PathPod, Pod};
+use crate::snapshot::{Attachment, Cached, Node, PathLease, PathPod, Pod};
 use crate::time::Moment;
 
 #[derive(Default)]
@@ -136,6 +138,8 @@ pub enum Action {
     ListPodStates {
         namespace: String,
     },
+    /// By `NAMESPACE/NAME`.
+    ReadRemediation(String),
 
     SetBackendStatus {
         backend: Box<CephBackend>,
@@ -146,6 +150,7 @@ pub enum Action {
         policy: Box<FailoverPolicy>,
         deleted: Vec<String>,
     },
+    SetRemediationStatus(Box<FailoverRemediation>),
     /// Creates the object if it has no version.
     GiveOrders(Box<NodeHealth>),
     SetHealthConditions {
@@ -245,6 +250,16 @@ pub enum Action {
         stateless: Stateless,
         node: String,
     },
+    /// Asks the Eviction API, which keeps to disruption budgets, to clear a node for its reboot.
+    DrainPods {
+        drain: Drain,
+        node: String,
+    },
+    /// The same for the pods of sick volumes.
+    HealVolumes {
+        sick: Sick,
+        node: String,
+    },
     Unfence {
         leave: MayUnfence,
         fence: Seen,
@@ -286,6 +301,7 @@ impl From<Read> for Action {
             Read::Daemons(search) => Self::ReadDaemons(search),
             Read::PinnedPods => Self::ListPinnedPods,
             Read::PodStates(namespace) => Self::ListPodStates { namespace },
+            Read::Remediation(key) => Self::ReadRemediation(key),
         }
     }
 }
@@ -314,7 +330,10 @@ impl Action {
             | Self::ListAttachments { node }
             | Self::ReadFencingFlag { namespace: node }
             | Self::ListPodStates { namespace: node }
+            | Self::ReadRemediation(node)
             | Self::EvictPods { node, .. }
+            | Self::DrainPods { node, .. }
+            | Self::HealVolumes { node, .. }
             | Self::CloseNode { node, .. }
             | Self::ReopenNode { node, .. }
             | Self::DeleteAttachments { node, .. }
@@ -333,6 +352,7 @@ impl Action {
             | Self::DeleteFence { fence: seen, .. } => seen.name.clone(),
             Self::SetBackendStatus { backend, .. } => backend.name_any(),
             Self::SetPolicyStatus { policy, .. } => policy.name_any(),
+            Self::SetRemediationStatus(it) => FailoverRemediation::key(&it.metadata),
             Self::ReadFencePath { .. } => "of csi-addons".to_owned(),
             Self::ClearFencePath { leases, pods, .. } => {
                 let mut names =
@@ -378,6 +398,7 @@ impl Action {
                 | Self::ReadDaemons(_)
                 | Self::ListPinnedPods
                 | Self::ListPodStates { .. }
+                | Self::ReadRemediation(_)
         )
     }
 
@@ -422,6 +443,7 @@ impl Action {
             | Self::StopPods { failover, .. }
             | Self::DeleteFence { failover, .. } => (Some(failover), &[]),
             Self::EvictPods { stateless, .. } => (Some(stateless.failover()), &[]),
+            Self::DrainPods { drain, .. } => (Some(drain.failover()), &[]),
             Self::SetTaints { failover, .. } => (failover.as_ref(), &[]),
             Self::CreateFailover { adopting, .. } => (None, adopting),
             _ => (None, &[]),

@@ -163,6 +163,19 @@ pub const FLAPPING: Duration = secs(3600);
 pub const KUBELETS_TURN: Duration = secs(10);
 /// Twice the default grace period. A pod that takes longer must not keep the node tainted.
 pub const LONGEST_RESTART: Duration = secs(60);
+/// How long evicted pods may take to end before their node is rebooted.
+pub const LONGEST_DRAIN: Duration = secs(120);
+
+// Healing.
+
+/// Agents look every 5 s, so by then any other node that the same cause has hit has said so.
+pub const SICK_FOR: Duration = secs(6);
+/// The node is tainted for so long at most: the default grace period twice, and time to unmount.
+pub const HEALING_LASTS: Duration = secs(90);
+/// From the start of one try to that of the next. It doubles after each try that evicted a pod.
+pub const HEAL_AGAIN: Duration = secs(150);
+/// A volume that has been well for this long has all its tries again.
+pub const HEALING_REMEMBERED: Duration = secs(3600);
 
 // Replacements of moved pods.
 
@@ -251,5 +264,7 @@ assert_shorter! {
     REQUEST_LINGERS => LATE_ENTRIES_FOR,
     REPLACEMENT_DUE => REPLACEMENT_LATE,
     READ_REPLACEMENTS_SELDOM => REPLACEMENT_LATE,
+    HEALING_LASTS => HEAL_AGAIN,
+    HEAL_AGAIN => HEALING_REMEMBERED,
     ORPHANED_FOR => SLOT_WITHOUT_FAILOVER,
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::net::IpAddr;
 
 use picket_api::NodeHealth;
+use picket_api::checks::{Problem, VolumeNames};
 use picket_api::node_health::{ClientsReport, FENCEABLE, PeerState};
 
 use super::{Cached, Store, Tag, packing};
@@ -13,10 +14,17 @@ const BY_PEER: u8 = 0;
 const BY_ADDRESS: u8 = 1;
 const WITH_SILENT_PEER: u8 = 2;
 const NOT_FENCEABLE: u8 = 3;
+const SICK_OR_HEALING: u8 = 4;
 
 fn silent_peers(health: &NodeHealth) -> impl Iterator<Item = &str> {
     let peers = health.report().into_iter().flat_map(|report| &report.peers);
     peers.filter(|peer| peer.state == PeerState::Silent).map(|peer| peer.name.as_str())
+}
+
+pub fn sick_volumes(health: &NodeHealth) -> impl Iterator<Item = (&Problem, &VolumeNames)> {
+    let findings =
+        health.status.iter().flat_map(|status| &status.checks).flat_map(|checks| &checks.findings);
+    findings.filter_map(|problem| Some((problem, problem.volume.as_ref()?)))
 }
 
 pub fn says_fenceable(health: &NodeHealth) -> bool {
@@ -43,9 +51,11 @@ impl Cached for NodeHealth {
         let recorded = self.spec.backends.iter().flat_map(|backend| &backend.last_addresses);
         let reported = self.report().into_iter().flat_map(|report| &report.backends);
         let addresses = reported.flat_map(|backend| &backend.addresses).chain(recorded);
+        let is_sick = sick_volumes(self).next().is_some() || !self.spec.healing.is_empty();
         (peers.chain(addresses.map(|address| Tag::new(BY_ADDRESS, address))))
             .chain(silent_peers(self).next().map(|_| Tag::new(WITH_SILENT_PEER, ())))
             .chain((!says_fenceable(self)).then(|| Tag::new(NOT_FENCEABLE, ())))
+            .chain(is_sick.then(|| Tag::new(SICK_OR_HEALING, ())))
             .collect()
     }
 
@@ -86,6 +96,11 @@ impl Store<NodeHealth> {
     pub(crate) fn silences(&self) -> impl Iterator<Item = (&str, &str)> {
         let found = self.tagged_with_keys(Tag::new(WITH_SILENT_PEER, ()));
         found.flat_map(|(witness, health)| silent_peers(health).map(move |peer| (witness, peer)))
+    }
+
+    /// Those with a sick volume, or a record of healing one.
+    pub(crate) fn sick_or_healing(&self) -> impl Iterator<Item = (&str, &NodeHealth)> {
+        self.tagged_with_keys(Tag::new(SICK_OR_HEALING, ()))
     }
 
     pub(crate) fn not_fenceable(&self) -> impl Iterator<Item = &str> {

@@ -43,6 +43,11 @@ impl Store<AgentPod> {
     pub(crate) fn is_ready_on(&self, node: &str) -> bool {
         self.tagged(Tag::new(BY_NODE, node)).any(|pod| pod.is_ready && pod.node == node)
     }
+
+    /// Whether the node's agent is known to refuse an order to clean up.
+    pub(crate) fn is_unprivileged_on(&self, node: &str) -> bool {
+        self.tagged(Tag::new(BY_NODE, node)).any(|pod| !pod.is_privileged && pod.node == node)
+    }
 }
 
 pub(super) fn is_ready(pod: &Pod) -> bool {

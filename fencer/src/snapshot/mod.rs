@@ -13,6 +13,7 @@ mod pod_network;
 mod pod_state;
 mod pod_volumes;
 mod released;
+mod remediation;
 mod storage;
 mod store;
 mod tolerations;
@@ -21,14 +22,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use picket_api::ceph_backend::MonitorRoute;
-use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
+use picket_api::{CephBackend, Failover, FailoverPolicy, FailoverRemediation, NodeHealth};
 
 use crate::network_fence::{NetworkFence, NetworkFenceClass};
 use crate::time::Moment;
 pub use blocklist::{CommandResult, DaemonList, ReadBack, Reading};
 pub use failover::{AnyFailover, UNSUPPORTED, read_failover, unsupported};
 pub use fence_path::{CONTROLLER_LABEL, FencePath, FencingFlag, PathLease, PathPod, Sidecar};
-pub(crate) use health::says_fenceable;
+pub(crate) use health::{says_fenceable, sick_volumes};
 pub use installed::{AGENT_LABELS, AgentPod, Definition, NODE_FEATURE_CRD};
 pub use node::{Lease, Node};
 pub use pinned_pod::{PINNED_DAEMONS, PinnedPod};
@@ -61,15 +62,20 @@ pub struct Snapshot {
     /// Not listed while csi-addons is not installed.
     pub fences: Store<NetworkFence>,
     pub fence_classes: Store<NetworkFenceClass>,
-    /// No failover depends on these two, so a plan does not wait for them.
+    /// A plan does not wait for these three, as most failovers need none of them.
+    pub remediations: Store<FailoverRemediation>,
     pub agents: Store<AgentPod>,
     pub node_feature_crd: Store<Definition>,
+    /// The fencer's own.
+    pub namespace: String,
     /// The pods of those nodes that the planner has asked about.
     pub pods: BTreeMap<String, PodList>,
     /// When the last uncached read of each node's Lease began.
     pub lease_reads: BTreeMap<String, Moment>,
     /// The same for each Node.
     pub node_reads: BTreeMap<String, Moment>,
+    /// The same for each `FailoverRemediation` that was found, by its key.
+    pub remediation_reads: BTreeMap<String, Moment>,
     /// The VolumeAttachments of those deleted nodes that the planner has asked about.
     pub attachments: BTreeMap<String, (Moment, Vec<Attachment>)>,
     /// Read only while a fence is on its way.
@@ -125,6 +131,7 @@ impl Snapshot {
         self.pods.retain(|_, list| list.received + keep_lists > now);
         self.lease_reads.retain(|_, asked| *asked > oldest);
         self.node_reads.retain(|_, asked| *asked > oldest);
+        self.remediation_reads.retain(|_, asked| *asked > oldest);
         self.attachments.retain(|_, (asked, _)| *asked > oldest);
         self.refusals.retain(|_, refusal| refusal.received > oldest);
         self.daemons.retain(|_, list| list.received > oldest);

@@ -1,8 +1,11 @@
-//! The agent removes blocklisted clients of the kernel's. The guest has no fencer, so the scenario
-//! hands each task to the process that the agent would start for it.
+//! The agent removes blocklisted clients of the kernel's. The guest has no fencer, so a scenario
+//! gives the orders, or hands each task to the process that the agent would start for it.
 
 use anyhow::Result;
-use picket_lab::{GUEST_ADDRESS, Guest, Lab, Run, guest_scenario, wait_until};
+use picket_api::node_health::Report;
+use picket_lab::{
+    GUEST_ADDRESS, Guest, Lab, MONITOR_ADDRESS, Run, guest_scenario, wait_for, wait_until,
+};
 use serde_json::{Value, json};
 
 use crate::expect::DEADLINE;
@@ -38,7 +41,7 @@ fn mapping(guest: &Guest, image: &str, volume: Value, pod_volumes: &[Value]) -> 
     Ok(json!({"client": {"client": client, "podVolumes": pod_volumes}}))
 }
 
-fn attach_and_fence(lab: &Lab, guest: &Guest) -> Result<()> {
+fn attach(lab: &Lab, guest: &Guest) -> Result<()> {
     let image = tempfile::NamedTempFile::new()?;
     lab.ceph_command("mkfs.ext4")?.arg("-q").arg(image.path()).arg("16M").run()?;
     for name in ["disk", "raw", "bystander"] {
@@ -48,7 +51,11 @@ fn attach_and_fence(lab: &Lab, guest: &Guest) -> Result<()> {
     }
     guest.run(&format!("ip address add {GUEST_ADDRESS}/24 dev storage; ip link set storage up"))?;
     guest.run("attach_ext4 disk; attach_block raw; attach_ext4 bystander")?;
-    guest.run("attach_cephfs files new; sleep 1d <$(data_of raw) &")?;
+    guest.run("attach_cephfs files new; sleep 1d <$(data_of raw) &").map(drop)
+}
+
+fn attach_and_fence(lab: &Lab, guest: &Guest) -> Result<()> {
+    attach(lab, guest)?;
     lab.ceph(&["osd", "blocklist", "range", "add", &format!("{GUEST_ADDRESS}/32")])?;
     wait_until("the fence to bite", DEADLINE, || {
         Ok(guest.run("dd if=$(device_of raw) of=/dev/null count=1 bs=4096 iflag=direct").is_err())
@@ -91,5 +98,50 @@ fn blocklisted_krbd_and_kernel_cephfs_clients_go_even_while_they_are_open() -> R
         guest.run(&format!("test ! -e {published}"))?;
         assert_eq!(lab.blocklist()?.ranges, [format!("{GUEST_ADDRESS}/32")].into());
         Ok(())
+    })
+}
+
+#[test]
+fn clients_that_hang_in_the_kernel_outlast_an_unmount_but_not_a_reboot() -> Result<()> {
+    guest_scenario(|lab, guest| {
+        attach(lab, guest)?;
+        guest.start_control_plane()?;
+        lab.apply(&picket_api::crds::definitions().map(|it| json!(it)))?;
+        lab.kubectl(&["wait", "--for=condition=Established", "crds", "--all"])?;
+        let order = |spec: Value| {
+            let metadata = json!({"name": "guest"});
+            lab.apply(&[json!({"apiVersion": "picket.dev/v1", "kind": "NodeHealth", "metadata": metadata, "spec": spec})])
+        };
+        let report = |what: &str, says: &dyn Fn(&Report) -> bool| {
+            wait_for(what, DEADLINE, || {
+                Ok(lab.health("guest")?.report().filter(|it| says(it)).cloned())
+            })
+        };
+        let clients = |report: &Report| report.clients.clone().unwrap_or_default().found;
+        order(json!({"nodeUID": "guest", "rollCall": 1}))?;
+        guest.run("KUBECONFIG=/run/api/config picket-agent --node-name guest --allow-cleanup >/dev/console 2>&1 &")?;
+        let before = report("the agent to list its clients", &|it| clients(it).len() == 4)?;
+
+        // Ceph is out of its reach, so it cannot learn of a fence, and its writes wait for good.
+        guest.run(&format!(
+            "echo data >$(data_of files)/file; ip route add blackhole {MONITOR_ADDRESS}
+            for volume in disk files; do
+                dd if=/dev/zero of=$(data_of $volume)/file count=1 conv=notrunc,fsync &
+            done"
+        ))?;
+        let are_asleep =
+            || Ok(guest.run("cat /proc/[0-9]*/stat | grep -c '(dd) D' || :")?.trim() == "2");
+        wait_until("both writers to be in uninterruptible sleep", DEADLINE, are_asleep)?;
+
+        let clean_up = |action: &str, roll_call: u8| {
+            let cleanup = json!({"action": action, "bootID": before.boot_id, "failover": "guest", "clients": clients(&before)});
+            order(json!({"nodeUID": "guest", "rollCall": roll_call, "cleanup": cleanup}))
+        };
+        clean_up("Unmount", 2)?;
+        let failed = report("the agent to say that it cannot", &|it| it.cleanup_error.is_some())?;
+        eprintln!("it says: {:?}", failed.cleanup_error);
+        assert!(!clients(&failed).is_empty() && !guest.has_rebooted());
+        clean_up("Reboot", 3)?;
+        wait_until("the guest to reboot", DEADLINE, || Ok(guest.has_rebooted()))
     })
 }

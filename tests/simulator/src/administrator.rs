@@ -65,7 +65,7 @@ pub fn calm(world: &mut World) {
         .for_each(|outage| outage.end(now));
     world.api.trouble.take_if(|trouble| trouble.until < FOR_GOOD);
     let passing = world.foreign_fences.iter_mut().filter(|(_, until)| *until < FOR_GOOD);
-    passing.for_each(|(_, until)| *until = now);
+    passing.chain(&mut world.requests).for_each(|(_, until)| *until = now);
     // A machine that is back is back for everyone.
     let is_cut_off: Vec<_> = (0..world.layout.nodes)
         .map(|node| world.machines[world.machine_of(node)].cut_from_api.at(now))
@@ -132,7 +132,20 @@ pub fn make_rounds(world: &mut World) -> Vec<Exclusion> {
     undone.extend(reboot_protected(world));
     undone.extend(rehouse_csi_addons(world));
     undone.extend(reboot_intruder(world));
+    undone.extend(mend_mounts(world));
     undone
+}
+
+/// Picket has had the time, so it has a reason to hold back, which its events give.
+fn mend_mounts(world: &mut World) -> Option<Exclusion> {
+    let (now, clients) = (world.now, world.machines.iter_mut().flat_map(|it| &mut it.clients));
+    let mended =
+        clients.filter_map(|it| it.broken_since.take_if(|since| now > *since + 2 * MINUTE));
+    (mended.count() > 0).then(|| {
+        attend!(world, "mends a broken mount");
+        world.disturb(now);
+        Exclusion::NotHealed
+    })
 }
 
 fn is_held_by(failover: &Failover, reason: &str) -> bool {

@@ -19,7 +19,7 @@ pub use checker::{Promise, Violation};
 pub use plots::PLOTTED_SEEDS;
 pub use run::{Outcome, run};
 pub use tally::Tally;
-pub use way::Way;
+pub use way::{EVERY_OPTION_FROM, Way};
 
 #[derive(Default)]
 pub struct Survey {

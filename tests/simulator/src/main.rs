@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-use picket_simulator::Way;
+use picket_simulator::{EVERY_OPTION_FROM, Way};
 
 /// A quarter of a run's time went to the system's allocator.
 #[global_allocator]
@@ -24,6 +24,9 @@ enum Command {
         /// How the backends fence.
         #[arg(long, value_enum, default_value_t)]
         fence: Way,
+        /// Turns every option of the policy on, and fences in each way in turn.
+        #[arg(long, conflicts_with = "fence")]
+        every_option: bool,
         /// Stops after this many violations.
         #[arg(long, default_value = "50")]
         enough: NonZero<usize>,
@@ -42,8 +45,9 @@ enum Command {
 
 fn main() -> anyhow::Result<ExitCode> {
     let is_clean = match Command::parse() {
-        Command::Run { seeds, from, fence, enough, threads } => {
-            let from = fence.first_seed().saturating_add(from);
+        Command::Run { seeds, from, fence, every_option, enough, threads } => {
+            let first = if every_option { EVERY_OPTION_FROM } else { fence.first_seed() };
+            let from = first.saturating_add(from);
             let threads = threads.map_or_else(std::thread::available_parallelism, Ok)?;
             let (started, seeds) = (Instant::now(), from..from.saturating_add(seeds));
             let survey = picket_simulator::survey(seeds, threads.get(), enough.get());

@@ -92,7 +92,7 @@ impl Run {
     /// the windows that matter are too short to be hit by chance.
     fn suffer(&mut self) -> Result<(), Violation> {
         let (dice, layout) = (&mut self.world.dice, &self.world.layout);
-        let kinds = Fault::selection(dice, self.world.way);
+        let kinds = Fault::selection(dice, self.world.way, layout.has_every_option);
         let begin = dice.within(SECOND..=12 * SECOND);
         let end = begin + SECOND * dice.one_of([15, 20, 20, 30, 30, 30, 45, 90]);
         let end = if dice.percent(1) { begin + 7 * MINUTE } else { end };
@@ -104,7 +104,13 @@ impl Run {
         }
         for count in 0..dice.within(1..=7) {
             let is_loss = count == 0 || dice.percent(25);
-            let fault = if is_loss { Fault::loss(dice) } else { kinds[dice.below(kinds.len())] };
+            let fault = match is_loss {
+                true if layout.has_every_option && dice.percent(30) => {
+                    dice.one_of([Fault::MountBreaks, Fault::RemediationRequested])
+                }
+                true => Fault::loss(dice),
+                false => kinds[dice.below(kinds.len())],
+            };
             let node =
                 if count == 0 || dice.percent(40) { victim } else { dice.below(layout.nodes) };
             let at = match dice.below(3) {

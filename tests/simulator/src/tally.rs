@@ -17,6 +17,7 @@ pub struct Tally {
 }
 
 const WITH_KEY: &str = "seeds with a key";
+const WITH_OPTIONS: &str = "seeds with every option";
 const EXCLUSIONS: &str = "Exclusions, in seeds";
 
 /// The least value that this many percent of the values do not exceed.
@@ -50,9 +51,11 @@ impl Tally {
 
     /// A line for each exclusion that has applied more often than its cap allows.
     pub fn exceeded_caps(&self) -> Vec<String> {
-        let (seeds, with_key) = (self.get("Totals", "seeds"), self.get("Totals", WITH_KEY));
+        let [seeds, with_key, with_options] =
+            ["seeds", WITH_KEY, WITH_OPTIONS].map(|it| self.get("Totals", it));
         let exceeded = |it: &Exclusion| {
-            let (count, most) = (self.get(EXCLUSIONS, it.into()), it.most_among(seeds, with_key));
+            let (count, most) =
+                (self.get(EXCLUSIONS, it.into()), it.most_among(seeds, with_key, with_options));
             (count > most).then(|| format!("{it:?} applied in {count} seeds, and may in {most}"))
         };
         Exclusion::VARIANTS.iter().filter_map(exceeded).collect()
@@ -75,6 +78,9 @@ impl Tally {
             Deed::PodRemoved { .. } => self.count("Totals", "pods removed"),
             Deed::PodStopped { .. } => self.count("Totals", "pods restarted"),
             Deed::PodEvicted { .. } => self.count("Totals", "pods evicted"),
+            Deed::PodDrained { .. } => self.count("Totals", "pods drained"),
+            Deed::PodHealed { .. } => self.count("Totals", "pods of sick volumes evicted"),
+            Deed::Rebooted { .. } => self.count("Totals", "reboots"),
             Deed::VolumeReleased { .. } => self.count("Totals", "volumes released"),
             Deed::FailoverWritten { before: Some(before), after, .. } => {
                 self.note_change(before, after)
@@ -101,7 +107,11 @@ impl Tally {
 
     pub(crate) fn close(&mut self, world: &World, exclusions: &BTreeSet<Exclusion>) {
         self.count("Totals", "seeds");
-        world.way.has_key().then(|| self.count("Totals", WITH_KEY));
+        if world.layout.has_every_option {
+            self.count("Totals", WITH_OPTIONS);
+        } else if world.way.has_key() {
+            self.count("Totals", WITH_KEY);
+        }
         self.add("Totals", "simulated seconds", world.now / 1000);
         self.add("Totals", "planner passes", world.passes);
         exclusions.iter().for_each(|it| self.count(EXCLUSIONS, it.into()));
@@ -131,7 +141,7 @@ mod tests {
     fn a_rise_in_an_exclusion_exceeds_its_cap() {
         let mut tally = Tally::default();
         tally.add("Totals", "seeds", 100_000);
-        tally.add(EXCLUSIONS, "Minority", Exclusion::Minority.most_among(100_000, 0));
+        tally.add(EXCLUSIONS, "Minority", Exclusion::Minority.most_among(100_000, 0, 0));
         assert_eq!(tally.exceeded_caps(), [""; 0]);
         tally.count(EXCLUSIONS, "Minority");
         assert_eq!(tally.exceeded_caps().len(), 1);

@@ -1,6 +1,6 @@
 //! The quick fixed set of seeds. `make simulate` runs many more.
 
-use picket_simulator::{PLOTTED_SEEDS, Way, run, survey};
+use picket_simulator::{EVERY_OPTION_FROM, PLOTTED_SEEDS, Way, run, survey};
 
 #[test]
 fn the_first_seeds_keep_every_promise_and_reach_what_matters() {
@@ -38,6 +38,22 @@ fn so_do_the_first_seeds_of_each_way_with_a_key() {
         ] {
             assert!(survey.tally.get(heading, name) > 0, "no {name} in:\n{}", survey.tally);
         }
+    }
+}
+
+#[test]
+fn so_do_the_first_seeds_with_every_option() {
+    let survey = survey(EVERY_OPTION_FROM..EVERY_OPTION_FROM + 120, 2, usize::MAX);
+    assert_eq!(survey.violations, [], "`make simulate SEED=N` replays a seed");
+    assert_eq!(survey.tally.exceeded_caps(), [""; 0]);
+    for (heading, name) in [
+        ("Failovers by trigger", "Remediation"),
+        ("Timeline entries", "UnmountFailed"),
+        ("Totals", "pods drained"),
+        ("Totals", "pods of sick volumes evicted"),
+        ("Totals", "reboots"),
+    ] {
+        assert!(survey.tally.get(heading, name) > 0, "no {name} in:\n{}", survey.tally);
     }
 }
 

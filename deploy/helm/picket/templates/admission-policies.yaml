@@ -16,6 +16,8 @@ spec:
   validations:
     - expression: object.spec.?rejoin.?cleanup.orValue('Wait') == 'Wait'
       message: rejoin.cleanup needs a privileged agent; set the Helm value agent.privileged to true
+    - expression: "!object.spec.?rejoin.?stopOldPods.orValue(false)"
+      message: rejoin.stopOldPods needs a privileged agent; set the Helm value agent.privileged to true
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -20,7 +20,7 @@ spec:
       # Ceph has to see the agent at the address at which it sees the node's own clients.
       hostNetwork: true
       {{- if .Values.agent.privileged }}
-      # Only from there can it reboot the node, for rejoin.cleanup.
+      # Only from there can it reboot the node and kill old pods, for rejoin.cleanup and rejoin.stopOldPods.
       hostPID: true
       {{- end }}
       dnsPolicy: ClusterFirstWithHostNet

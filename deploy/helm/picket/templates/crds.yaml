@@ -493,6 +493,11 @@ spec:
               Which nodes are failed over, and when. Of two policies for one node, the first
               by name applies.
             properties:
+              healVolumes:
+                description: |-
+                  Evicts the pods of a Ceph volume that only a new mount can mend: one that Ceph has evicted,
+                  that went read-only, or whose FUSE daemon died. Only in `Enforce`. Default: false.
+                type: boolean
               limits:
                 description: What holds automatic failovers back.
                 nullable: true
@@ -571,15 +576,25 @@ spec:
                 properties:
                   cleanup:
                     description: |-
-                      What to do about old Ceph clients on a node that has returned. Unmount and Reboot need a
+                      What to do about old Ceph clients on a node that has returned. All but Wait need a
                       privileged agent. Default: Wait.
                     enum:
                     - Wait
                     - Unmount
                     - Reboot
+                    - UnmountThenReboot
                     - null
                     nullable: true
                     type: string
+                  rebootAfter:
+                    description: "With UnmountThenReboot: how long unmounting may fail before the node is rebooted. Default: 3m."
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 10s to 24h, such as 45s or 1m30s
+                      rule: >-
+                        self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') && duration(self) >=
+                        duration('10s') && duration(self) <= duration('24h')
                   settleFor:
                     description: "How long the proof that no old Ceph client is left must hold. Default: 30s."
                     maxLength: 32
@@ -589,6 +604,11 @@ spec:
                       rule: >-
                         self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') && duration(self) >=
                         duration('1s') && duration(self) <= duration('24h')
+                  stopOldPods:
+                    description: |-
+                      Whether the agent kills the pods whose volume Ceph has blocklisted, even while it cannot
+                      reach the API server. It needs a privileged agent. Only in `Enforce`. Default: false.
+                    type: boolean
                 type: object
               taintWhenCephUnreachable:
                 description: |-
@@ -978,7 +998,7 @@ spec:
                     maxItems: 256
                     type: array
                   failover:
-                    description: The name of the Failover that it is for.
+                    description: The name of the Failover that it is for. Empty if it is for `healVolumes`.
                     type: string
                   podVolumes:
                     description: Those of the report that keep the node from rejoining.
@@ -999,6 +1019,38 @@ spec:
                 - bootID
                 - failover
                 type: object
+              healing:
+                description: >-
+                  The fencer's record of what `healVolumes` is doing on the node, and has done
+                  lately.
+                items:
+                  description: The last try to have one volume staged anew.
+                  properties:
+                    began:
+                      description: By the fencer's clock.
+                      format: date-time
+                      type: string
+                    persistentVolume:
+                      type: string
+                    pods:
+                      description: The UIDs of the pods to evict. Empty once the try is over.
+                      items:
+                        type: string
+                      maxItems: 64
+                      type: array
+                    tries:
+                      description: How often its pods have been evicted lately, on any node.
+                      format: int64
+                      maximum: 255.0
+                      minimum: 0.0
+                      type: integer
+                  required:
+                  - began
+                  - persistentVolume
+                  - tries
+                  type: object
+                maxItems: 64
+                type: array
               names:
                 description: Names that only the API server knows, for what the agent has found sick.
                 nullable: true
@@ -1107,6 +1159,11 @@ spec:
                   Another node has been seen with this one's system UUID, even if it is gone by
                   now.
                 type: boolean
+              stopOldPods:
+                description: >-
+                  The policy's `rejoin.stopOldPods`. The agent needs it most when it can no
+                  longer be told.
+                type: boolean
             required:
             - nodeUID
             type: object
@@ -1207,6 +1264,9 @@ spec:
                             handle:
                               nullable: true
                               type: string
+                            needsNewMount:
+                              description: It stays broken until every pod on the node has let go of it.
+                              type: boolean
                             persistentVolume:
                               nullable: true
                               type: string
@@ -1631,6 +1691,7 @@ spec:
                 - StorageLoss
                 - NodeDeleted
                 - OutOfService
+                - Remediation
                 type: string
                 x-kubernetes-validations:
                 - message: trigger cannot change
@@ -2243,6 +2304,20 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              reboot:
+                description: "With `UnmountThenReboot`: unmounting has failed, and the node has had its turn to reboot."
+                nullable: true
+                properties:
+                  done:
+                    description: The node is back in another boot, so it is the next one's turn.
+                    type: boolean
+                  since:
+                    description: When its turn began. The pods that are older are evicted first.
+                    format: date-time
+                    type: string
+                required:
+                - since
+                type: object
               replacements:
                 description: >-
                   The pods that take the place of those that are moved or evicted, followed until
@@ -2380,3 +2455,151 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: failoverremediations.picket.dev
+spec:
+  group: picket.dev
+  names:
+    kind: FailoverRemediation
+    plural: failoverremediations
+    singular: failoverremediation
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.failover
+      name: Failover
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Succeeded")].status
+      name: Succeeded
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Processing")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: NodeHealthCheck's request to fail a node over. Deleting it lifts no fence.
+        properties:
+          spec:
+            description: "It has no settings: the node's FailoverPolicy applies."
+            type: object
+          status:
+            nullable: true
+            properties:
+              conditions:
+                description: "`Processing`, and once that is false, `Succeeded`."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              failover:
+                description: The name of the Failover that carries it out.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: FailoverRemediation
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: failoverremediationtemplates.picket.dev
+spec:
+  group: picket.dev
+  names:
+    kind: FailoverRemediationTemplate
+    plural: failoverremediationtemplates
+    singular: failoverremediationtemplate
+  scope: Namespaced
+  versions:
+  - name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          What a NodeHealthCheck names to use Picket. It belongs in the fencer's
+          namespace.
+        properties:
+          spec:
+            properties:
+              template:
+                properties:
+                  spec:
+                    description: "It has no settings: the node's FailoverPolicy applies."
+                    type: object
+                required:
+                - spec
+                type: object
+            required:
+            - template
+            type: object
+        required:
+        - spec
+        title: FailoverRemediationTemplate
+        type: object
+    served: true
+    storage: true

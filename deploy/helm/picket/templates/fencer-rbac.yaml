@@ -9,7 +9,8 @@ rules:
   - {apiGroups: [picket.dev], resources: [cephbackends, failoverpolicies], verbs: [list, watch]}
   - {apiGroups: [picket.dev], resources: [nodehealths], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [picket.dev], resources: [failovers], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [picket.dev], resources: [cephbackends/status, failoverpolicies/status, failovers/status], verbs: [update]}
+  - {apiGroups: [picket.dev], resources: [failoverremediations], verbs: [get, list, watch]}
+  - {apiGroups: [picket.dev], resources: [cephbackends/status, failoverpolicies/status, failovers/status, failoverremediations/status], verbs: [update]}
   - {apiGroups: [picket.dev], resources: [nodehealths/status], verbs: [patch]}
   - {apiGroups: [csiaddons.openshift.io], resources: [networkfences], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [csiaddons.openshift.io], resources: [networkfenceclasses], verbs: [list, watch]}
@@ -19,6 +20,7 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, delete]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [ceph-csi-config, rook-ceph-csi-config], verbs: [list, watch]}

@@ -13,6 +13,7 @@ mod leases;
 mod left_pods;
 mod policy;
 mod reads;
+mod remediations;
 mod reports;
 mod timers;
 mod volumes;

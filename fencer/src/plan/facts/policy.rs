@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use picket_api::FailoverPolicy;
+use picket_api::failover_policy::{FailoverPolicySpec, Mode};
 
 use super::leases::Headcount;
 use crate::snapshot::{Node, Pod};
@@ -37,6 +38,11 @@ impl<'a> Policy<'a> {
         workloads.is_some_and(|workloads| workloads.exclude_namespaces.contains(&pod.namespace))
             || (self.excluded_pods.as_ref())
                 .is_some_and(|it| it.error().is_some() || it.matches(&pod.labels))
+    }
+
+    /// `None` while it only observes.
+    pub fn enforced(&self) -> Option<&'a FailoverPolicySpec> {
+        Some(&self.object.spec).filter(|spec| spec.mode == Mode::Enforce)
     }
 
     pub fn ignores(&self, driver: &str) -> bool {

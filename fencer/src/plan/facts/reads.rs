@@ -13,7 +13,7 @@ use crate::plan::timing::{
 use crate::snapshot::{Attachment, DaemonList, FencePath, PinnedPod, Pod, PodState, ReadBack};
 use crate::time::Moment;
 
-/// A string is the name of a node, or of a namespace.
+/// A string is the name of a node or of a namespace, or the key of a `FailoverRemediation`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Read {
     Pods(String),
@@ -27,6 +27,7 @@ pub enum Read {
     Daemons(Search),
     PinnedPods,
     PodStates(String),
+    Remediation(String),
 }
 
 impl<'a> Facts<'a> {
@@ -55,6 +56,11 @@ impl<'a> Facts<'a> {
     /// The same for the Node and its `NodeHealth`.
     pub fn has_read_node(&self, node: &str, since: Moment) -> bool {
         self.is_read(self.snapshot.node_reads.get(node), since, Read::Node(node.to_owned()))
+    }
+
+    /// Whether the `FailoverRemediation` with this key has been read since then, and was there.
+    pub fn has_read_remediation(&self, key: String, since: Moment) -> bool {
+        self.is_read(self.snapshot.remediation_reads.get(&key), since, Read::Remediation(key))
     }
 
     /// Whether the node's pod list was asked for after this topic came up.

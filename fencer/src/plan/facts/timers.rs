@@ -108,6 +108,18 @@ pub enum Topic {
     Following(String),
     /// That pod has none.
     NoReplacement(String),
+    /// The agent has its order to unmount, and old clients are left.
+    Unmounting,
+    /// Every pod that was to leave the node before its reboot has been evicted.
+    Drained,
+    /// This PersistentVolume needs a new mount.
+    Sick(String),
+    /// The node is asked whether it reaches Ceph, before pods of sick volumes are evicted.
+    Healing,
+    /// The node has a record of healing, which time alone can change.
+    HealingRecord,
+    /// This PersistentVolume has a record of healing on the node, and is sick on no node.
+    Well(String),
 }
 
 impl Topic {

@@ -3,12 +3,12 @@
 
 use kube::ResourceExt;
 use picket_api::failover::{FenceState, OrderedCleanup};
-use picket_api::failover_policy::Mode;
 use picket_api::node_health::{CleanupAction, CleanupOrder};
 
 use super::draft::Draft;
+use super::rebooting;
 use crate::plan::action::Action;
-use crate::plan::facts::{Coverage, Seen, Topic};
+use crate::plan::facts::{Coverage, Policy, Seen, Topic};
 use crate::plan::reason::finding;
 use crate::plan::rules::unfence_on_proof::{Leftovers, Returned};
 use crate::plan::rules::{fresh_evidence, only_fenced};
@@ -16,20 +16,34 @@ use crate::plan::timing::{KUBELETS_TURN, VERDICT_LIFETIME};
 use crate::snapshot::{Node, Pod};
 
 /// The order for the agent, once the status says that it was given.
-pub fn order(draft: &mut Draft, returned: &Returned, leftovers: Leftovers) -> Option<CleanupOrder> {
+pub fn order(
+    draft: &mut Draft,
+    returned: &Returned,
+    leftovers: Leftovers,
+    pods: &[Pod],
+) -> Option<CleanupOrder> {
     let Returned { node, report, .. } = *returned;
-    let policy = &draft.facts.policy_of(node)?.object.spec;
-    let action = policy.cleanup().filter(|_| policy.mode == Mode::Enforce)?;
-    let wanted = OrderedCleanup { action, boot_id: report.boot_id.clone() };
-    let ordered = draft.status.cleanup.as_ref();
+    let policy = draft.facts.policy_of(node).and_then(Policy::enforced);
     // What is there after one reboot would be there after the next.
     let has_rebooted = !draft.status.machine.as_ref()?.boot_ids.contains(&report.boot_id)
-        || ordered.is_some_and(|ordered| ordered.boot_id != report.boot_id);
+        || draft.status.cleanup.as_ref().is_some_and(|it| it.boot_id != report.boot_id)
+        || draft.status.reboot.as_ref().is_some_and(|reboot| reboot.done);
+    draft.status.reboot.iter_mut().for_each(|reboot| reboot.done = has_rebooted);
+    let reboot_after = policy.and_then(|policy| policy.reboot_after());
+    let reboots = match reboot_after.filter(|_| !has_rebooted && !leftovers.is_empty()) {
+        Some(after) => rebooting::advance(draft, node, pods, after),
+        None => {
+            rebooting::give_up_turn(draft);
+            false
+        }
+    };
+    let action = if reboots { CleanupAction::Reboot } else { policy?.cleanup()? };
     if leftovers.is_empty() || (action == CleanupAction::Reboot && has_rebooted) {
         return None;
     }
-    if ordered != Some(&wanted) {
-        if draft.facts.has_lasted(&node.name, Topic::Dirty, KUBELETS_TURN) {
+    let wanted = OrderedCleanup { action, boot_id: report.boot_id.clone() };
+    if draft.status.cleanup.as_ref() != Some(&wanted) {
+        if reboots || draft.facts.has_lasted(&node.name, Topic::Dirty, KUBELETS_TURN) {
             let what = match action {
                 CleanupAction::Unmount => "unmount them",
                 CleanupAction::Reboot => "reboot it",

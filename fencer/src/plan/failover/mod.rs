@@ -17,6 +17,7 @@ mod pinned_daemons;
 mod pod_records;
 mod quarantined;
 mod read_back;
+mod rebooting;
 mod replacements;
 mod requests;
 mod rollback;

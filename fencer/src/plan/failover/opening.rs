@@ -48,7 +48,10 @@ pub fn open_for_lost_nodes(facts: &Facts, plan: &mut Plan) {
 
 /// Whether this very loss is on record.
 fn is_observed(facts: &Facts, node: &Node, trigger: Trigger) -> bool {
-    if matches!(trigger, Trigger::StorageLoss | Trigger::NodeDeleted | Trigger::OutOfService) {
+    if matches!(
+        trigger,
+        Trigger::StorageLoss | Trigger::NodeDeleted | Trigger::OutOfService | Trigger::Remediation
+    ) {
         return facts.recall(&node.name, Topic::Observed(trigger)).is_some();
     }
     let last_heard = lease_renew_time(facts, &node.name);

@@ -70,6 +70,7 @@ fn opening(draft: &Draft) -> Finding {
             format!("Node {node} was deleted while it had pods with Ceph volumes")
         }
         Trigger::OutOfService => format!("{node} has been tainted out-of-service"),
+        Trigger::Remediation => format!("a FailoverRemediation says that {node} is unhealthy"),
         Trigger::Unwitnessed | Trigger::Manual | Trigger::Adopted => {
             format!("{node} has been Ready=Unknown with no sign of life for {seconds:.1} s")
         }
@@ -212,8 +213,15 @@ fn suspicions<'a>(
         Trigger::OutOfService if !node.is_out_of_service() => {
             return Err(Ending::Withdrawn("the out-of-service taint is gone"));
         }
+        Trigger::Remediation
+            if draft.facts.snapshot.remediations.is_listed()
+                && draft.facts.open_remediation(&node.name).is_none() =>
+        {
+            return Err(Ending::Withdrawn("the FailoverRemediation is gone or has timed out"));
+        }
         Trigger::NodeDeleted
         | Trigger::OutOfService
+        | Trigger::Remediation
         | Trigger::Silence
         | Trigger::Unwitnessed
         | Trigger::KubeletSilence

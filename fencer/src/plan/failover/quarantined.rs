@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use picket_api::node_health::{CleanupOrder, Report};
 
 use super::draft::{Draft, Entry};
-use super::{cleanup, evacuating, fencing, further_fences, handover, requests, stateless};
+use super::{
+    cleanup, evacuating, fencing, further_fences, handover, rebooting, requests, stateless,
+};
 use crate::plan::facts::Topic;
 use crate::plan::reason::{Reason, finding};
 use crate::plan::rules::unfence_on_proof::{self as proof, Blocker, MayUnfence, Returned};
@@ -26,6 +28,8 @@ pub fn advance(draft: &mut Draft, cleanups: &mut BTreeMap<String, CleanupOrder>)
     let returned = proof::returned(facts, failover);
     if matches!(returned, Some(Ok(_))) {
         facts.since(draft.node_name(), Topic::Back);
+    } else if returned.is_some() {
+        rebooting::give_up_turn(draft);
     }
     // Pods can be bound late, and a live kubelet writes `volumesInUse` back.
     let standing = fencing::hold(draft);
@@ -37,8 +41,9 @@ pub fn advance(draft: &mut Draft, cleanups: &mut BTreeMap<String, CleanupOrder>)
     remaining.into_iter().for_each(|pods| stateless::evict(draft, pods));
     // A list that is late says nothing against the node. The second roll call still has to pass.
     if matches!(returned, Some(Ok(_))) && facts.pods(draft.node_name(), PODS_TO_WAIT).is_none() {
-        facts.recall(draft.node_name(), Topic::Clean);
-        facts.recall(draft.node_name(), Topic::Dirty);
+        for topic in [Topic::Clean, Topic::Dirty, Topic::Unmounting, Topic::Drained] {
+            facts.recall(draft.node_name(), topic);
+        }
     }
     let permit = match (proof::overridden(facts, failover), returned.zip(remaining)) {
         (Some(overridden), _) => overridden.map_err(|blocker| vec![blocker]),
@@ -121,7 +126,7 @@ fn rejoin(
     }
     draft.actions.extend(cleanup::stop_pods_on_return(draft, returned.node, pods));
     let leftovers = returned.leftovers(draft.facts, &draft.status, pods);
-    let order = cleanup::order(draft, returned, leftovers);
+    let order = cleanup::order(draft, returned, leftovers, pods);
     let complaint =
         order.as_ref().and(returned.report.cleanup_error.clone()).map(Blocker::CleanupFailed);
     cleanups.extend(order.map(|order| (returned.node.name.clone(), order)));

@@ -158,7 +158,7 @@ pub fn alone_without_ceph<'a>(
         .then(|| Verdict::new(facts, node, suspicion, number, confirmed_by))
 }
 
-/// Someone has deleted or tainted the Node. All there is to confirm is that the cache is right.
+/// Someone has deleted or tainted the Node, or asked for its remediation. All there is to confirm is that the cache is right.
 pub fn declared<'a>(facts: &Facts<'a>, node: &Node, suspicion: Suspicion) -> Option<Verdict<'a>> {
     let now = facts.now.moment;
     let is_read = facts.has_read_node(&node.name, suspicion.since.max(now - NODE_READ_LIFETIME));
@@ -238,7 +238,11 @@ pub fn sign_of_life(facts: &Facts, failover: &Failover) -> Option<SignOfLife> {
             let lost = facts.lost_backend(facts.snapshot.nodes.get(node)?);
             lost.is_none().then_some(SignOfLife::PathReturned)
         }
-        Trigger::Manual | Trigger::Adopted | Trigger::NodeDeleted | Trigger::OutOfService => None,
+        Trigger::Manual
+        | Trigger::Adopted
+        | Trigger::NodeDeleted
+        | Trigger::OutOfService
+        | Trigger::Remediation => None,
     }
 }
 

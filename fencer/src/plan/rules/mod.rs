@@ -6,8 +6,10 @@
 pub mod fence_first;
 pub mod fresh_evidence;
 pub mod no_stampede;
+pub mod one_reboot;
 pub mod only_fenced;
 pub mod only_lost_daemons;
+pub mod only_sick;
 pub mod only_stateless;
 pub mod right_addresses;
 pub mod unfence_on_proof;

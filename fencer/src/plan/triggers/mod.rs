@@ -4,6 +4,7 @@
 mod kubelet_silence;
 mod node_deleted;
 mod out_of_service;
+mod remediation;
 mod silence;
 mod storage_loss;
 mod unwitnessed;
@@ -28,6 +29,7 @@ pub fn delay_of(trigger: Trigger, policy: &FailoverPolicySpec) -> Option<Duratio
         Trigger::StorageLoss => policy.storage_loss(),
         Trigger::NodeDeleted => policy.on_node_deleted().then_some(Duration::ZERO),
         Trigger::OutOfService => policy.on_out_of_service().then_some(Duration::ZERO),
+        Trigger::Remediation => Some(Duration::ZERO),
         Trigger::Manual | Trigger::Adopted => None,
     }
 }
@@ -39,6 +41,7 @@ pub fn suspicions(facts: &Facts, node: &Node, policy: &FailoverPolicySpec) -> Ve
     } else {
         &[
             (Trigger::OutOfService, out_of_service::suspect(facts, node)),
+            (Trigger::Remediation, remediation::suspect(facts, node)),
             (Trigger::Silence, silence::suspect(facts, node)),
             (Trigger::Unwitnessed, unwitnessed::suspect(facts, node)),
             (Trigger::KubeletSilence, kubelet_silence::suspect(facts, node)),
@@ -68,6 +71,7 @@ pub fn verdict<'a>(
         Trigger::StorageLoss => storage_loss::confirm(facts, node, suspicion),
         Trigger::NodeDeleted => node_deleted::confirm(facts, node, suspicion),
         Trigger::OutOfService => out_of_service::confirm(facts, node, suspicion),
+        Trigger::Remediation => remediation::confirm(facts, node, suspicion),
         Trigger::Manual | Trigger::Adopted => None,
     });
     each.collect::<Vec<_>>().into_iter().next()
@@ -82,6 +86,7 @@ pub fn is_worth_it(facts: &Facts, node: &Node, pods: &[Classified], trigger: Tri
         | Trigger::Unwitnessed
         | Trigger::KubeletSilence
         | Trigger::NodeDeleted
+        | Trigger::Remediation
         | Trigger::Manual
         | Trigger::Adopted => movable_among(pods).next().is_some(),
     }

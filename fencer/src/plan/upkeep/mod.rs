@@ -1,16 +1,18 @@
-//! All that is not a failover: orders, conditions, the drill and pruning.
+//! All that is not a failover: orders, conditions, healing, the drill and pruning.
 
 mod backend_status;
 mod blocklist_readable;
 mod blocklisted;
 mod drill;
 mod exclusive;
+mod healing;
 mod health_conditions;
 mod late_entries;
 mod node_conditions;
 mod nodes_to_update;
 mod orders;
 mod policy_status;
+mod remediations;
 mod rendezvous;
 mod sick_volumes;
 pub mod witnesses;
@@ -18,6 +20,7 @@ pub mod witnesses;
 use kube::ResourceExt;
 use picket_api::Failover;
 use picket_api::failover::{FENCE_FINALIZER, FENCED_ADDRESS_TAINT, Phase, Trigger};
+use picket_api::failover_policy::HEALING_TAINT;
 
 use super::action::{Action, News, Plan};
 use super::facts::{Facts, Seen, Topic, is_restored};
@@ -39,18 +42,21 @@ pub struct Shortcuts {
     turns: Turns,
 }
 
-pub fn run(facts: &Facts, shortcuts: &mut Shortcuts, needs: Needs, plan: &mut Plan) {
+pub fn run(facts: &Facts, shortcuts: &mut Shortcuts, mut needs: Needs, plan: &mut Plan) {
     let Shortcuts { ranking, turns } = shortcuts;
+    let healing = healing::advance_all(facts, plan, &mut needs.cleanups);
     let nodes = turns.next(facts, ranking, &needs);
     policy_status::publish(facts, plan, &nodes, &needs.claims);
     late_entries::remove_all(facts, plan);
     backend_status::publish(facts, plan);
-    orders::give(facts, plan, &nodes, ranking, needs.cleanups);
+    orders::give(facts, plan, &nodes, ranking, needs.cleanups, healing);
     for node in facts.snapshot.nodes.values() {
         plan.actions.extend(scheduling::unblock(facts, node));
         // A node whose address is fenced for another machine must get no new pods.
         let is_holder = facts.new_holders.iter().any(|it| it.node.name == node.name);
         plan.actions.extend(scheduling::taint(None, node, FENCED_ADDRESS_TAINT, is_holder));
+        let is_healing = healing::is_under_way(facts, &node.name);
+        plan.actions.extend(scheduling::taint(None, node, HEALING_TAINT, is_healing));
         // The API server does not check an annotation, so a typo would show only when it is too late.
         if let Err(invalid) = pause_of(node)
             && facts.is_due(&node.name, Topic::Announced(invalid.to_string()), News::LIFETIME)
@@ -61,6 +67,7 @@ pub fn run(facts: &Facts, shortcuts: &mut Shortcuts, needs: Needs, plan: &mut Pl
     health_conditions::publish(facts, plan, &nodes);
     node_conditions::publish(facts, plan, &nodes);
     sick_volumes::announce(facts, plan);
+    remediations::publish(facts, plan);
     drill::sweep(facts, plan);
     remove_finalizers(facts, plan);
     prune(facts, plan);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 use picket_api::NodeHealth;
 use picket_api::node_health::{
-    BackendOrders, CleanupOrder, MAX_BACKENDS, NodeHealthSpec, NodeRecord,
+    BackendOrders, CleanupOrder, Healing, MAX_BACKENDS, NodeHealthSpec, NodeRecord,
 };
 
 use super::nodes_to_update::NodesToUpdate;
@@ -13,7 +13,7 @@ use super::rendezvous::Ranking;
 use super::{sick_volumes, witnesses};
 use crate::network_fence::MANAGED_BY;
 use crate::plan::action::{Action, Plan};
-use crate::plan::facts::{Facts, Seen, Topic};
+use crate::plan::facts::{Facts, Policy, Seen, Topic};
 use crate::plan::rules::right_addresses;
 use crate::plan::timing::ORDERS_WITHOUT_NODE;
 use crate::snapshot::Node;
@@ -24,6 +24,7 @@ pub fn give(
     to_update: &NodesToUpdate,
     ranking: &mut Ranking,
     mut cleanups: BTreeMap<String, CleanupOrder>,
+    mut healing: BTreeMap<String, Vec<Healing>>,
 ) {
     let mut peers = witnesses::assign(facts, ranking, to_update);
     let definitions = &facts.snapshot.node_feature_crd;
@@ -56,6 +57,9 @@ pub fn give(
             node_addresses: facts.node_addresses(node),
             shares_system_uuid: facts.shares_system_uuid(node),
             cleanup: cleanups.remove(&node.name),
+            stop_old_pods: (facts.policy_of(node).and_then(Policy::enforced))
+                .is_some_and(|policy| policy.stops_old_pods()),
+            healing: healing.remove(&node.name).unwrap_or_default(),
         };
         if stored.is_none_or(|health| health.spec != spec) {
             let mut health = NodeHealth::new(&node.name, spec);

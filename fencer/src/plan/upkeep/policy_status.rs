@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use foldhash::HashSet;
 use picket_api::FailoverPolicy;
 use picket_api::failover::Finding;
-use picket_api::failover_policy::{AGENT_NOT_PRIVILEGED, FailoverPolicyStatus};
+use picket_api::failover_policy::{AGENT_NOT_PRIVILEGED, Cleanup, FailoverPolicyStatus};
 
 use super::nodes_to_update::NodesToUpdate;
 use crate::plan::action::{Action, News, Plan};
@@ -39,14 +39,18 @@ fn invalid_selector(policy: &Policy) -> Option<Unready> {
 
 /// Without this, the order to clean up would be refused only once a node needs it.
 fn unprivileged(facts: &Facts, policy: &Policy) -> Option<Finding> {
-    let action = policy.object.spec.cleanup()?;
+    let rejoin = policy.object.spec.rejoin.as_ref()?;
+    let asked = match rejoin.cleanup.filter(|it| *it != Cleanup::Wait) {
+        Some(cleanup) => format!("rejoin.cleanup is {cleanup:?}"),
+        None => rejoin.stop_old_pods.then(|| "rejoin.stopOldPods is true".to_owned())?,
+    };
     let agents = facts.snapshot.agents.values().filter(|agent| !agent.is_privileged);
     let nodes = agents.filter_map(|agent| facts.snapshot.nodes.get(&agent.node));
     let nodes: BTreeSet<_> =
         nodes.filter(|it| facts.governs(policy, it)).map(|it| &it.name).collect();
     (!nodes.is_empty()).then(|| {
         finding(AGENT_NOT_PRIVILEGED, format!(
-            "rejoin.cleanup is {action:?}, which the agents on {} cannot carry out; set the Helm value agent.privileged to true",
+            "{asked}, which the agents on {} cannot carry out; set the Helm value agent.privileged to true",
             names(nodes)
         ))
     })

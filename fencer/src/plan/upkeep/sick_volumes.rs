@@ -3,18 +3,13 @@
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use picket_api::NodeHealth;
-use picket_api::checks::{KnownNames, NamespacedName, Problem, VolumeNames};
+use picket_api::checks::{KnownNames, NamespacedName};
 
 use crate::plan::action::{News, Plan};
 use crate::plan::facts::{Facts, Topic};
 use crate::plan::reason::finding;
 use crate::plan::timing::PODS_TO_NAME;
-
-fn sick_volumes(health: &NodeHealth) -> impl Iterator<Item = (&Problem, &VolumeNames)> {
-    let findings =
-        health.status.iter().flat_map(|status| &status.checks).flat_map(|checks| &checks.findings);
-    findings.filter_map(|problem| Some((problem, problem.volume.as_ref()?)))
-}
+use crate::snapshot::sick_volumes;
 
 /// For the node's orders. `None` while nothing on it is sick.
 pub fn names(facts: &Facts, node: &str, health: &NodeHealth) -> Option<KnownNames> {
@@ -50,7 +45,7 @@ pub fn names(facts: &Facts, node: &str, health: &NodeHealth) -> Option<KnownName
 
 /// Publishes an event on each affected pod and claim, once the report has their names.
 pub fn announce(facts: &Facts, plan: &mut Plan) {
-    for (node, health) in facts.snapshot.healths.iter() {
+    for (node, health) in facts.snapshot.healths.sick_or_healing() {
         // The last word of a node that has gone is no news, however often it is read.
         let is_in_touch =
             || facts.snapshot.nodes.get(node).is_some_and(|node| node.ready.is_some());

@@ -1,6 +1,12 @@
-//! Every pod of a lost node is moved, evicted or named, and followed until it runs again.
+//! Every pod of a lost node is moved, evicted or named, and followed until it runs again. The node
+//! comes back too, and so does a sick volume.
 
+mod healing;
+mod old_pods;
 mod other_volumes;
+mod postgres;
+mod reboot;
+mod remediation;
 mod replacements;
 
 use anyhow::{Context, Result, ensure};
@@ -9,13 +15,35 @@ use picket_lab::{Lab, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use super::shapes::app;
-use crate::expect::DEADLINE;
+use super::shapes::manifests::with_volume;
+use crate::expect::{self, DEADLINE};
 
 /// A pod that does nothing, and has no volume.
 fn idle_pod(lab: &Lab) -> Result<Value> {
     let mut spec = lab.writer("db")?.idle_pod_spec();
     (spec["volumes"], spec["containers"][0]["volumeMounts"]) = (json!([]), json!([]));
     Ok(spec)
+}
+
+/// Has the pod's container run a script, with the node's programs and users.
+fn running(script: &str, mut pod: Value) -> Value {
+    pod["containers"][0]["command"] = json!(["/usr/bin/bash", "-ec", script]);
+    pod["containers"][0]["args"] = json!([]);
+    for (name, path) in [("usr", "/usr"), ("users", "/etc/passwd")] {
+        pod = with_volume(pod, name, json!({"hostPath": {"path": path}}));
+        let mounts = pod["containers"][0]["volumeMounts"].as_array_mut().expect("its mounts");
+        *mounts.last_mut().expect("the new one") =
+            json!({"name": name, "mountPath": path, "readOnly": true});
+    }
+    pod
+}
+
+/// Needs a privileged agent.
+fn set_rejoin(lab: &Lab, rejoin: &Value) -> Result<()> {
+    lab.upgrade_picket("agent.privileged=true")?;
+    expect::settle_quickly(lab)?;
+    lab.patch("failoverpolicy/default", &json!({"spec": {"rejoin": rejoin}}))?;
+    lab.wait_until_protected()
 }
 
 /// Waits until the replacement of this app's pod on n2 is `Ready`, or is held for this reason.

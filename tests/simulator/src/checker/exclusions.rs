@@ -34,6 +34,7 @@ pub enum Exclusion {
     Minority,
     NowhereToRun,
     AddressInherited,
+    NotHealed,
 }
 
 impl Exclusion {
@@ -69,6 +70,7 @@ impl Exclusion {
             Self::Minority => 29_000,
             Self::NowhereToRun => 39_000,
             Self::AddressInherited => 3_100,
+            Self::NotHealed => 0,
         }
     }
 
@@ -81,10 +83,20 @@ impl Exclusion {
         }
     }
 
-    /// The most of this many seeds that chance explains, which is five standard deviations more.
-    pub fn most_among(self, seeds: u64, with_key: u64) -> u64 {
-        let expected =
-            (self.cap() * (seeds - with_key) + self.cap_with_key() * with_key) as f64 / 1e6;
+    /// The same for seeds with every option, which all have pods with other volumes.
+    fn cap_with_every_option(self) -> u64 {
+        match self {
+            Self::NotHealed => 100_000,
+            _ => self.cap_with_key(),
+        }
+    }
+
+    /// The most of these seeds that chance explains, which is five standard deviations more.
+    pub fn most_among(self, seeds: u64, with_key: u64, with_options: u64) -> u64 {
+        let expected = (self.cap() * (seeds - with_key - with_options)
+            + self.cap_with_key() * with_key
+            + self.cap_with_every_option() * with_options) as f64
+            / 1e6;
         (expected + 5.0 * expected.sqrt()) as u64 + 2
     }
 }

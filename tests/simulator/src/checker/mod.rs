@@ -88,6 +88,8 @@ pub struct Checker {
     dropped: BTreeSet<String>,
     /// The UIDs of the failovers that had no other.
     untouched: BTreeSet<Option<String>>,
+    /// The machine that an agent rebooted last, and the boot that this ended.
+    last_reboot: Option<(usize, String)>,
 }
 
 impl Checker {
@@ -108,6 +110,11 @@ impl Checker {
                 Deed::PodEvicted { pod, failover } => {
                     workloads::pod_evicted(world, *pod, failover)?
                 }
+                Deed::PodDrained { pod, failover } => {
+                    workloads::pod_drained(world, *pod, failover)?
+                }
+                Deed::PodHealed { pod } => workloads::pod_healed(world, *pod)?,
+                Deed::Rebooted { machine } => self.rebooted(world, *machine)?,
                 Deed::Overridden(failover) if is_before_its_fence(failover) => {
                     self.overridden.remove(&failover.uid());
                 }

@@ -107,6 +107,7 @@ fn waits_for_others(world: &World, began: Ms) -> bool {
     world.layout.policy.paused_until.is_some_and(|until| world.now < until)
         || world.layout.workloads.iter().any(|it| it.annotated_from > Some(world.now))
         || lost(world).any(|node| is_still_ready(node) && was_alive_while_fenced(world, node))
+        || world.clients().any(|(_, client)| client.broken_since.is_some())
         || world.has_call_from_before(began)
         || (needs_csi_addons(world) && world.csi_addons_bides_its_time())
         || lost(world).any(|node| awaits_forced_detach(world, node))
@@ -167,6 +168,7 @@ fn to_rejoin(world: &World) -> Ms {
             + (policy.settle_for << earlier.count().min(MOST_DOUBLINGS))
             // The kubelet has its turn, then the agent, which may reboot the machine.
             + if is_stuck && policy.cleanup != "Wait" { 30 * SECOND } else { 0 }
+            + if is_stuck && world.layout.unmounts_hang { 30 * SECOND } else { 0 }
             + if is_repeated && needs_csi_addons(world) { REPEAT_AFTER } else { 0 }
             + if world.way.has_key() { COMMAND_LINGERS } else { 0 }
     });

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use picket_api::Failover;
-use picket_api::failover::{BEST_EFFORT, Fence, FenceState, Trigger};
+use picket_api::failover::{BEST_EFFORT, Fence, FenceState, Phase, Trigger};
 
 use super::{Checker, Exclusion, Promise, Violation, machines, require};
 use crate::world::api::{self, OUT_OF_SERVICE};
@@ -105,6 +105,26 @@ impl Checker {
         }
     }
 
+    /// With `UnmountThenReboot`, none goes down while the one before it is down and in quarantine.
+    pub(super) fn rebooted(&mut self, world: &World, machine: usize) -> Result<(), Violation> {
+        let earlier = self.last_reboot.replace((machine, world.machines[machine].boot_id.clone()));
+        let Some((other, boot)) = earlier.filter(|_| world.layout.has_every_option) else {
+            return Ok(());
+        };
+        let is_awaited = world.api.unfinished_failovers().any(|it| {
+            let ordered = it.status.as_ref().and_then(|status| status.cleanup.as_ref());
+            it.phase() == Phase::Quarantined && ordered.is_some_and(|it| it.boot_id == boot)
+        });
+        let is_down = other != machine && world.machines[other].boot_id == boot;
+        require!(
+            world,
+            !(is_down && is_awaited),
+            Promise::P5,
+            "m{machine} reboots while m{other} does"
+        );
+        Ok(())
+    }
+
     /// Half of the nodes must have been in touch, or in a witness's reach, since this one was lost.
     fn has_majority(
         &mut self,
@@ -194,6 +214,7 @@ fn is_in_trouble(world: &World, node: usize, basis: Basis) -> bool {
         && node_was(world, node, basis, |node| node.is_some_and(|node| !api::is_ready(node)));
     (is_unreached && could_not_answer(SILENCE_AGE + 2 * SECOND))
         || is_unheard
+        || world.was_requested(node, basis.planned.saturating_sub(SLOW_VERDICT_AGE))
         || (world.layout.policy.storage_loss.is_some()
             && within(SLOW_VERDICT_AGE, &[cut_from_ceph]))
         || node_was(world, node, basis, |it| it.is_none_or(|it| api::has_taint(it, OUT_OF_SERVICE)))

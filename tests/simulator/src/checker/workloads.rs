@@ -59,3 +59,33 @@ pub fn pod_evicted(world: &World, pod: usize, failover: &str) -> Result<(), Viol
     }
     Ok(())
 }
+
+/// For an eviction from a node that works.
+fn may_be_evicted(world: &World, pod: usize, why: (bool, &str)) -> Result<(), Violation> {
+    let it = &world.layout.workloads[world.pods[pod].workload];
+    for (holds, otherwise) in [
+        (
+            world.layout.has_every_option && !world.layout.policy.observes,
+            "the policy does not ask for that",
+        ),
+        (it.controller.is_some(), "nothing would start it again"),
+        (!it.has_opted_out, "it was meant to stay"),
+        why,
+    ] {
+        require!(world, holds, Promise::P4, "p{pod} is evicted, but {otherwise}");
+    }
+    Ok(())
+}
+
+pub fn pod_drained(world: &World, pod: usize, failover: &str) -> Result<(), Violation> {
+    let mut versions = world.api.failovers.history.iter().map(|change| &change.object);
+    let had_turn = versions.any(|it| {
+        it.metadata.name.as_deref() == Some(failover)
+            && it.status.as_ref().is_some_and(|status| status.reboot.is_some())
+    });
+    may_be_evicted(world, pod, (had_turn, "its node was never to reboot"))
+}
+
+pub fn pod_healed(world: &World, pod: usize) -> Result<(), Violation> {
+    may_be_evicted(world, pod, (world.pods[pod].was_sick, "its volumes were never sick"))
+}

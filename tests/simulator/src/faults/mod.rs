@@ -77,6 +77,9 @@ pub enum Fault {
     SecretDeleted,
     AddForbidden,
     KeyRemoved,
+    // Only seeds with every option have the rest.
+    MountBreaks,
+    RemediationRequested,
 }
 
 impl Fault {
@@ -95,12 +98,16 @@ impl Fault {
         }
     }
 
-    pub fn selection(dice: &mut Dice, way: Way) -> Vec<Self> {
-        let (common, of_keys) = Self::VARIANTS.split_at(Self::BlocklistCleared as usize);
+    pub fn selection(dice: &mut Dice, way: Way, has_every_option: bool) -> Vec<Self> {
+        let (others, of_options) = Self::VARIANTS.split_at(Self::MountBreaks as usize);
+        let (common, of_keys) = others.split_at(Self::BlocklistCleared as usize);
         let kinds = dice.one_of([2, 4, 6, 12]);
         let mut drawn: Vec<_> = (0..kinds).map(|_| common[dice.below(common.len())]).collect();
         if way.has_key() {
             drawn.extend((0..dice.within(1..=3)).map(|_| of_keys[dice.below(of_keys.len())]));
+        }
+        if has_every_option {
+            drawn.extend((0..3).map(|_| of_options[dice.below(of_options.len())]));
         }
         drawn.push(Self::Return);
         drawn
@@ -201,6 +208,10 @@ impl Fault {
             Self::MachineReplaced | Self::MachineCloned => {
                 replace(world, number, self == Self::MachineCloned)
             }
+            Self::MountBreaks => return world.break_mount(number),
+            Self::RemediationRequested if !world.api.down.at(now) => {
+                world.request_remediation(node, until)
+            }
             Self::NodeClockStep => machine.clock_skew += clock_step(dice),
             _ => return false,
         }
@@ -231,7 +242,9 @@ impl Fault {
             }
             Self::StaleCache | Self::RewoundCache => {
                 let Some(process) = &mut fencer.process else { return false };
-                let (only, are_all) = (dice.below(Kind::COUNT), dice.percent(25));
+                let kinds =
+                    Kind::Remediations as usize + usize::from(world.layout.has_every_option);
+                let (only, are_all) = (dice.below(kinds), dice.percent(25));
                 let rewind_to = now.saturating_sub(dice.within(SECOND..=40 * SECOND));
                 for kind in (0..Kind::COUNT).filter(|kind| are_all || *kind == only) {
                     let watch = &mut process.watches[kind];

@@ -47,8 +47,7 @@ pub fn remove_each(words: &[String]) -> Result<bool> {
     for guard in chosen {
         let mut found = first_violation(&simulator, guard, PLOTTED_SEEDS)?;
         if found.is_none() {
-            let first = guard.way.first_seed();
-            found = first_violation(&simulator, guard, first..first + SEEDS)?;
+            found = first_violation(&simulator, guard, guard.from..guard.from + SEEDS)?;
         }
         let verdict = match &found {
             None => format!("NOT FOUND in {SEEDS} seeds"),

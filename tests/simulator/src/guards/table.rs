@@ -1,5 +1,6 @@
 //! The guards. Each is the function of the fencer whose comment says "The guard `NAME`".
 
+use crate::EVERY_OPTION_FROM;
 use crate::Promise::{self, Liveness, P1, P2, P3, P4, P5, P6, P7, P8};
 use crate::Way::{self, Both, Monitors};
 
@@ -9,17 +10,21 @@ pub struct Guard {
     pub promise: Promise,
     /// What the function returns without it.
     pub without: &'static str,
-    /// The seeds in which it matters.
-    pub way: Way,
+    /// The first of the seeds in which it matters.
+    pub from: u64,
 }
 
 const fn guard(name: &'static str, promise: Promise, without: &'static str) -> Guard {
-    Guard { name, promise, without, way: Way::CsiAddons }
+    Guard { name, promise, without, from: 0 }
 }
 
 impl Guard {
     const fn with(self, way: Way) -> Self {
-        Self { way, ..self }
+        Self { from: way.first_seed(), ..self }
+    }
+
+    const fn with_every_option(self) -> Self {
+        Self { from: EVERY_OPTION_FROM, ..self }
     }
 }
 
@@ -50,11 +55,14 @@ pub const GUARDS: &[Guard] = &[
     guard("never-ceph", P4, "pod.asks_to_move()"),
     guard("stateless", P4, "true"),
     guard("in-touch", P4, "true"),
+    guard("heal-whole", P4, "Ok(())").with_every_option(),
+    guard("one-reboot", P5, "Vec::new()").with_every_option(),
     guard("budget", P5, "Ok(())"),
     guard("quorum", P5, "Ok(())"),
     guard("slot", P5, "true"),
     guard("sign-of-life", P6, "false"),
     guard("fresh-witness", P6, "true"),
+    guard("open-request", P6, "self.snapshot.remediations.naming(node).next()").with_every_option(),
     guard("unsent", P6, "true"),
     guard("exact-message", P7, "true"),
     guard("late-entry", P7, "()").with(Monitors),

@@ -20,9 +20,9 @@ use picket_api::node_health::{
 };
 
 use super::layout::{NODES, node_named};
-use super::machine::Mover;
+use super::machine::{Client, Mover};
 use super::time::{Ms, SECOND, wall};
-use super::{Event, World, manifests, note};
+use super::{Deed, Event, World, manifests, note};
 
 const WINDOW: Ms = PROBE_WINDOW.as_millis() as Ms;
 
@@ -217,9 +217,13 @@ impl World {
             let order = orders.spec.cleanup.as_ref().filter(|it| it.boot_id == machine.boot_id);
             let Some(order) = order else { return };
             reboots = order.action == CleanupAction::Reboot;
-            let is_named = |id| order.clients.iter().any(|it| it.name == client_name(id));
-            let ended: Vec<_> =
-                machine.clients.extract_if(.., |client| is_named(client.id)).collect();
+            let hangs = world.layout.unmounts_hang;
+            let goes = |client: &mut Client| {
+                order.clients.iter().any(|it| it.name == client_name(client.id))
+                    && !(client.is_stuck && hangs)
+                    && (client.broken_since.is_some() || !order.failover.is_empty())
+            };
+            let ended: Vec<_> = machine.clients.extract_if(.., goes).collect();
             // A pod does not survive the loss of a mount.
             ended
                 .iter()
@@ -231,6 +235,7 @@ impl World {
         if reboots {
             let until = self.now + self.dice.within(2000..=8000);
             self.power_off(number, until);
+            self.deeds.push(Deed::Rebooted { machine: number });
         }
     }
 
@@ -238,6 +243,7 @@ impl World {
         if !self.reaches_api(number) || self.machines[number].agent_down.at(self.now) {
             return;
         }
+        let checks = self.layout.has_every_option.then(|| self.check_mounts(number));
         let (now, machine) = (self.now, &mut self.machines[number]);
         let name = NODES[machine.node];
         let (Some(agent), Some(stored)) = (&mut machine.agent, self.api.healths.get(name)) else {
@@ -253,6 +259,7 @@ impl World {
         let report = agent.judgement.report(Time(wall(now, machine.clock_skew)));
         let heartbeat = HEARTBEAT.as_millis() as Ms;
         if now >= agent.last_write + heartbeat
+            || stored.status.as_ref().is_some_and(|status| status.checks != checks)
             || stored.report().is_none_or(|old| is_news(old, &report))
         {
             note!(self, "n{} reports {}", machine.node, super::trace::report(&report));
@@ -260,6 +267,7 @@ impl World {
                 let status = health.status.get_or_insert_default();
                 (status.observed_generation, status.report) =
                     (health.metadata.generation, Some(report));
+                status.checks = checks;
                 status.hardware_addresses.clone_from(&machine.identity.hardware_addresses);
             });
             (agent.orders, agent.last_write) = (written.ok(), now);

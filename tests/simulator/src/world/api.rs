@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, NodeCondition, Taint};
-use picket_api::{CephBackend, Failover, FailoverPolicy, NodeHealth};
+use picket_api::{CephBackend, Failover, FailoverPolicy, FailoverRemediation, NodeHealth};
 use picket_fencer::network_fence::NetworkFence;
 
 use super::layout::NODES;
@@ -22,6 +22,8 @@ pub enum Kind {
     Healths,
     Failovers,
     Fences,
+    /// Only seeds with every option have any.
+    Remediations,
 }
 
 /// What a write of the fencer's is to.
@@ -62,6 +64,7 @@ pub struct Api {
     pub healths: Table<NodeHealth>,
     pub failovers: Table<Failover>,
     pub fences: Table<NetworkFence>,
+    pub remediations: Table<FailoverRemediation>,
     pub down: Outage,
     /// Calls take seconds, and some land after their caller has given up.
     pub slow: Outage,
@@ -80,6 +83,7 @@ impl Api {
             Kind::Healths => self.healths.history.len(),
             Kind::Failovers => self.failovers.history.len(),
             Kind::Fences => self.fences.history.len(),
+            Kind::Remediations => self.remediations.history.len(),
         }
     }
 

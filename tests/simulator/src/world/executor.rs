@@ -45,6 +45,7 @@ fn target_of(action: &Action) -> Option<Target> {
     use Action::*;
     match action {
         RemovePods { .. } | StopPods { .. } | EvictPods { .. } => Some(Target::Pods),
+        DrainPods { .. } | HealVolumes { .. } => Some(Target::Pods),
         SetTaints { .. } | CloseNode { .. } | ReopenNode { .. } => Some(Target::Nodes),
         ReleaseVolumes { .. } | SetNodeConditions { .. } => Some(Target::Nodes),
         DeleteAttachments { .. } => Some(Target::Attachments),
@@ -55,6 +56,7 @@ fn target_of(action: &Action) -> Option<Target> {
         CreateFailover { .. }
         | SetFailoverStatus { .. }
         | SetFinalizers { .. }
+        | SetRemediationStatus(_)
         | DeleteFailover(_) => Some(Target::Failovers),
         SetPolicyStatus { .. } => Some(Target::Policies),
         GiveOrders(_) | SetHealthConditions { .. } | DeleteHealth(_) => Some(Target::Healths),

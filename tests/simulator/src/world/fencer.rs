@@ -132,6 +132,7 @@ impl World {
             .replace(listed(layout.volumes.iter().map(manifests::persistent_volume), at));
         snapshot.csi_configs[0].replace(listed([manifests::csi_config(layout)], at));
         snapshot.csi_configs[1].replace(Store::default());
+        snapshot.namespace = manifests::FENCERS_NAMESPACE.into();
         snapshot.fence_classes.replace(Store::default());
         process
     }
@@ -173,13 +174,15 @@ impl World {
         let (now, started) = (self.now, process.started);
         let mut delivery = Delivery { now, started, outages, complete_until: now, has_news: false };
         let (api, snapshot) = (&self.api, &mut process.snapshot);
-        let [nodes, leases, backends, policies, healths, failovers, fences] = &mut process.watches;
+        let [nodes, leases, backends, policies, healths, failovers, fences, remediations] =
+            &mut process.watches;
         delivery.feed(nodes, &api.nodes, &mut snapshot.nodes);
         delivery.feed(leases, &api.leases, &mut snapshot.leases);
         delivery.feed(backends, &api.backends, &mut snapshot.backends);
         delivery.feed(policies, &api.policies, &mut snapshot.policies);
         delivery.feed(healths, &api.healths, &mut snapshot.healths);
         delivery.feed(failovers, &api.failovers, &mut snapshot.failovers);
+        delivery.feed(remediations, &api.remediations, &mut snapshot.remediations);
         if self.way == crate::Way::Monitors {
             snapshot.fences.mark_unserved();
         } else {

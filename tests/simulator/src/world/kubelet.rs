@@ -163,7 +163,9 @@ impl World {
             for &volume in &self.layout.workloads[self.pods[pod].workload].volumes {
                 self.clients_made += 1;
                 let id = self.clients_made;
+                let shared = self.machines[number].clients.iter().find(|it| it.volume == volume);
                 let client = Client {
+                    broken_since: shared.and_then(|it| it.broken_since),
                     id,
                     pod,
                     volume,

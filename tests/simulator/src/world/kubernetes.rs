@@ -22,6 +22,8 @@ pub struct Pod {
     /// Its status says so. Its controller replaces it, and its kubelet stops it.
     pub is_failed: bool,
     pub is_gone: bool,
+    /// The agent has reported that one of its volumes needs a new mount.
+    pub was_sick: bool,
 }
 
 #[derive(Clone, Copy)]

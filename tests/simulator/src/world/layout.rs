@@ -116,6 +116,10 @@ pub struct Layout {
     pub sidecars: usize,
     /// The chance, in percent, that a blocklisted client survives its unmount.
     pub stickiness: u64,
+    /// The policy also heals volumes, stops old pods and reboots, and NodeHealthCheck is installed.
+    pub has_every_option: bool,
+    /// The agent cannot remove such a client either.
+    pub unmounts_hang: bool,
     pub policy: Policy,
     pub volumes: Vec<Volume>,
     pub workloads: Vec<Workload>,
@@ -150,6 +154,8 @@ impl Layout {
             fencers: if dice.percent(25) { 2 } else { 1 },
             sidecars: dice.one_of([0, 0, 0, 0, 0, 0, 1, 2]),
             stickiness: dice.one_of([0, 50, 100]),
+            has_every_option: false,
+            unmounts_hang: false,
             policy: Policy::roll(dice, nodes),
             volumes: Vec::new(),
             workloads: Vec::new(),
@@ -188,6 +194,8 @@ impl Layout {
             plans_every: 5,
             sidecars: 0,
             stickiness: 0,
+            has_every_option: false,
+            unmounts_hang: false,
             policy: Policy {
                 observes: false,
                 silence: 2 * SECOND,
@@ -268,6 +276,13 @@ impl Layout {
             workload.annotated_from =
                 dice.percent(40).then(|| SECOND * dice.one_of([0, 0, 10, 20, 30]));
         }
+    }
+
+    pub fn add_every_option(&mut self, dice: &mut Dice) {
+        self.add_options(dice);
+        (self.policy.ignores_nfs, self.policy.evicts_stateless) = (true, true);
+        (self.has_every_option, self.unmounts_hang) = (true, dice.percent(60));
+        self.policy.cleanup = "UnmountThenReboot";
     }
 
     /// A kubelet renews its Lease at a quarter of its duration.

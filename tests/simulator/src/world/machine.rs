@@ -30,6 +30,8 @@ pub struct Client {
     pub old: Option<(Ms, Mover)>,
     /// It survived its unmount, and nothing ties it to its volume any more.
     pub is_stuck: bool,
+    /// Only a new mount mends it.
+    pub broken_since: Option<Ms>,
 }
 
 /// All that the API shows of which machine it is. A clone may share any of it.
@@ -155,7 +157,9 @@ impl World {
 
     pub fn can_write(&self, machine: &Machine, client: &Client) -> bool {
         self.layout.volumes[client.volume].cluster.is_none()
-            || !(machine.cut_from_ceph.at(self.now) || self.is_blocklisted(client))
+            || !(machine.cut_from_ceph.at(self.now)
+                || self.is_blocklisted(client)
+                || client.broken_since.is_some())
     }
 
     pub fn clients(&self) -> impl Iterator<Item = (&Machine, &Client)> {

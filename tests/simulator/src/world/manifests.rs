@@ -19,6 +19,7 @@ use super::layout::{CLUSTERS, Controller, Layout, NFS, NODES, RBD, Volume};
 use super::time::{Ms, wall};
 
 pub const CSI_NAMESPACE: &str = "ceph-csi";
+pub const FENCERS_NAMESPACE: &str = "picket-system";
 
 pub fn named(name: &str) -> ObjectMeta {
     ObjectMeta { name: Some(name.to_owned()), ..Default::default() }
@@ -45,7 +46,13 @@ pub fn policy(layout: &Layout, name: &str) -> FailoverPolicy {
         },
         "limits": {"maxFenced": policy.max_fenced, "stormWait": seconds(policy.storm_wait)},
         "pausedUntil": policy.paused_until.map(|until| wall(until, 0).to_string()),
-        "rejoin": {"settleFor": seconds(policy.settle_for), "cleanup": policy.cleanup},
+        "rejoin": {
+            "settleFor": seconds(policy.settle_for),
+            "cleanup": policy.cleanup,
+            "rebootAfter": "10s",
+            "stopOldPods": layout.has_every_option,
+        },
+        "healVolumes": layout.has_every_option,
         "workloads": {
             "ignoreDrivers": Vec::from_iter(policy.ignores_nfs.then_some(NFS)),
             "evictStateless": policy.evicts_stateless,

@@ -14,6 +14,8 @@ mod kubernetes;
 pub mod layout;
 pub mod machine;
 pub mod manifests;
+mod remediations;
+mod sick_volumes;
 mod storage;
 mod table;
 pub mod time;
@@ -143,6 +145,19 @@ pub enum Deed {
         pod: usize,
         failover: String,
     },
+    /// Picket has evicted the pod, so that the node of the failover of this name can reboot.
+    PodDrained {
+        pod: usize,
+        failover: String,
+    },
+    /// Picket has evicted the pod, so that its volume is mounted anew.
+    PodHealed {
+        pod: usize,
+    },
+    /// The agent has rebooted it.
+    Rebooted {
+        machine: usize,
+    },
     /// Someone has set this object to `Unfenced`, or has created it so.
     Flipped(Rc<NetworkFence>),
     /// Someone has added `spec.override` to this object.
@@ -174,6 +189,8 @@ pub struct World {
     pub backend_names: [String; 2],
     /// Other people's NetworkFences, and when they will delete them.
     pub foreign_fences: Vec<(String, Ms)>,
+    /// NodeHealthCheck's requests, and when it will delete them.
+    pub requests: Vec<(String, Ms)>,
     /// The addresses of orphaned NetworkFences that a person has deleted.
     pub deleted_unadopted: Vec<IpAddr>,
     /// When the administrator last did something by hand.
@@ -197,7 +214,9 @@ impl World {
             None => {
                 // Dice of their own leave the rest of a seed's layout as it is without them.
                 let (mut layout, mut options) = (Layout::roll(&mut dice), Dice::new(!seed));
-                if options.percent(20) {
+                if seed >= crate::EVERY_OPTION_FROM {
+                    layout.add_every_option(&mut options);
+                } else if options.percent(20) {
                     layout.add_options(&mut options);
                 }
                 (layout, Way::of(seed))
@@ -234,6 +253,7 @@ impl World {
             policy_name: "default".into(),
             backend_names: layout::CLUSTERS.map(String::from),
             foreign_fences: Vec::new(),
+            requests: Vec::new(),
             deleted_unadopted: Vec::new(),
             attended: 0,
             path: Default::default(),
@@ -343,6 +363,9 @@ impl World {
         let (now, is_up) = (self.now, !self.api.down.at(self.now));
         for (name, _) in self.foreign_fences.extract_if(.., |(_, until)| is_up && *until <= now) {
             let _ = self.api.fences.delete(now, &name, None);
+        }
+        for (name, _) in self.requests.extract_if(.., |(_, until)| is_up && *until <= now) {
+            let _ = self.api.remediations.delete(now, &name, None);
         }
         for number in 0..self.machines.len() {
             let machine = &self.machines[number];

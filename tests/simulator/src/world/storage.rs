@@ -44,8 +44,10 @@ fn of_kind<K: 'static>(object: &dyn Any) -> Option<Rc<K>> {
 
 impl Storage<'_> {
     fn table<K: Kind>(&mut self) -> &mut Table<K> {
-        let api::Api { backends, policies, healths, failovers, fences, .. } = &mut self.world.api;
-        let tables: [&mut dyn Any; _] = [backends, policies, healths, failovers, fences];
+        let api::Api { backends, policies, healths, failovers, fences, remediations, .. } =
+            &mut self.world.api;
+        let tables: [&mut dyn Any; _] =
+            [backends, policies, healths, failovers, fences, remediations];
         tables.into_iter().find_map(|it| it.downcast_mut()).expect("a table for each kind")
     }
 
@@ -67,6 +69,12 @@ impl Storage<'_> {
         if protection >= Some(unless) { Err(denial()) } else { Ok(pod) }
     }
 
+    fn note_deletions(&mut self, pods: &[Pod], deed: impl Fn(usize) -> Deed) {
+        let deleted = pods.iter().flat_map(|pod| self.writable(pod, Protection::FromDeletion));
+        let deeds: Vec<_> = deleted.map(deed).collect();
+        self.world.deeds.extend(deeds);
+    }
+
     fn note_release(&mut self, node: &str, volume: usize) {
         let deed = |node| Deed::VolumeReleased { node, volume, basis: self.basis };
         self.world.deeds.extend(node_named(node).map(deed));
@@ -74,7 +82,8 @@ impl Storage<'_> {
 }
 
 impl Cluster for Storage<'_> {
-    fn get<K: Kind>(&mut self, name: &str) -> Option<K> {
+    fn get<K: Kind>(&mut self, key: &str) -> Option<K> {
+        let name = key.rsplit('/').next()?;
         self.table().get(name).map(|it| K::clone(it))
     }
 
@@ -111,23 +120,21 @@ impl Cluster for Storage<'_> {
                 self.world.deeds.push(deed);
             }
         }
-        if let Action::StopPods { failover, pods, .. } = action {
-            for pod in pods
-                .iter()
-                .filter_map(|pod| self.writable(pod, Protection::FromDeletion).ok())
-                .collect::<Vec<_>>()
-            {
-                let (failover, basis) = (failover.name.clone(), self.basis);
-                self.world.deeds.push(Deed::PodStopped { pod, failover, basis });
+        let basis = self.basis;
+        match action {
+            Action::StopPods { failover, pods, .. } => self.note_deletions(pods, |pod| {
+                Deed::PodStopped { pod, failover: failover.name.clone(), basis }
+            }),
+            Action::EvictPods { stateless, .. } => self.note_deletions(stateless.pods(), |pod| {
+                Deed::PodEvicted { pod, failover: stateless.failover().name.clone() }
+            }),
+            Action::DrainPods { drain, .. } => self.note_deletions(drain.pods(), |pod| {
+                Deed::PodDrained { pod, failover: drain.failover().name.clone() }
+            }),
+            Action::HealVolumes { sick, .. } => {
+                self.note_deletions(sick.pods(), |pod| Deed::PodHealed { pod });
             }
-        }
-        if let Action::EvictPods { stateless, .. } = action {
-            let pods =
-                stateless.pods().iter().map(|pod| self.writable(pod, Protection::FromDeletion));
-            let evicted =
-                |pod| Deed::PodEvicted { pod, failover: stateless.failover().name.clone() };
-            let deeds: Vec<_> = pods.flatten().map(evicted).collect();
-            self.world.deeds.extend(deeds);
+            _ => {}
         }
         Ok(())
     }

@@ -43,6 +43,8 @@ pub fn action(action: &Action) -> String {
             list(pods, |pod| pod.uid.clone())
         }
         Action::EvictPods { stateless, .. } => list(stateless.pods(), |pod| pod.uid.clone()),
+        Action::DrainPods { drain, .. } => list(drain.pods(), |pod| pod.uid.clone()),
+        Action::HealVolumes { sick, .. } => list(sick.pods(), |pod| pod.uid.clone()),
         Action::ReleaseVolumes { keep, .. } => format!("keeping {keep:?}"),
         Action::Block { command, .. } | Action::Unblock { command, .. } => {
             list(&command.keys, |key| key.to_string())

@@ -65,7 +65,7 @@ impl Cluster for World {
     }
 
     fn store<K: Kind>(&mut self, object: K) -> K {
-        let name = object.name_any();
+        let name = K::key(object.meta());
         World::store(self, K::store, object);
         self.get(&name).unwrap()
     }

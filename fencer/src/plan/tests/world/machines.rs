@@ -14,11 +14,19 @@ impl World {
             if !self.is_published(&name) {
                 self.publish_node(&name);
             }
-            let Machine { agent_runs, kubelet_runs, lie, lease_seconds, .. } = self.machines[&name];
-            if self.snapshot.agents.get(&name).is_none_or(|pod| pod.is_ready != agent_runs) {
+            let Machine { agent_runs, is_privileged, kubelet_runs, lie, lease_seconds, .. } =
+                self.machines[&name];
+            if self
+                .snapshot
+                .agents
+                .get(&name)
+                .is_none_or(|pod| (pod.is_ready, pod.is_privileged) != (agent_runs, is_privileged))
+            {
+                let agent =
+                    json!({"name": "agent", "args": is_privileged.then_some(["--allow-cleanup"])});
                 let conditions =
                     json!([{"type": "Ready", "status": if agent_runs { "True" } else { "False" }}]);
-                self.put(|s| &mut s.agents, json!({"metadata": {"name": name}, "spec": {"nodeName": name, "containers": []}, "status": {"conditions": conditions}}));
+                self.put(|s| &mut s.agents, json!({"metadata": {"name": name}, "spec": {"nodeName": name, "containers": [agent]}, "status": {"conditions": conditions}}));
             }
             // Four times in the Lease's duration, plus jitter.
             let period = lease_seconds * 250 + TICK.as_millis();

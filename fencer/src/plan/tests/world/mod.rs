@@ -49,6 +49,7 @@ pub struct Machine {
     /// When it stopped answering its witnesses.
     pub silent_since: Option<Moment>,
     pub agent_runs: bool,
+    pub is_privileged: bool,
     pub kubelet_runs: bool,
     pub ready: &'static str,
     pub reaches_monitor: bool,
@@ -138,6 +139,7 @@ impl World {
             lie: |_| {},
             silent_since: None,
             agent_runs: true,
+            is_privileged: false,
             kubelet_runs: true,
             ready: "True",
             reaches_monitor: true,
@@ -177,6 +179,8 @@ impl World {
             version: 0,
         };
         world.snapshot.agents.replace(Store::default());
+        world.snapshot.remediations.replace(Store::default());
+        world.snapshot.namespace = "picket-system".into();
         world.configure_csi(json!([{"clusterID": "rook-ceph", "monitors": ["10.1.0.250:6789"]}]));
         world.add_class("block", RBD, "rook-ceph", "rbd-secret");
         world.add_class("a-files", CEPHFS, "rook-ceph", "cephfs-secret");
