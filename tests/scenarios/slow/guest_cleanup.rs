@@ -3,6 +3,7 @@
 
 use anyhow::Result;
 use picket_api::node_health::Report;
+use picket_lab::installation::documents;
 use picket_lab::{
     GUEST_ADDRESS, Guest, Lab, MONITOR_ADDRESS, Run, guest_scenario, wait_for, wait_until,
 };
@@ -106,7 +107,7 @@ fn clients_that_hang_in_the_kernel_outlast_an_unmount_but_not_a_reboot() -> Resu
     guest_scenario(|lab, guest| {
         attach(lab, guest)?;
         guest.start_control_plane()?;
-        lab.apply(&picket_api::crds::definitions().map(|it| json!(it)))?;
+        lab.apply(&documents(&picket_api::crds::yaml().expect("the CRDs are plain data"))?)?;
         lab.kubectl(&["wait", "--for=condition=Established", "crds", "--all"])?;
         let order = |spec: Value| {
             let metadata = json!({"name": "guest"});
