@@ -1,4 +1,4 @@
-.PHONY: demo test test-all image chart generate crds kustomize configuration setup check faults scenarios bench soak bench-detection bench-fence-path bench-ways bench-api-server fuzz simulate guards
+.PHONY: demo test test-all image chart generate crds kustomize configuration setup check faults scenarios originals bench soak bench-detection bench-fence-path bench-ways bench-api-server fuzz simulate guards
 .NOTPARALLEL:
 
 # Where `make setup` puts the tools that are not on the PATH.
@@ -68,6 +68,11 @@ faults: setup image
 LABS = 1
 scenarios: setup
 	PICKET_LABS=$(LABS) cargo test --workspace --locked --test scenarios -- --test-threads $(LABS) $(ONLY)
+
+# Plays the scenarios that the README names on the real ceph-csi and csi-addons, from the programs in DIR.
+originals:
+	$(if $(DIR),,$(error Name the folder with the programs, as in DIR=/opt/csi))
+	PICKET_LAB_CSI_FROM="$(abspath $(DIR))" $(MAKE) scenarios ONLY='power_cut:: zombie:: slow::attachments:: slow::fence_path::losing'
 
 # Measures failover speed, footprint and scale. ONLY=PART measures one part.
 bench: setup $(if $(ONLY),,bench-detection)

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::io::Write as _;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -16,14 +16,13 @@ use picket_api::NodeHealth;
 use picket_api::ceph_backend::{ExpectedNetwork, MAX_MONITORS};
 use picket_api::ceph_csi::Monitor;
 use picket_api::checks::{Checks, Features, KnownNames, NamespacedName};
-use picket_api::node_health::{BackendOrders, MonitorReport, NodeHealthSpec};
+use picket_api::node_health::{BackendOrders, MAX_OSDS, MonitorReport, NodeHealthSpec};
 use serde::Serialize;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::health::State;
 use crate::host::{Host, Reader, files};
 use crate::judgement::Judgement;
-use crate::monitors::Question;
 use crate::observation::{Observation, Seen};
 use crate::{clients, finding, monitors, mounts, network};
 
@@ -39,9 +38,12 @@ pub struct Settings {
     /// The kubelet's root directory.
     #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
     kubelet_dir: PathBuf,
-    /// A Ceph monitor. Repeat it for each.
-    #[arg(long = "monitor", value_name = "HOST:PORT", value_delimiter = ',')]
-    monitors: Vec<Monitor>,
+    /// Ceph's monitors, as its own tools take them. It can be repeated.
+    #[arg(long = "monitor", value_name = "HOST:PORT", value_parser = Monitor::list)]
+    monitors: Vec<Vec<Monitor>>,
+    /// An OSD from `ceph osd dump`. Of several, one has to answer.
+    #[arg(long = "osd", value_name = "IP:PORT", requires = "monitors", value_delimiter = ',')]
+    osds: Vec<SocketAddr>,
     /// The node's own address, whose links are checked too.
     #[arg(long = "node-address", value_name = "IP", env = "NODE_IP", value_delimiter = ',')]
     node_addresses: Vec<IpAddr>,
@@ -78,6 +80,8 @@ struct Verdict {
     checks: Checks,
     /// Those that Ceph sees.
     addresses: BTreeSet<IpAddr>,
+    #[serde(rename = "floatingAddresses", skip_serializing_if = "Vec::is_empty")]
+    floating_addresses: Vec<IpAddr>,
     /// Empty if no network was to be checked.
     #[serde(rename = "hardwareAddresses")]
     hardware_addresses: Vec<String>,
@@ -147,6 +151,11 @@ async fn examine(settings: &Settings) -> Result<Verdict, String> {
         conditions: assessment.conditions,
         checks: Checks { findings, ..assessment.checks },
         addresses: report.addresses(BACKEND).iter().copied().chain(kernel_addresses).collect(),
+        floating_addresses: report
+            .backends
+            .iter()
+            .flat_map(|it| it.floating_addresses.clone())
+            .collect(),
         hardware_addresses: judgement.hardware_addresses().to_vec(),
         monitors: report.backends.into_iter().flat_map(|backend| backend.monitors).collect(),
         features: assessment.features,
@@ -163,12 +172,16 @@ fn orders(settings: &Settings) -> Result<NodeHealthSpec, String> {
     let monitors: Vec<_> = settings
         .monitors
         .iter()
+        .flatten()
         .map(Monitor::to_string)
         .collect::<BTreeSet<_>>()
         .into_iter()
         .collect();
     if monitors.len() > MAX_MONITORS {
         return Err(format!("give at most {MAX_MONITORS} monitors"));
+    }
+    if settings.osds.len() > MAX_OSDS {
+        return Err(format!("give at most {MAX_OSDS} OSDs"));
     }
     let network = ExpectedNetwork {
         cidr: settings.cidr,
@@ -181,6 +194,7 @@ fn orders(settings: &Settings) -> Result<NodeHealthSpec, String> {
         monitors,
         network: Some(network),
         last_addresses: Vec::new(),
+        osds: settings.osds.clone(),
     });
     Ok(NodeHealthSpec {
         backends: backend.into_iter().collect(),
@@ -213,11 +227,12 @@ async fn examine_mounts(host: Host) -> Result<mounts::Outcome, String> {
 }
 
 async fn examine_network(judgement: &mut Judgement, orders: &NodeHealthSpec) -> Result<(), String> {
-    let monitors = orders.backends.iter().flat_map(|backend| &backend.monitors);
-    let questions = monitors.flat_map(|monitor| {
-        [Question::Address, Question::Mtu].map(|question| monitors::ask(BACKEND, monitor, question))
-    });
-    for seen in join_all(questions).await {
+    let looks = orders.backends.iter().flat_map(|it| monitors::round(it, true)).map(|it| it.1);
+    // A finding takes two failures.
+    let with_osds = orders.backends.iter().filter(|it| !it.osds.is_empty());
+    let again = with_osds.map(|it| monitors::try_osds(it.name.clone(), it.osds.clone()));
+    let (first, second) = tokio::join!(join_all(looks), join_all(again));
+    for seen in first.into_iter().chain(second) {
         judgement.observe(Observation::now(seen));
     }
     let paths = judgement.paths();
@@ -252,6 +267,9 @@ fn as_text(verdict: &Verdict) -> String {
     lines.extend(
         verdict.addresses.iter().map(|address| format!("Ceph sees this host as {address}")),
     );
+    lines.extend(verdict.floating_addresses.iter().map(|address| {
+        format!("Warning: {address} looks like a floating address, and a fence would follow it to another node")
+    }));
     let unknown = verdict.conditions.iter().filter(|state| state.status == "Unknown");
     lines.extend(unknown.map(|state| {
         format!("Not checked: {}: {}", state.type_.trim_end_matches("Healthy"), state.message)

@@ -26,6 +26,8 @@ pub enum Reason {
     MtuMismatch,
     AddressExpiring,
     AllMonitorsUnreachable,
+    MonitorBehindBalancer,
+    AllOsdsUnreachable,
     MonitorUnreachable,
     MtuBlackHole,
     ApiServerUnreachable,
@@ -44,6 +46,7 @@ pub enum Reason {
     DetachedMount,
     VolumeDataUnreadable,
     MountTableUnreadable,
+    VolumesNotSeen,
     ProbeFailed,
 }
 

@@ -22,6 +22,10 @@ pub struct Health {
     pub api_server_error: Option<String>,
     /// By backend and monitor.
     pub passages: BTreeMap<(String, String), Passage>,
+    /// The same for what shows that a monitor is behind a balancer.
+    pub balancers: BTreeMap<(String, String), Option<String>>,
+    /// By backend: why no OSD answered the last try, and whether none answered the one before.
+    pub osd_failures: BTreeMap<String, (String, bool)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -84,7 +88,7 @@ impl Health {
         let features = self.features(&conditions, backends);
         Assessment {
             conditions,
-            checks: Checks { counts, findings, checks_off: self.checks_off(backends) },
+            checks: Checks { counts, findings, checks_off: self.checks_off(orders, backends) },
             features,
         }
     }
@@ -156,7 +160,17 @@ impl Health {
             let message = format!("small packets reach monitor {}, but those with {size} bytes of data are lost; give every switch and link on the way the same MTU", monitor.name);
             Some(found(Reason::MtuBlackHole, &monitor.name, message))
         });
-        unreachable.chain(black_holes).collect()
+        let balanced = backend.monitors.iter().filter_map(|monitor| {
+            let sign = self.balancers.get(&(backend.name.clone(), monitor.name.clone()))?.as_ref()?;
+            let message = format!("monitor {} is behind a balancer or a proxy, through which no Ceph client can connect ({sign}); use the addresses in `ceph mon dump`", monitor.name);
+            Some(found(Reason::MonitorBehindBalancer, &monitor.name, message))
+        });
+        let no_osd = self.osd_failures.get(&backend.name).filter(|(_, is_repeated)| *is_repeated);
+        let no_osd = no_osd.map(|(error, _)| {
+            let message = format!("the monitors of {} answer, but none of the OSDs that were tried does ({error}), so its volumes would hang; check the node's routes to Ceph's public network, and firewalls on the ports from 6800 on", backend.name);
+            found(Reason::AllOsdsUnreachable, &backend.name, message)
+        });
+        unreachable.chain(black_holes).chain(balanced).chain(no_osd).collect()
     }
 
     fn network_state(
@@ -198,6 +212,9 @@ impl Health {
         let (area, Counts { volumes, sick_volumes: sick, .. }) = (Area::Mounts, counts);
         match (&self.mounts, found.first()) {
             (Some(Err(error)), _) => state(area, None, "CheckFailed", error),
+            _ if let Some(unseen) = found.iter().find(|it| it.reason == Reason::VolumesNotSeen) => {
+                state(area, None, unseen.reason.into(), &unseen.message)
+            }
             (Some(Ok(outcome)), first) if outcome.is_probed => {
                 let Some(first) = first else {
                     return state(area, Some(true), "Healthy", "no CSI volume is sick");
@@ -225,7 +242,7 @@ impl Health {
         }
     }
 
-    fn checks_off(&self, backends: &[BackendReport]) -> Vec<CheckOff> {
+    fn checks_off(&self, orders: &[BackendOrders], backends: &[BackendReport]) -> Vec<CheckOff> {
         let mut off: Vec<_> =
             self.mounts.iter().flatten().flat_map(|outcome| outcome.checks_off.clone()).collect();
         let monitors = backends
@@ -241,6 +258,15 @@ impl Health {
                 format!(
                     "the MTU on the way to {} is not tested, because that needs its msgr2 port",
                     monitor.name
+                ),
+            ));
+        }
+        if let Some(backend) = orders.iter().find(|it| it.osds.is_empty()) {
+            off.push(check_off(
+                "OsdProbe",
+                format!(
+                    "the way to the OSDs of {} is not tested; that needs a monitorSecret that may run `osd dump`, or --osd",
+                    backend.name
                 ),
             ));
         }

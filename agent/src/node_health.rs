@@ -193,6 +193,7 @@ fn status(old: &NodeHealthStatus, statement: Statement, now: Time) -> NodeHealth
         features: Some(statement.assessment.features.clone()),
         report: Some(Report { time: now, ..statement.report }),
         hardware_addresses: statement.hardware_addresses,
+        summary: None,
     }
 }
 

@@ -39,6 +39,17 @@ pub enum Seen {
         monitor: String,
         passage: Passage,
     },
+    /// Why a Ceph client would refuse the monitor at that address, if it would.
+    Balancer {
+        backend: String,
+        monitor: String,
+        sign: Option<String>,
+    },
+    /// Why none of the OSDs can be reached, if none can.
+    Osds {
+        backend: String,
+        error: Option<String>,
+    },
     /// The addresses on the node's own interfaces. None, while they cannot be listed.
     Interfaces(BTreeSet<IpAddr>),
     Clients(Result<Census, String>),

@@ -16,6 +16,8 @@ pub const DRILLED: &str = "Drilled";
 pub const EXCLUSIVE: &str = "Exclusive";
 /// The condition that says whether the fencer can read the blocklist with `spec.monitorSecret`.
 pub const BLOCKLIST_READABLE: &str = "BlocklistReadable";
+/// The reason of `Ready` while `spec.drivers` lacks a driver that the cluster's volumes use.
+pub const DRIVER_LEFT_OUT: &str = "DriverLeftOut";
 pub const DEFAULT_DRILL_EVERY: Duration = Duration::from_secs(24 * 3600);
 
 /// The most monitors that a backend can have.
@@ -45,6 +47,7 @@ pub const MAX_MONITORS: usize = 32;
     printcolumn(name = "Driver", type_ = "string", json_path = ".status.fenceVia.driver"),
     printcolumn(name = "Monitors", type_ = "string", json_path = ".status.monitors"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Checked", type_ = "date", json_path = ".status.checkedAt"),
     printcolumn(
         name = "Message",
         type_ = "string",
@@ -75,8 +78,13 @@ pub struct CephBackendSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "crate::schema::selector")]
     pub node_selector: Option<LabelSelector>,
-    /// Each as HOST, HOST:PORT or `[IPV6]:PORT`. Default: those in ceph-csi's ConfigMap,
-    /// `ceph-csi-config` or `rook-ceph-csi-config`.
+    /// The name of ceph-csi's ConfigMap in that namespace. It has to be among the Helm value
+    /// `fencer.configMaps`. Default: `ceph-csi-config`, or else `rook-ceph-csi-config`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub config_map: Option<String>,
+    /// Each as Ceph's `mon_host` takes it, such as `10.0.0.1:6789` or
+    /// `[v2:10.0.0.1:3300,v1:10.0.0.1:6789]`. Default: those in ceph-csi's ConfigMap.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = MAX_MONITORS), inner(length(min = 1, max = 300)))]
     pub monitors: Option<Vec<String>>,
@@ -114,14 +122,14 @@ pub struct CephBackendSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<ExpectedNetwork>,
     /// How often to fence and unfence an unused address, besides after each change of this object.
-    /// Never turns all drills off. Default: 24h.
+    /// From 1m to 90d. Never turns all drills off. Default: 24h.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "drill_every_schema")]
     pub drill_every: Option<Delay>,
 }
 
 fn drill_every_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    crate::schema::duration("1m", Some("Never"))
+    crate::schema::period()
 }
 
 impl CephBackendSpec {
@@ -205,7 +213,10 @@ impl std::fmt::Display for SecretName {
 pub struct CephBackendStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Whether Picket knows all that it needs to fence on this cluster.
+    /// When a fencer last confirmed this status. It does so every minute.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checked_at: Option<Time>,
+    /// Whether Picket knows all that it needs to fence on this cluster, and it selects a node.
     #[serde(default)]
     pub ready: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -33,35 +33,65 @@ pub struct Monitor {
     pub port: Option<u16>,
 }
 
+impl Monitor {
+    /// Takes whatever Ceph's `mon_host` does: one or several, each also as a vector of addresses
+    /// such as `[v2:10.0.0.1:3300/0,v1:10.0.0.1:6789/0]`.
+    pub fn list(entry: &str) -> Result<Vec<Self>, String> {
+        let words = entry.split(|c: char| c.is_whitespace() || ",;".contains(c));
+        let words: Vec<_> = words.map(without_vector).filter(|it| !it.is_empty()).collect();
+        words.first().ok_or_else(|| invalid(entry))?;
+        words.into_iter().map(str::parse).collect()
+    }
+}
+
+fn invalid(entry: &str) -> String {
+    format!("monitor {entry:?} is not HOST, HOST:PORT or [IPV6]:PORT")
+}
+
+/// Drops the brackets of a vector, and keeps those of an IPv6 address.
+fn without_vector(word: &str) -> &str {
+    let is_ipv6 =
+        |rest: &str| rest.split(']').next().is_some_and(|it| it.parse::<Ipv6Addr>().is_ok());
+    let word = word.strip_prefix('[').filter(|rest| !is_ipv6(rest)).unwrap_or(word);
+    let is_unmatched = word.matches(']').count() > word.matches('[').count();
+    word.strip_suffix(']').filter(|_| is_unmatched).unwrap_or(word)
+}
+
 impl FromStr for Monitor {
     type Err = String;
 
     fn from_str(entry: &str) -> Result<Self, String> {
-        let invalid = || format!("monitor {entry:?} is not HOST, HOST:PORT or [IPV6]:PORT");
+        // Rook puts the monitor's name in front, and Ceph a nonce behind.
         let text = entry.trim();
-        // Ceph's own notation, `v2:10.0.0.1:3300/0`, gets pasted from `ceph mon dump`.
-        let text = text.strip_suffix("/0").unwrap_or(text);
-        let text = ["v1:", "v2:"]
-            .iter()
-            .find_map(|version| text.strip_prefix(version).filter(|rest| rest.contains(['.', ':'])))
-            .unwrap_or(text);
-        let unbracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
-        if let Ok(ip) = unbracketed.unwrap_or(text).parse::<IpAddr>() {
-            return Ok(Self { host: ip.to_string(), port: None });
-        }
-        if let Ok(socket) = text.parse::<SocketAddr>() {
-            return Ok(Self { host: socket.ip().to_string(), port: Some(socket.port()) });
-        }
-        let (host, port) = match text.split_once(':') {
-            Some((host, port)) => (host, Some(port.parse().map_err(|_| invalid())?)),
-            None => (text, None),
+        let text = text.split_once('=').map_or(text, |(_, address)| address);
+        let has_nonce = |(_, nonce): &(&str, &str)| nonce.parse::<u32>().is_ok();
+        let text = text.rsplit_once('/').filter(has_nonce).map_or(text, |(address, _)| address);
+        let kinds =
+            [("v1:", Some(MONITOR_PORT_V1)), ("v2:", Some(MONITOR_PORT_V2)), ("any:", None)];
+        let of_kind = |(kind, port)| {
+            Some((text.strip_prefix(kind).filter(|rest| rest.contains(['.', ':']))?, port))
         };
-        let is_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-        if host.is_empty() || host.len() > 253 || !host.chars().all(is_name) {
-            return Err(invalid());
-        }
-        Ok(Self { host: host.to_ascii_lowercase(), port })
+        let (text, default_port) = kinds.into_iter().find_map(of_kind).unwrap_or((text, None));
+        let (host, port) = host_and_port(text).ok_or_else(|| invalid(entry))?;
+        Ok(Self { host, port: port.filter(|port| *port != 0).or(default_port) })
     }
+}
+
+fn host_and_port(text: &str) -> Option<(String, Option<u16>)> {
+    let unbracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    if let Ok(ip) = unbracketed.unwrap_or(text).parse::<IpAddr>() {
+        return Some((ip.to_string(), None));
+    }
+    if let Ok(socket) = text.parse::<SocketAddr>() {
+        return Some((socket.ip().to_string(), Some(socket.port())));
+    }
+    let (host, port) = match text.split_once(':') {
+        Some((host, port)) => (host, Some(port.parse().ok()?)),
+        None => (text, None),
+    };
+    let is_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    ((1..=253).contains(&host.len()) && host.chars().all(is_name))
+        .then(|| (host.to_ascii_lowercase(), port))
 }
 
 impl fmt::Display for Monitor {
@@ -103,6 +133,24 @@ mod tests {
         ] {
             assert_eq!(entry.parse::<Monitor>().unwrap().to_string(), canonical);
         }
+    }
+
+    #[test]
+    fn a_list_is_read_as_cephs_own_tools_read_it() {
+        for (entry, expected) in [
+            ("[v2:10.0.0.1:3300/0,v1:10.0.0.1:6789/0]", "10.0.0.1:3300 10.0.0.1:6789"),
+            ("[v2:[fd00::1]:3300/0,v1:[fd00::1]:6789/0]", "[fd00::1]:3300 [fd00::1]:6789"),
+            ("[v2:10.0.0.1:3300] [v2:[fd00::2]],[fd00::3]", "10.0.0.1:3300 [fd00::2]:3300 fd00::3"),
+            ("[[fd00::1]:3300,[fd00::1]:6789]", "[fd00::1]:3300 [fd00::1]:6789"),
+            ("10.0.0.1, mon-b;[fd00::1]:6789\n", "10.0.0.1 mon-b [fd00::1]:6789"),
+            ("v1:10.0.0.1 any:10.0.0.2:0/7", "10.0.0.1:6789 10.0.0.2"),
+            ("a=10.0.0.1:6789,b=10.0.0.2:6789", "10.0.0.1:6789 10.0.0.2:6789"),
+        ] {
+            let found =
+                Vec::from_iter(Monitor::list(entry).unwrap().iter().map(Monitor::to_string));
+            assert_eq!(found.join(" "), expected);
+        }
+        assert!(["", " , ", "[]", "10.0.0.1,mon:port"].iter().all(|it| Monitor::list(it).is_err()));
     }
 
     #[test]

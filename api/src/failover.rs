@@ -47,7 +47,7 @@ pub const WAITING: &str = "Waiting";
     printcolumn(
         name = "Fenced",
         type_ = "string",
-        json_path = ".status.fences[*].cidrs",
+        json_path = ".status.fences[?(@.state==\"Confirmed\")].cidrs",
         priority = 1
     ),
     printcolumn(

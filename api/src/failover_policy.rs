@@ -6,7 +6,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, T
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::node_health::CleanupAction;
 use crate::schema;
@@ -15,16 +16,16 @@ use crate::schema;
 pub const CEPH_UNREACHABLE_TAINT: &str = "picket.dev/ceph-unreachable";
 /// The key of the `NoSchedule` taint on a node while `healVolumes` has a volume of it staged anew.
 pub const HEALING_TAINT: &str = "picket.dev/healing";
-/// As a Node's label, it turns automatic failovers off. As a pod's annotation, it keeps the pod
-/// from being moved. Any value but `false` counts.
+/// On a Node, it turns automatic failovers off. On a pod, it keeps the pod from being moved. Any
+/// value but `false` counts. Like the other keys, it may be a label or an annotation.
 pub const EXCLUDE: &str = "picket.dev/exclude";
-/// The pod annotation with which its owner says that only its Ceph volumes matter. Only `true` counts.
+/// The key with which a pod's owner says that only its Ceph volumes matter. Only `true` counts.
 pub const MOVE: &str = "picket.dev/move";
 /// The reason of `Ready` while a policy asks for what only a privileged agent can do.
 pub const AGENT_NOT_PRIVILEGED: &str = "AgentNotPrivileged";
 /// The Node label with which medik8s is told the same.
 pub const MEDIK8S_EXCLUDE: &str = "remediation.medik8s.io/exclude-from-remediation";
-/// The Node annotation that pauses it until an RFC 3339 time.
+/// The key that pauses a Node until an RFC 3339 time.
 pub const PAUSED_UNTIL: &str = "picket.dev/paused-until";
 
 /// Outlasts a link flap or a bond's switch-over, and spans one renewal of the kubelet's Lease.
@@ -40,7 +41,7 @@ pub const DEFAULT_SETTLE_FOR: Duration = Duration::from_secs(30);
 /// Outlasts the kubelet's longest pause between two tries at an unmount, which is two minutes.
 pub const DEFAULT_REBOOT_AFTER: Duration = Duration::from_secs(180);
 
-/// Which nodes are failed over, and when. Of two policies for one node, the first by name applies.
+/// Which nodes are failed over, and when.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "picket.dev",
@@ -60,6 +61,8 @@ pub const DEFAULT_REBOOT_AFTER: Duration = Duration::from_secs(180);
         json_path = ".status.conditions[?(@.type==\"Ready\")].reason"
     ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Protected", type_ = "integer", json_path = ".status.protectedNodes"),
+    printcolumn(name = "Checked", type_ = "date", json_path = ".status.checkedAt"),
     printcolumn(
         name = "Message",
         type_ = "string",
@@ -76,6 +79,11 @@ pub struct FailoverPolicySpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "crate::schema::selector")]
     pub node_selector: Option<LabelSelector>,
+    /// Of two policies that select one node, the one with the higher priority applies, or else the
+    /// first by name. Default: 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = -1_000_000, max = 1_000_000))]
+    pub priority: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub triggers: Option<Triggers>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -207,7 +215,16 @@ pub enum Cleanup {
 pub enum Delay {
     Never,
     #[serde(untagged)]
-    After(kube::core::Duration),
+    After(#[serde(deserialize_with = "duration_or_days")] kube::core::Duration),
+}
+
+fn duration_or_days<'de, D: Deserializer<'de>>(from: D) -> Result<kube::core::Duration, D::Error> {
+    let text = String::deserialize(from)?;
+    let of = |unit, hours| {
+        let number: u16 = text.strip_suffix(unit)?.parse().ok()?;
+        Some(Duration::from_hours(u64::from(number) * hours).into())
+    };
+    of('d', 24).or(of('w', 7 * 24)).map_or_else(|| text.parse().map_err(D::Error::custom), Ok)
 }
 
 impl Delay {
@@ -235,7 +252,7 @@ fn max_fenced_schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "x-kubernetes-int-or-string": true,
         "x-kubernetes-validations": [{
-            "rule": "type(self) == int ? self >= 1 && self <= 100000 : self.matches('^([1-9][0-9]?|100)%$')",
+            "rule": "type(self) == int ? self >= 1 && self <= 100000 : self.matches('^(([1-9][0-9]?|100)%|[1-9][0-9]{0,4})$')",
             "message": "must be a number from 1, or a percentage from 1% to 100%",
         }],
     })
@@ -301,6 +318,7 @@ impl FailoverPolicySpec {
         match self.limits.as_ref().and_then(|limits| limits.max_fenced.as_ref()) {
             None => nodes.div_ceil(3),
             Some(IntOrString::Int(count)) => usize::try_from(*count).unwrap_or(0),
+            Some(IntOrString::String(text)) if let Ok(count) = text.parse() => count,
             Some(IntOrString::String(text)) => {
                 let percent = text.strip_suffix('%').and_then(|number| number.parse::<u8>().ok());
                 (nodes * usize::from(percent.unwrap_or(0))).div_ceil(100)
@@ -352,7 +370,10 @@ impl FailoverPolicySpec {
 pub struct FailoverPolicyStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Whether the policy is valid and has a ready CephBackend to fence on.
+    /// When a fencer last confirmed this status. It does so every minute.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checked_at: Option<Time>,
+    /// Whether the policy is valid, applies to a node, and has a ready CephBackend to fence on.
     #[serde(default)]
     pub ready: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -364,6 +385,9 @@ pub struct FailoverPolicyStatus {
     /// How many of them could be fenced now.
     #[serde(default)]
     pub fenceable_nodes: usize,
+    /// How many of them have the condition `Protected`.
+    #[serde(default)]
+    pub protected_nodes: usize,
     /// The part of `maxFenced` that is in use. A failover claims its slot here before it fences.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slots: Vec<Slot>,
@@ -395,11 +419,20 @@ mod tests {
     #[test]
     fn the_budget_is_a_count_or_a_share_rounded_up() {
         for (limit, of_seven) in
-            [(json!(2), 2), (json!("50%"), 4), (json!("1%"), 1), (json!("x"), 0)]
+            [(json!(2), 2), (json!("2"), 2), (json!("50%"), 4), (json!("1%"), 1), (json!("x"), 0)]
         {
             let spec = json!({"mode": "Enforce", "limits": {"maxFenced": limit}});
             let spec: FailoverPolicySpec = serde_json::from_value(spec).unwrap();
             assert_eq!(spec.max_fenced(7), of_seven, "{limit}");
+        }
+    }
+
+    #[test]
+    fn a_duration_may_have_a_fraction_or_be_in_days_or_weeks() {
+        for (typed, seconds) in [("1.5m", 90), ("168h", 604_800), ("7d", 604_800), ("1w", 604_800)]
+        {
+            let delay: Delay = serde_json::from_value(json!(typed)).unwrap();
+            assert_eq!(delay.duration(), Some(Duration::from_secs(seconds)), "{typed}");
         }
     }
 

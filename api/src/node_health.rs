@@ -1,6 +1,6 @@
 //! `NodeHealth`: the fencer's orders to one node's agent, and the agent's report.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -21,8 +21,23 @@ pub const WITNESSED: &str = "Witnessed";
 pub const SHARED_SYSTEM_UUID: &str = "SharedSystemUUID";
 /// The condition that a node has only while Ceph blocklists it, and no `Failover` explains that.
 pub const BLOCKLISTED: &str = "Blocklisted";
+/// The condition that says whether the node's pods with Ceph volumes would come back if it died now.
+pub const PROTECTED: &str = "Protected";
+/// The condition that a node has only while Ceph sees it at an address that is on none of its links.
+pub const ADDRESS_TRANSLATED: &str = "AddressTranslated";
+/// The condition that a node has only while it or one of its pods has a `picket.dev/` label or
+/// annotation that Picket does not know.
+pub const UNKNOWN_KEY: &str = "UnknownKey";
 /// The conditions that the fencer writes. The agent writes the others.
-pub const FENCERS_CONDITIONS: [&str; 4] = [FENCEABLE, WITNESSED, SHARED_SYSTEM_UUID, BLOCKLISTED];
+pub const FENCERS_CONDITIONS: [&str; 7] = [
+    FENCEABLE,
+    WITNESSED,
+    SHARED_SYSTEM_UUID,
+    BLOCKLISTED,
+    PROTECTED,
+    ADDRESS_TRANSLATED,
+    UNKNOWN_KEY,
+];
 
 /// An agent with no news still reports this often, so that its absence shows.
 pub const HEARTBEAT: Duration = Duration::from_secs(300);
@@ -33,6 +48,8 @@ pub const MAX_BACKENDS: usize = 32;
 pub const MAX_ADDRESSES: usize = 128;
 pub const MAX_HARDWARE_ADDRESSES: usize = 32;
 pub const MAX_PEERS: usize = 128;
+/// How many OSDs an agent is given to try.
+pub const MAX_OSDS: usize = 4;
 /// The most clients, and the most pod volumes, that one report lists.
 pub const MAX_LISTED: usize = 256;
 /// A volume with more pods on one node is not healed.
@@ -64,27 +81,30 @@ pub const MAX_HEALED_PODS: usize = 64;
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Witnessed\")].status"
     ),
-    printcolumn(
-        name = "Network",
-        type_ = "string",
-        json_path = ".status.conditions[?(@.type==\"NetworkHealthy\")].reason"
-    ),
+    printcolumn(name = "Network", type_ = "string", json_path = ".status.summary.network"),
     printcolumn(
         name = "Storage-Path",
         type_ = "string",
-        json_path = ".status.conditions[?(@.type==\"StoragePathHealthy\")].reason"
+        json_path = ".status.summary.storagePath"
     ),
-    printcolumn(
-        name = "Mounts",
-        type_ = "string",
-        json_path = ".status.conditions[?(@.type==\"MountsHealthy\")].reason"
-    ),
+    printcolumn(name = "Mounts", type_ = "string", json_path = ".status.summary.mounts"),
     printcolumn(
         name = "Addresses",
         type_ = "string",
         json_path = ".status.report.backends[*].addresses"
     ),
     printcolumn(name = "Reported", type_ = "date", json_path = ".status.report.time"),
+    printcolumn(
+        name = "Protected",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Protected\")].status"
+    ),
+    printcolumn(
+        name = "Because",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Protected\")].reason"
+    ),
+    printcolumn(name = "Checked", type_ = "date", json_path = ".status.summary.checkedAt"),
     printcolumn(
         name = "Message",
         type_ = "string",
@@ -209,6 +229,11 @@ pub struct BackendOrders {
     #[serde(rename = "lastAddresses", default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_ADDRESSES))]
     pub last_addresses: Vec<IpAddr>,
+    /// A few OSDs on other hosts, of which the node should reach one. Empty if the fencer has no
+    /// key that may list them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_OSDS))]
+    pub osds: Vec<SocketAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -231,8 +256,8 @@ pub struct NodeHealthStatus {
         skip_serializing_if = "Option::is_none"
     )]
     pub observed_generation: Option<i64>,
-    /// `Fenceable`, `Witnessed` and `SharedSystemUUID`, from the fencer. `NetworkHealthy`,
-    /// `StoragePathHealthy` and `MountsHealthy`, from the agent.
+    /// `NetworkHealthy`, `StoragePathHealthy` and `MountsHealthy` are the agent's last word. The
+    /// others, such as `Protected`, `Fenceable` and `Witnessed`, are from the fencer.
     #[serde(default, deserialize_with = "readable_ones", skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "crate::schema::conditions")]
     pub conditions: Vec<Condition>,
@@ -259,6 +284,28 @@ pub struct NodeHealthStatus {
         skip_serializing_if = "Option::is_none"
     )]
     pub features: Option<Features>,
+    #[serde(
+        default,
+        deserialize_with = "unless_unreadable",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub summary: Option<Summary>,
+}
+
+/// The fencer's view of the node. Unlike the agent's conditions, it changes when the agent is gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    /// When a fencer last confirmed this and its conditions.
+    pub checked_at: Time,
+    /// The reason of `NetworkHealthy`, or `AgentGone`.
+    pub network: String,
+    /// The same for `StoragePathHealthy`.
+    pub storage_path: String,
+    /// The same for `MountsHealthy`.
+    pub mounts: String,
+    /// How many of its pods with Ceph volumes would not come back if it died now, or are down with it.
+    pub unprotected_pods: usize,
 }
 
 /// The schema lets through more than the types do. An agent's part that cannot be read counts as
@@ -313,6 +360,10 @@ pub struct BackendReport {
     #[serde(rename = "localAddresses", default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_ADDRESSES))]
     pub local_addresses: Vec<IpAddr>,
+    /// Those of them that look as if they move between nodes, as with kube-vip or keepalived.
+    #[serde(rename = "floatingAddresses", default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_ADDRESSES))]
+    pub floating_addresses: Vec<IpAddr>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub monitors: Vec<MonitorReport>,
 }

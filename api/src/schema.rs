@@ -13,13 +13,16 @@ pub fn conditions(generator: &mut SchemaGenerator) -> Schema {
     })
 }
 
-/// A duration from `least` to a day, or else the word `keyword`.
-pub fn duration(least: &str, keyword: Option<&str>) -> Schema {
-    let form = "self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$')";
-    let range =
-        format!("duration(self) >= duration('{least}') && duration(self) <= duration('24h')");
-    let mut rule = format!("{form} && {range}");
-    let mut message = format!("must be a duration from {least} to 24h, such as 45s or 1m30s");
+/// A duration as Go spells it.
+const GO_DURATION: &str = "self.matches('^([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,4}$')";
+
+fn from_to(least: &str, most: &str) -> String {
+    format!(
+        "{GO_DURATION} && duration(self) >= duration('{least}') && duration(self) <= duration('{most}')"
+    )
+}
+
+fn checked(mut rule: String, mut message: String, keyword: Option<&str>) -> Schema {
     if let Some(keyword) = keyword {
         rule = format!("self == '{keyword}' || ({rule})");
         message = format!("{message}, or {keyword}");
@@ -29,6 +32,19 @@ pub fn duration(least: &str, keyword: Option<&str>) -> Schema {
         "maxLength": 32,
         "x-kubernetes-validations": [{ "rule": rule, "message": message }],
     })
+}
+
+/// A duration from `least`, which is 45 s at most, to a day, or else the word `keyword`.
+pub fn duration(least: &str, keyword: Option<&str>) -> Schema {
+    let message = format!("must be a duration from {least} to 24h, such as 45s or 1m30s");
+    checked(from_to(least, "24h"), message, keyword)
+}
+
+/// How often to do something, which may be given in days or in weeks too.
+pub fn period() -> Schema {
+    let days = "self.matches('^(([1-9]|[1-8][0-9]|90)d|([1-9]|1[0-2])w)$')";
+    let message = "must be a duration from 1m to 90d, such as 12h or 7d".to_owned();
+    checked(format!("{days} || ({})", from_to("1m", "2160h")), message, Some("Never"))
 }
 
 pub fn cidr(_: &mut SchemaGenerator) -> Schema {

@@ -49,6 +49,13 @@ impl Client {
         parse(&hosts.output, &osds.output, &filesystems.output)
     }
 
+    /// Where the OSDs that are up listen, in the order of their numbers.
+    pub async fn osd_addresses(&self) -> Result<Vec<SocketAddr>, Error> {
+        let reply = self.command("osd dump", json!({"format": "json"}), 0).await?;
+        let OsdMap { osds, .. } = decode("osd dump", &reply.output)?;
+        Ok(osds.iter().filter(|it| it.up != 0).filter_map(|it| it.public_addrs.first()).collect())
+    }
+
     /// An OSD that is alive comes back by itself, but exits after the sixth time in ten minutes.
     pub async fn mark_down(&self, osds: &[u32]) -> Result<(), Error> {
         let ids = Vec::from_iter(osds.iter().map(u32::to_string));

@@ -2,7 +2,7 @@
 //! It comes before authentication, so it needs no key.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -40,6 +40,19 @@ pub async fn seen_as(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Resu
     }
     let addresses = read(stream, 2 * V1_ADDRESS_LEN).await?;
     address(addresses.get(V1_ADDRESS_LEN + 8..), u16::from_be_bytes)
+}
+
+/// The address that the server takes to be its own. A client goes no further with a server that it
+/// has reached at another. `None` for v2, which names it only after authentication.
+pub async fn own_address(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> Result<Option<SocketAddr>, Error> {
+    if version(stream).await? == Version::Two {
+        return Ok(None);
+    }
+    let addresses = read(stream, 2 * V1_ADDRESS_LEN).await?;
+    let port = field(&addresses, 10).map_or(0, u16::from_be_bytes);
+    Ok(Some(SocketAddr::new(address(addresses.get(8..), u16::from_be_bytes)?, port)))
 }
 
 /// Lets the server speak first, because a monitor logs an error for a banner of the wrong version.

@@ -1,8 +1,8 @@
 # For Rook as it comes, with or without csi-addons. Apply it after the chart.
 #
 # A Ceph user that may read the blocklist, and add and remove single addresses. The caps from
-# "node ls" on are for markLostDaemons: to find a node's daemons, and to mark them. Rook writes the
-# key to the Secret rook-ceph-client-picket.
+# "node ls" on are for markLostDaemons: to find a node's daemons, and to mark them. With "osd dump",
+# agents also learn which OSDs to try. Rook writes the key to the Secret rook-ceph-client-picket.
 apiVersion: ceph.rook.io/v1
 kind: CephClient
 metadata:

@@ -76,6 +76,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.checkedAt
+      name: Checked
+      type: date
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -93,17 +96,26 @@ spec:
                 maxLength: 253
                 minLength: 1
                 type: string
+              configMap:
+                description: |-
+                  The name of ceph-csi's ConfigMap in that namespace. It has to be among the Helm value
+                  `fencer.configMaps`. Default: `ceph-csi-config`, or else `rook-ceph-csi-config`.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                type: string
               drillEvery:
                 description: |-
                   How often to fence and unfence an unused address, besides after each change of this object.
-                  Never turns all drills off. Default: 24h.
+                  From 1m to 90d. Never turns all drills off. Default: 24h.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
-                - message: must be a duration from 1m to 24h, such as 45s or 1m30s, or Never
+                - message: must be a duration from 1m to 90d, such as 12h or 7d, or Never
                   rule: >-
-                    self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
-                    duration(self) >= duration('1m') && duration(self) <= duration('24h'))
+                    self == 'Never' || (self.matches('^(([1-9]|[1-8][0-9]|90)d|([1-9]|1[0-2])w)$')
+                    || (self.matches('^([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,4}$') &&
+                    duration(self) >= duration('1m') && duration(self) <= duration('2160h')))
               drivers:
                 description: "The CSI drivers that serve it. Default: those of its StorageClasses and volumes."
                 items:
@@ -163,8 +175,8 @@ spec:
                 type: object
               monitors:
                 description: |-
-                  Each as HOST, HOST:PORT or `[IPV6]:PORT`. Default: those in ceph-csi's ConfigMap,
-                  `ceph-csi-config` or `rook-ceph-csi-config`.
+                  Each as Ceph's `mon_host` takes it, such as `10.0.0.1:6789` or
+                  `[v2:10.0.0.1:3300,v1:10.0.0.1:6789]`. Default: those in ceph-csi's ConfigMap.
                 items:
                   maxLength: 300
                   minLength: 1
@@ -282,6 +294,11 @@ spec:
           status:
             nullable: true
             properties:
+              checkedAt:
+                description: When a fencer last confirmed this status. It does so every minute.
+                format: date-time
+                nullable: true
+                type: string
               clusterIDs:
                 description: The clusterID of the spec, and its siblings.
                 items:
@@ -469,7 +486,9 @@ spec:
                 type: integer
               ready:
                 default: false
-                description: Whether Picket knows all that it needs to fence on this cluster.
+                description: >-
+                  Whether Picket knows all that it needs to fence on this cluster, and it selects
+                  a node.
                 type: boolean
             type: object
         required:
@@ -519,6 +538,12 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.protectedNodes
+      name: Protected
+      type: integer
+    - jsonPath: .status.checkedAt
+      name: Checked
+      type: date
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
@@ -529,9 +554,7 @@ spec:
         description: Says which nodes Picket fails over, and when.
         properties:
           spec:
-            description: >-
-              Which nodes are failed over, and when. Of two policies for one node, the first
-              by name applies.
+            description: Which nodes are failed over, and when.
             properties:
               healVolumes:
                 description: |-
@@ -550,7 +573,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a number from 1, or a percentage from 1% to 100%
-                      rule: "type(self) == int ? self >= 1 && self <= 100000 : self.matches('^([1-9][0-9]?|100)%$')"
+                      rule: "type(self) == int ? self >= 1 && self <= 100000 : self.matches('^(([1-9][0-9]?|100)%|[1-9][0-9]{0,4})$')"
                   stormWait:
                     description: "How long to wait first when more than two nodes are lost together. Default: 4m."
                     maxLength: 32
@@ -558,8 +581,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration from 0s to 24h, such as 45s or 1m30s
                       rule: >-
-                        self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') && duration(self) >=
-                        duration('0s') && duration(self) <= duration('24h')
+                        self.matches('^([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,4}$') && duration(self)
+                        >= duration('0s') && duration(self) <= duration('24h')
                 type: object
               mode:
                 description: |-
@@ -610,6 +633,15 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              priority:
+                description: |-
+                  Of two policies that select one node, the one with the higher priority applies, or else the
+                  first by name. Default: 0.
+                format: int32
+                maximum: 1000000.0
+                minimum: -1000000.0
+                nullable: true
+                type: integer
               rejoin:
                 description: How a fenced node is let back in.
                 nullable: true
@@ -633,8 +665,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration from 10s to 24h, such as 45s or 1m30s
                       rule: >-
-                        self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') && duration(self) >=
-                        duration('10s') && duration(self) <= duration('24h')
+                        self.matches('^([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,4}$') && duration(self)
+                        >= duration('10s') && duration(self) <= duration('24h')
                   settleFor:
                     description: "How long the proof that no old Ceph client is left must hold. Default: 30s."
                     maxLength: 32
@@ -642,8 +674,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration from 1s to 24h, such as 45s or 1m30s
                       rule: >-
-                        self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') && duration(self) >=
-                        duration('1s') && duration(self) <= duration('24h')
+                        self.matches('^([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,4}$') && duration(self)
+                        >= duration('1s') && duration(self) <= duration('24h')
                   stopOldPods:
                     description: |-
                       Whether the agent kills the pods whose volume Ceph has blocklisted, even while it cannot
@@ -666,8 +698,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration from 10s to 24h, such as 45s or 1m30s, or Never
                       rule: >-
-                        self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
-                        duration(self) >= duration('10s') && duration(self) <= duration('24h'))
+                        self == 'Never' ||
+                        (self.matches('^([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,4}$') && duration(self) >= duration('10s') && duration(self) <= duration('24h'))
                   nodeDeleted:
                     description: "Whether to fence a node whose Node is deleted while it has movable pods. Default: true."
                     nullable: true
@@ -683,8 +715,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration from 2s to 24h, such as 45s or 1m30s, or Never
                       rule: >-
-                        self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
-                        duration(self) >= duration('2s') && duration(self) <= duration('24h'))
+                        self == 'Never' ||
+                        (self.matches('^([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,4}$') && duration(self) >= duration('2s') && duration(self) <= duration('24h'))
                   storageLoss:
                     description: "How long a live node must reach no monitor while most others do, or Never. Default: Never."
                     maxLength: 32
@@ -692,8 +724,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration from 10s to 24h, such as 45s or 1m30s, or Never
                       rule: >-
-                        self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
-                        duration(self) >= duration('10s') && duration(self) <= duration('24h'))
+                        self == 'Never' ||
+                        (self.matches('^([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,4}$') && duration(self) >= duration('10s') && duration(self) <= duration('24h'))
                   unwitnessed:
                     description: "How long Ready must be Unknown when the witnesses cannot tell, or Never. Default: 30s."
                     maxLength: 32
@@ -701,8 +733,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration from 10s to 24h, such as 45s or 1m30s, or Never
                       rule: >-
-                        self == 'Never' || (self.matches('^([0-9]{1,6}(ms|s|m|h)){1,4}$') &&
-                        duration(self) >= duration('10s') && duration(self) <= duration('24h'))
+                        self == 'Never' ||
+                        (self.matches('^([0-9]{1,6}([.][0-9]{1,3})?(ms|s|m|h)){1,4}$') && duration(self) >= duration('10s') && duration(self) <= duration('24h'))
                 type: object
               workloads:
                 description: Which pods are moved. A fence cuts those that stay off from Ceph too.
@@ -780,6 +812,11 @@ spec:
           status:
             nullable: true
             properties:
+              checkedAt:
+                description: When a fencer last confirmed this status. It does so every minute.
+                format: date-time
+                nullable: true
+                type: string
               conditions:
                 items:
                   description: >-
@@ -846,9 +883,17 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              protectedNodes:
+                default: 0
+                description: How many of them have the condition `Protected`.
+                format: int64
+                minimum: 0.0
+                type: integer
               ready:
                 default: false
-                description: Whether the policy is valid and has a ready CephBackend to fence on.
+                description: >-
+                  Whether the policy is valid, applies to a node, and has a ready CephBackend to
+                  fence on.
                 type: boolean
               slots:
                 description: >-
@@ -904,13 +949,13 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Witnessed")].status
       name: Witnessed
       type: string
-    - jsonPath: .status.conditions[?(@.type=="NetworkHealthy")].reason
+    - jsonPath: .status.summary.network
       name: Network
       type: string
-    - jsonPath: .status.conditions[?(@.type=="StoragePathHealthy")].reason
+    - jsonPath: .status.summary.storagePath
       name: Storage-Path
       type: string
-    - jsonPath: .status.conditions[?(@.type=="MountsHealthy")].reason
+    - jsonPath: .status.summary.mounts
       name: Mounts
       type: string
     - jsonPath: .status.report.backends[*].addresses
@@ -918,6 +963,15 @@ spec:
       type: string
     - jsonPath: .status.report.time
       name: Reported
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Protected")].status
+      name: Protected
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Protected")].reason
+      name: Because
+      type: string
+    - jsonPath: .status.summary.checkedAt
+      name: Checked
       type: date
     - jsonPath: .status.conditions[?(@.type=="Fenceable")].message
       name: Message
@@ -988,6 +1042,14 @@ spec:
                           nullable: true
                           type: integer
                       type: object
+                    osds:
+                      description: |-
+                        A few OSDs on other hosts, of which the node should reach one. Empty if the fencer has no
+                        key that may list them.
+                      items:
+                        type: string
+                      maxItems: 4
+                      type: array
                   required:
                   - monitors
                   - name
@@ -1340,8 +1402,8 @@ spec:
                 type: object
               conditions:
                 description: |-
-                  `Fenceable`, `Witnessed` and `SharedSystemUUID`, from the fencer. `NetworkHealthy`,
-                  `StoragePathHealthy` and `MountsHealthy`, from the agent.
+                  `NetworkHealthy`, `StoragePathHealthy` and `MountsHealthy` are the agent's last word. The
+                  others, such as `Protected`, `Fenceable` and `Witnessed`, are from the fencer.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1450,6 +1512,18 @@ spec:
                       properties:
                         addresses:
                           description: "Every address from which Ceph may see a client of this node: what a fence has to cover."
+                          items:
+                            maxLength: 45
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be an IP address
+                              rule: isIP(self)
+                          maxItems: 128
+                          type: array
+                        floatingAddresses:
+                          description: >-
+                            Those of them that look as if they move between nodes, as with kube-vip or
+                            keepalived.
                           items:
                             maxLength: 45
                             type: string
@@ -1616,6 +1690,39 @@ spec:
                 - rollCall
                 - time
                 type: object
+              summary:
+                description: >-
+                  The fencer's view of the node. Unlike the agent's conditions, it changes when
+                  the agent is gone.
+                nullable: true
+                properties:
+                  checkedAt:
+                    description: When a fencer last confirmed this and its conditions.
+                    format: date-time
+                    type: string
+                  mounts:
+                    description: The same for `MountsHealthy`.
+                    type: string
+                  network:
+                    description: The reason of `NetworkHealthy`, or `AgentGone`.
+                    type: string
+                  storagePath:
+                    description: The same for `StoragePathHealthy`.
+                    type: string
+                  unprotectedPods:
+                    description: >-
+                      How many of its pods with Ceph volumes would not come back if it died now, or
+                      are down with it.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - checkedAt
+                - mounts
+                - network
+                - storagePath
+                - unprotectedPods
+                type: object
             type: object
         required:
         - spec
@@ -1661,7 +1768,7 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
-    - jsonPath: .status.fences[*].cidrs
+    - jsonPath: .status.fences[?(@.state=="Confirmed")].cidrs
       name: Fenced
       priority: 1
       type: string
@@ -2681,7 +2788,7 @@ rules:
   - {apiGroups: [csiaddons.openshift.io], resources: [csiaddonsnodes], verbs: [list]}
   # The Leases of csi-addons and of the attacher, whose names and namespaces the chart cannot know.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, patch]}
-  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, delete]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, patch, delete]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -3082,6 +3189,10 @@ spec:
         apiVersions: ["*"]
         operations: [UPDATE]
         resources: [failovers]
+      - apiGroups: [storage.k8s.io]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [volumeattachments]
   matchConditions:
     # In any namespace: kustomize can move the account, but does not rewrite an expression.
     - name: from-the-fencer
@@ -3112,6 +3223,9 @@ spec:
       reason: Forbidden
     - expression: variables.resource != 'failovers' || object.spec == oldObject.spec
       message: the fencer may not change the spec of a Failover
+      reason: Forbidden
+    - expression: variables.resource != 'volumeattachments' || has(oldObject.metadata.deletionTimestamp)
+      message: the fencer may change only a VolumeAttachment that is being deleted
       reason: Forbidden
     - expression: variables.resource != 'networkfences' || variables.name.startsWith('picket-')
       message: the fencer may write only NetworkFences named picket-*

@@ -52,6 +52,26 @@ tests:
           - {labels: '{alertname="PicketNodeFailedOver", node="n2"}', value: 1}
       - {eval_time: 12h, expr: *firing, exp_samples: []}
 
+  - name: pods that would not come back are a warning, and page once their node is down
+    interval: 1m
+    input_series:
+      - *fencer
+      - {series: 'picket_node_unprotected_pods{node="n1", reason="OptedOut"}', values: 1x99}
+      - {series: 'picket_node_unprotected_pods{node="n2", reason="NoController"}', values: 1x19 stale}
+      - {series: 'picket_node_unprotected_pods{node="n2", reason="NodeDown"}', values: _x20 1x79}
+      - {series: 'picket_node_unprotected_pods{node="n3", reason="NodeDown"}', values: 0x99}
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="PicketPodsUnprotected", node="n2"}', value: 1}
+      - {eval_time: 21m, expr: *firing, exp_samples: []}
+      - eval_time: 22m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="PicketPodsDown", node="n2"}', value: 1}
+
   - name: a held failover pages once, through changes of phase, reason and replica
     interval: 1m
     input_series:

@@ -1,12 +1,15 @@
 //! What the answer to an action teaches the snapshot, ahead of the watches.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
+use std::net::SocketAddr;
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1 as core;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use picket_api::ceph_backend::MonitorRoute;
+use picket_api::node_health::MAX_OSDS;
 use picket_api::{CephBackend, Failover, FailoverPolicy, FailoverRemediation, NodeHealth};
 use serde::de::DeserializeOwned;
 
@@ -16,8 +19,8 @@ use crate::network_fence::NetworkFence;
 use crate::plan::{Action, Seen};
 use crate::retry::Outcome;
 use crate::snapshot::{
-    Attachment, Cached, CommandResult, DaemonList, FencePath, FencingFlag, PinnedPod, Pod, PodList,
-    PodState, ReadBack, Refusal, Snapshot, Store,
+    Attachment, Cached, CommandResult, DaemonList, FencePath, FencingFlag, NamedConfig, PinnedPod,
+    Pod, PodList, PodState, ReadBack, Refusal, Snapshot, Store,
 };
 use crate::time::Moment;
 
@@ -201,6 +204,47 @@ pub fn pods(node: &str, asked: Moment, pods: Vec<Pod>) -> Lesson {
 pub fn attachments(node: &str, asked: Moment, found: Vec<Attachment>) -> Lesson {
     let node = node.to_owned();
     Box::new(move |snapshot, _| drop(snapshot.attachments.insert(node, (asked, found))))
+}
+
+/// Keeps those of the nodes that have a failover.
+pub fn all_attachments(asked: Moment, mut found: BTreeMap<String, Vec<Attachment>>) -> Lesson {
+    Box::new(move |snapshot, _| {
+        let unfinished = snapshot.failovers.values().filter(|it| !it.phase().is_finished());
+        for node in BTreeSet::from_iter(unfinished.map(|it| &it.spec.node_name)) {
+            snapshot
+                .attachments
+                .insert(node.clone(), (asked, found.remove(node).unwrap_or_default()));
+        }
+    })
+}
+
+pub fn pods_to_review(node: &str, asked: Moment, pods: Vec<Pod>) -> Lesson {
+    let node = node.to_owned();
+    Box::new(move |snapshot, received| {
+        snapshot.reviewed = Some((node, PodList { asked, received, pods }));
+    })
+}
+
+pub fn config_map(namespace: &str, name: &str, config: NamedConfig) -> Lesson {
+    let key = (namespace.to_owned(), name.to_owned());
+    Box::new(move |snapshot, received| drop(snapshot.named_configs.insert(key, (received, config))))
+}
+
+/// It is never a failure, as the key need not have that cap, and the blocklist's read tells of the rest.
+pub fn osds(route: &MonitorRoute, result: Result<Vec<SocketAddr>, MonitorError>) -> Lesson {
+    let route = route.clone();
+    Box::new(move |snapshot, received| {
+        let list = snapshot.osds.entry(route).or_default();
+        (list.tried, list.is_forbidden) =
+            (received, matches!(result, Err(MonitorError::CannotList(..))));
+        if result.as_ref().is_err_and(MonitorError::may_pass) {
+            return;
+        }
+        let mut hosts = BTreeSet::new();
+        let each = result.into_iter().flatten().filter(|it| hosts.insert(it.ip()));
+        // Enough to leave some when a node's own are taken out.
+        list.addresses = Some(each.take(8 * MAX_OSDS).collect());
+    })
 }
 
 pub fn fence_path(path: FencePath) -> Lesson {

@@ -19,6 +19,8 @@ pub fn of_action(action: &Action, snapshot: &Snapshot) -> Span {
         | Action::ReadLease { node }
         | Action::ReadNode { node }
         | Action::ListAttachments { node }
+        | Action::ReviewPods { node }
+        | Action::SetHealthSummary { node, .. }
         | Action::HealVolumes { node, .. }
         | Action::CloseNode { node, .. }
         | Action::ReopenNode { node, .. }

@@ -1,6 +1,8 @@
 //! What each action does to a cluster that is held in memory: that of `what-if`, of the planner's
 //! tests or of the simulator. The executor asks the same of a real API server.
 
+use std::net::SocketAddr;
+
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
@@ -15,7 +17,7 @@ use crate::monitors::{Blocklist, Change, Command, DRILL_LASTS, FENCE_LASTS, Moni
 use crate::network_fence::{NetworkFence, Wanted};
 use crate::plan::{Action, Seen};
 use crate::snapshot::{
-    Attachment, Cached, FencePath, PathLease, PathPod, PinnedPod, Pod, PodState,
+    Attachment, Cached, FencePath, NamedConfig, PathLease, PathPod, PinnedPod, Pod, PodState,
 };
 use crate::time::Moment;
 
@@ -78,6 +80,14 @@ pub trait Cluster {
 
     fn delete_attachment(&mut self, _node: &str, _attachment: &Attachment) -> Result<(), Error> {
         Err(Error::Conflict)
+    }
+
+    fn config_map(&mut self, _namespace: &str, _name: &str) -> NamedConfig {
+        NamedConfig::Missing
+    }
+
+    fn osds(&mut self, _route: &MonitorRoute) -> Result<Vec<SocketAddr>, MonitorError> {
+        Ok(Vec::new())
     }
 
     fn fence_path(&mut self) -> FencePath {
@@ -193,6 +203,11 @@ fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result
 
         Action::ReadRemediation(key) => answer::remediation_read(key, asked, cluster.get(key)),
         Action::ListPods { node } => answer::pods(node, asked, cluster.pods(node)),
+        Action::ReviewPods { node } => answer::pods_to_review(node, asked, cluster.pods(node)),
+        Action::ReadConfigMap { namespace, name } => {
+            answer::config_map(namespace, name, cluster.config_map(namespace, name))
+        }
+        Action::ListOsds(route) => answer::osds(route, cluster.osds(route)),
         Action::ReadLease { node } => answer::lease_read(node, asked, cluster.read_lease(node)),
         Action::ReadNode { node } => answer::with_health(
             answer::node_read(node, asked, cluster.read_node(node)),
@@ -232,6 +247,11 @@ fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result
             // It is a server-side apply, which drops those of the fencer's own that it leaves out.
             stored.retain(|it| !FENCERS_CONDITIONS.contains(&&*it.type_));
             merge(stored, conditions, |it| &it.type_);
+            answer::stored(cluster.store(health))
+        }
+        Action::SetHealthSummary { node, summary } => {
+            let mut health: NodeHealth = cluster.get(node).ok_or(Error::Conflict)?;
+            health.status.get_or_insert_default().summary = Some(summary.clone());
             answer::stored(cluster.store(health))
         }
         Action::DeleteHealth(seen) => delete::<NodeHealth>(cluster, seen)?,

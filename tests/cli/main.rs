@@ -6,6 +6,7 @@ mod soak;
 mod usage;
 
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
@@ -36,6 +37,9 @@ enum Verb {
         /// Leave out the stand-ins for ceph-csi and csi-addons, and their CRDs
         #[arg(long)]
         no_csi: bool,
+        /// Run the real ceph-csi, attacher, registrar and csi-addons, from their programs in DIR
+        #[arg(long, value_name = "DIR", conflicts_with = "no_csi")]
+        csi_from: Option<PathBuf>,
         /// How Picket fences
         #[arg(long, value_enum, default_value_t)]
         fence: Way,
@@ -99,17 +103,20 @@ fn main() -> ExitCode {
 
 fn perform(verb: Verb) -> Result<ExitCode> {
     match verb {
-        Verb::Up { nodes, compact, tuned, no_picket, no_csi, fence, ceph } => Lab::up(Options {
-            nodes,
-            compact,
-            tuned,
-            picket: !no_picket,
-            csi: !no_csi,
-            fence,
-            ceph,
-            ..Options::default()
-        })?
-        .keep(),
+        Verb::Up { nodes, compact, tuned, no_picket, no_csi, csi_from, fence, ceph } => {
+            Lab::up(Options {
+                nodes,
+                compact,
+                tuned,
+                picket: !no_picket,
+                csi: !no_csi,
+                csi_from: csi_from.or(Options::default().csi_from),
+                fence,
+                ceph,
+                ..Options::default()
+            })?
+            .keep()
+        }
         Verb::Demo => picket_lab::demo()?,
         Verb::Bench(settings) => bench::run(&settings)?,
         Verb::Soak(settings) => return Ok(ExitCode::from(u8::from(!soak::run(&settings)?))),

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Creates a writer's volume, or reads its ledger with no help from any node. Runs on a Ceph machine.
-# Usage: volume.sh create|read rbd|raw|cephfs NAME
+# Usage: volume.sh create|adopt|read rbd|raw|cephfs NAME
 set -euo pipefail
 verb=$1 kind=$2 name=$3
 writer=/run/lab/writers/$name
@@ -18,6 +18,15 @@ create-rbd)
     ;;
 create-raw)
     rbd import --no-progress --image-feature layering "$writer/blank/ledger" "$name"
+    ;;
+adopt-rbd | adopt-raw)
+    # The records that ceph-csi keeps of an image that it has made. Prints the handle that leads to them.
+    uuid=$(</proc/sys/kernel/random/uuid)
+    pool=$(ceph-conf --name client.admin --lookup rbd_default_pool)
+    for key in csi.imagename csi.volname; do
+        rados --pool "$pool" setomapval "csi.volume.$uuid" "$key" "$name"
+    done
+    printf '0001-0009-rook-ceph-%016x-%s' "$(ceph osd lspools | sed -n "s/ $pool\$//p")" "$uuid"
     ;;
 create-cephfs)
     mkdir root

@@ -11,7 +11,7 @@ kind: ClusterRole
 metadata: {name: stand-in}
 rules:
   - apiGroups: [""]
-    resources: [pods, secrets]
+    resources: [nodes, pods, secrets]
     verbs: [get]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

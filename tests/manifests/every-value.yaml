@@ -25,6 +25,7 @@ agent:
 fencer:
   replicas: 3
   port: 9002
+  configMaps: [ceph-csi-config-rbd]
   podLabels: {team: platform}
   podAnnotations: {note: fencer}
   priorityClassName: fencers

@@ -1,7 +1,9 @@
 //! The API server refuses an invalid spec, and names the field.
 
+use std::time::Duration;
+
 use anyhow::Result;
-use picket_api::failover_policy::FailoverPolicy;
+use picket_api::{CephBackend, FailoverPolicy};
 use picket_lab::{Lab, Run, api_scenario};
 use serde_json::{Value, json};
 
@@ -53,7 +55,7 @@ fn bad_objects() -> Vec<(Value, &'static str)> {
         (policy(json!({"rejoin": {"cleanup": "Kill"}})), "spec.rejoin.cleanup"),
         (limit("maxFenced", json!(0)), "spec.limits.maxFenced"),
         (limit("maxFenced", json!("101%")), "spec.limits.maxFenced"),
-        (limit("maxFenced", json!("3")), "spec.limits.maxFenced"),
+        (limit("maxFenced", json!("0")), "spec.limits.maxFenced"),
         (limit("stormWait", json!("-1s")), "spec.limits.stormWait"),
         (limit("stormWait", json!("Never")), "spec.limits.stormWait"),
         (workloads("ignoreDrivers", json!(["nfs, iscsi"])), "one CSI driver"),
@@ -82,6 +84,9 @@ fn bad_objects() -> Vec<(Value, &'static str)> {
         ),
         (backend("nodeSelector", selector("in")), "spec.nodeSelector.matchExpressions[0].operator"),
         (backend("drillEvery", json!("59s")), "spec.drillEvery"),
+        (backend("drillEvery", json!("45s")), "such as 12h or 7d"),
+        (backend("drillEvery", json!("91d")), "from 1m to 90d"),
+        (backend("configMap", json!("rook-ceph/config")), "spec.configMap"),
         (backend("drivers", json!(["ebs.csi.aws.com"])), "spec.drivers[0]"),
         (backend("network", json!({"cidr": "10.0.0.0/33"})), "spec.network.cidr"),
         (backend("network", json!({"vlanID": 4095})), "spec.network.vlanID"),
@@ -98,11 +103,17 @@ fn accepted_values_can_be_read(lab: &Lab) -> Result<()> {
     for spec in [
         json!({"triggers": {"silence": "2000ms", "storageLoss": "23h59m60s"}}),
         json!({"limits": {"stormWait": "0s", "maxFenced": "100%"}}),
+        json!({"priority": -1, "triggers": {"silence": "1.5m"}, "limits": {"stormWait": "0.5h", "maxFenced": "2"}}),
         json!({"pausedUntil": "2100-01-01T00:00:00.5+02:00"}),
         json!({"nodeSelector": selector("Exists"), "workloads": {"excludePods": {}}}),
     ] {
         lab.apply(&[policy(spec)])?;
         lab.get_as::<FailoverPolicy>("failoverpolicy/bad")?;
+    }
+    for weekly in ["168h", "7d", "1w"] {
+        lab.apply(&[backend("drillEvery", json!(weekly))])?;
+        let every = lab.get_as::<CephBackend>("cephbackend/bad")?.spec.drill_every();
+        assert_eq!(every, Some(Duration::from_hours(168)), "{weekly}");
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::replicas::Replicas;
 use crate::stand_ins::{self, ROOK};
-use crate::{Lab, Leader, Run, Storage, Way, tool, wait_until};
+use crate::{Lab, Leader, Options, Run, Storage, tool, wait_until};
 
 /// Stand-ins start and stop within seconds.
 const DEADLINE: Duration = Duration::from_secs(90);
@@ -17,7 +17,7 @@ const DEADLINE: Duration = Duration::from_secs(90);
 pub enum Part {
     /// The csi-addons controller.
     Controller,
-    /// A driver's csi-addons sidecar and, for RBD, the attacher beside it.
+    /// A driver's csi-addons sidecar, and the attacher beside it if it has one.
     Provisioner(Storage),
 }
 
@@ -41,33 +41,38 @@ impl Part {
 
     /// The label of the nodes that the part's pods prefer.
     pub(crate) fn preference(self) -> String {
-        self.replicas(Way::default()).preference()
+        self.replicas(&Options::default()).preference()
     }
 
-    /// Those that a lab has. With no csi-addons, only RBD's attacher is left.
-    pub(crate) fn all_for(way: Way) -> Vec<Self> {
-        Self::ALL.into_iter().filter(|part| !part.offices(way).is_empty()).collect()
+    /// Those that a lab has. With no csi-addons, only the attachers are left.
+    pub(crate) fn all_for(options: &Options) -> Vec<Self> {
+        Self::ALL.into_iter().filter(|part| !part.leases(options).is_empty()).collect()
     }
 
-    fn offices(self, way: Way) -> Vec<Office> {
-        let mut offices = match self {
-            Self::Controller => vec![Office::Controller],
-            Self::Provisioner(Storage::Rbd) => {
-                vec![Office::Sidecar(Storage::Rbd), Office::Attacher]
-            }
-            Self::Provisioner(Storage::CephFs) => vec![Office::Sidecar(Storage::CephFs)],
+    fn leases(self, options: &Options) -> Vec<String> {
+        let (of_csi_addons, attacher) = match self {
+            Self::Controller => (Office::Controller, None),
+            Self::Provisioner(storage) => (
+                Office::Sidecar(storage),
+                options.attaches(storage).then(|| attachers_lease(storage)),
+            ),
         };
-        offices.retain(|office| *office == Office::Attacher || way.has_csi_addons());
-        offices
+        options
+            .fence
+            .has_csi_addons()
+            .then(|| of_csi_addons.lease())
+            .into_iter()
+            .chain(attacher)
+            .collect()
     }
 
-    fn replicas(self, way: Way) -> Replicas {
+    fn replicas(self, options: &Options) -> Replicas {
         let (key, value) = self.label();
         Replicas {
             namespace: ROOK,
             deployment: self.name(),
             selector: format!("{key}={value}"),
-            leases: self.offices(way).into_iter().map(Office::lease).collect(),
+            leases: self.leases(options),
         }
     }
 }
@@ -77,17 +82,20 @@ impl Part {
 pub enum Office {
     Controller,
     Sidecar(Storage),
-    /// RBD's. CephFS needs none.
+    /// RBD's.
     Attacher,
+}
+
+fn attachers_lease(storage: Storage) -> String {
+    format!("external-attacher-leader-{}", storage.driver().replace('.', "-"))
 }
 
 impl Office {
     fn lease(self) -> String {
-        let driver = |storage: Storage| storage.driver().replace('.', "-");
         match self {
             Self::Controller => "e8cd140a.openshift.io".into(),
-            Self::Sidecar(storage) => format!("{}-csi-addons", driver(storage)),
-            Self::Attacher => format!("external-attacher-leader-{}", driver(Storage::Rbd)),
+            Self::Sidecar(storage) => format!("{}-csi-addons", storage.driver().replace('.', "-")),
+            Self::Attacher => attachers_lease(Storage::Rbd),
         }
     }
 }
@@ -97,7 +105,7 @@ impl Lab {
     /// With no node, it is stopped. Its pods can still be rescheduled anywhere.
     pub fn place(&self, part: Part, nodes: &[&str]) -> Result<()> {
         self.require_stand_ins()?;
-        self.place_replicas(&part.replicas(self.options.fence), nodes)
+        self.place_replicas(&part.replicas(&self.options), nodes)
     }
 
     /// The pod that holds an office.
@@ -108,7 +116,7 @@ impl Lab {
     /// Names the sidecar on this node in its driver's Lease, and leaves the attacher's as it is.
     pub fn elect_sidecar(&self, storage: Storage, node: &str) -> Result<()> {
         let pod =
-            self.wait_for_replica(&Part::Provisioner(storage).replicas(self.options.fence), node)?;
+            self.wait_for_replica(&Part::Provisioner(storage).replicas(&self.options), node)?;
         let lease = format!("-n {ROOK} lease/{}", Office::Sidecar(storage).lease());
         self.patch(&lease, &json!({ "spec": { "holderIdentity": pod } }))
     }
@@ -153,8 +161,8 @@ impl Lab {
 
     pub(crate) fn wait_for_stand_ins(&self) -> Result<()> {
         self.wait_for_rollout(ROOK)?;
-        let way = self.options.fence;
-        Part::all_for(way).iter().try_for_each(|&it| self.wait_for_leases(&it.replicas(way)))?;
+        let parts = Part::all_for(&self.options);
+        parts.iter().try_for_each(|&it| self.wait_for_leases(&it.replicas(&self.options)))?;
         wait_until("the kubelets to register both drivers", DEADLINE, || {
             let has_both = |node: &&Value| {
                 let drivers = node["spec"]["drivers"].as_array();

@@ -24,6 +24,7 @@ mod machine;
 mod network;
 mod node;
 mod options;
+mod originals;
 mod other_driver;
 mod outage;
 mod picket;

@@ -237,7 +237,8 @@ impl Lab {
         }
         if self.options.csi {
             self.wait_for_stand_ins()?;
-            progress("the stand-ins for ceph-csi and csi-addons are running");
+            let which = if self.options.csi_from.is_some() { "" } else { "the stand-ins for " };
+            progress(&format!("{which}ceph-csi and csi-addons are running"));
         }
         if self.options.picket {
             self.wait_for_picket()?;

@@ -1,9 +1,12 @@
 //! The choices that are made when a lab is brought up.
 
+use std::env;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+
+use crate::Storage;
 
 /// Well within the address plan, and more than most machines can run.
 const MOST_NODES: u8 = 50;
@@ -63,6 +66,12 @@ pub struct Options {
     /// Each of three nodes also runs Ceph and the control plane.
     #[serde(default)]
     pub compact: bool,
+    /// A folder with the programs that take the stand-ins' place. Default: `PICKET_LAB_CSI_FROM`.
+    #[serde(default)]
+    pub csi_from: Option<PathBuf>,
+    /// The stand-ins attach CephFS volumes too, as the originals do.
+    #[serde(default)]
+    pub attach_cephfs: bool,
 }
 
 impl Default for Options {
@@ -78,6 +87,10 @@ impl Default for Options {
             fence: Way::default(),
             ceph: CephRelease::default(),
             compact: false,
+            csi_from: env::var_os("PICKET_LAB_CSI_FROM")
+                .filter(|it| !it.is_empty())
+                .map(PathBuf::from),
+            attach_cephfs: false,
         }
     }
 }
@@ -116,6 +129,7 @@ impl Options {
                 "a compact lab needs ceph-mgr; `make setup` installs it"
             );
         }
+        self.csi_from.iter().filter(|_| self.csi).try_for_each(|it| crate::originals::check(it))?;
         let mut translated = Vec::new();
         for group in &self.nat {
             ensure!(!group.is_empty(), "a NAT needs a node behind it");
@@ -126,6 +140,10 @@ impl Options {
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn attaches(&self, storage: Storage) -> bool {
+        storage == Storage::Rbd || self.attach_cephfs || self.csi_from.is_some()
     }
 
     /// The `/usr` that has Ceph's programs, and the libraries that they need.

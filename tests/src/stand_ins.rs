@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::diagnostics::children;
-use crate::{Lab, MONITOR_ADDRESS, Options, Part, Run, compact, images, wait_until};
+use crate::{Lab, MONITOR_ADDRESS, Options, Part, Run, compact, images, originals, wait_until};
 
 /// The namespace of the stand-ins, which Rook also makes the clusterID.
 pub(crate) const ROOK: &str = "rook-ceph";
@@ -61,16 +61,26 @@ impl Lab {
     /// Installs what needs neither a node nor Ceph.
     pub fn prepare_stand_ins(&self) -> Result<()> {
         if self.options.fence.has_csi_addons() {
-            self.install_crds("csiaddons")?;
+            self.install_csi_addons_crds()?;
         }
         self.install_rook_crd()?;
         let access = picket_image::checkout().join("tests/manifests/access.yaml");
-        self.admin_command("kubectl")?.args(["create", "-f"]).arg(access).run().map(drop)
+        self.admin_command("kubectl")?.args(["create", "-f"]).arg(access).run()?;
+        self.options.csi_from.iter().try_for_each(|folder| self.prepare_originals(folder))
     }
 
     /// Nothing acts on the objects: Node Feature Discovery itself is not in the lab.
     pub fn install_node_feature_crd(&self) -> Result<()> {
         self.install_crds("nfd")
+    }
+
+    fn install_csi_addons_crds(&self) -> Result<()> {
+        let Some(folder) = &self.options.csi_from else { return self.install_crds("csiaddons") };
+        self.admin_command("kubectl")?
+            .args(["create", "-f"])
+            .arg(folder.join(originals::CRDS))
+            .run()
+            .map(drop)
     }
 
     /// Creates what is in the files whose names start with that of the project.
@@ -117,7 +127,7 @@ impl Lab {
 
     /// Brings csi-addons back after its CRDs have been deleted.
     pub fn install_csi_addons(&self) -> Result<()> {
-        self.install_crds("csiaddons")?;
+        self.install_csi_addons_crds()?;
         Part::ALL.into_iter().try_for_each(|part| self.place(part, &["n1"]))?;
         self.wait_for_stand_ins()
     }
@@ -129,10 +139,14 @@ impl Lab {
                 objects.push(secret(storage, side, &self.ceph_key(&storage.user(side))?));
             }
             let name = format!("csi-{}plugin", storage.name());
-            let plugin = node_plugin(&self.options, &name, &storage.driver());
-            objects.extend([driver(storage), class(storage), plugin]);
+            let plugin = if storage == Storage::CephFs && self.options.csi_from.is_some() {
+                originals::cephfs_node_plugin(&self.options, &name)
+            } else {
+                node_plugin(&self.options, &name, &storage.driver())
+            };
+            objects.extend([driver(&self.options, storage), class(storage), plugin]);
         }
-        let parts = Part::all_for(self.options.fence);
+        let parts = Part::all_for(&self.options);
         objects.extend(parts.iter().map(|part| deployment(&self.options, *part)));
         self.prefer(&parts, "n1")?;
         self.apply(&objects)
@@ -161,12 +175,12 @@ pub(crate) fn secret(storage: Storage, side: &str, key: &str) -> Value {
     })
 }
 
-fn driver(storage: Storage) -> Value {
+fn driver(options: &Options, storage: Storage) -> Value {
     json!({
         "apiVersion": "storage.k8s.io/v1",
         "kind": "CSIDriver",
         "metadata": { "name": storage.driver() },
-        "spec": { "attachRequired": storage == Storage::Rbd },
+        "spec": { "attachRequired": options.attaches(storage) },
     })
 }
 
@@ -208,7 +222,7 @@ pub(crate) fn container(name: &str, args: &[&str], mounts: &[Value]) -> Value {
 }
 
 /// The mounts and the volumes that give a container Ceph's tools and the monitors' addresses.
-fn ceph_tools(options: &Options) -> (Vec<Value>, Vec<Value>) {
+pub(crate) fn ceph_tools(options: &Options) -> (Vec<Value>, Vec<Value>) {
     let mounts = vec![
         json!({ "name": "usr", "mountPath": "/usr", "readOnly": true }),
         json!({ "name": "config", "mountPath": "/etc/ceph-csi-config" }),
@@ -252,6 +266,7 @@ pub(crate) fn node_plugin(options: &Options, name: &str, driver: &str) -> Value 
 
 fn deployment(options: &Options, part: Part) -> Value {
     let mut pod = match part {
+        _ if options.csi_from.is_some() => originals::pod_of(options, part),
         Part::Controller => {
             json!({ "containers": [container("manager", &["csi-addons-controller"], &[])] })
         }
@@ -260,11 +275,10 @@ fn deployment(options: &Options, part: Part) -> Value {
             let driver = storage.driver();
             let sidecar = container("csi-addons", &["csi-addons-sidecar", &driver], &mounts);
             let attacher = container("csi-attacher", &["attacher", &driver], &[]);
-            let containers = match storage {
-                _ if !options.fence.has_csi_addons() => vec![attacher],
-                Storage::Rbd => vec![sidecar, attacher],
-                Storage::CephFs => vec![sidecar],
-            };
+            let containers =
+                [(options.fence.has_csi_addons(), sidecar), (options.attaches(storage), attacher)];
+            let containers =
+                Vec::from_iter(containers.into_iter().filter(|it| it.0).map(|it| it.1));
             json!({ "containers": containers, "volumes": volumes })
         }
     };

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::machine::CEPH;
 use crate::second_ceph::SECOND_CEPH;
 use crate::stand_ins::container;
-use crate::{Ack, Audit, Lab, Run, Storage, Volume, volume, wait_for, wait_until};
+use crate::{Ack, Audit, Lab, Run, Storage, Volume, originals, volume, wait_for, wait_until};
 
 /// The first mount can wait for a status update of the kubelet, ten seconds apart.
 const START_DEADLINE: Duration = Duration::from_secs(90);
@@ -70,7 +70,11 @@ impl Lab {
         fs::write(folder.join("blank").join(FILE), vec![BLANK; LEDGER_BYTES])?;
         fs::write(folder.join("volume"), serde_json::to_vec(&writer.volume)?)?;
         writer.in_ceph("create")?;
-        self.apply(&[writer.volume.persistent_volume(name, self.options.rbd_pool())])?;
+        let mut object = writer.volume.persistent_volume(name, self.options.rbd_pool());
+        if self.options.csi_from.is_some() {
+            originals::adapt(&mut object, writer.volume.storage, || writer.in_ceph("adopt"))?;
+        }
+        self.apply(&[object])?;
         Ok(writer)
     }
 

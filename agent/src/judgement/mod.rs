@@ -26,6 +26,7 @@ pub struct Judgement {
     backends: BTreeMap<String, Backend>,
     kernel_addresses: BTreeSet<IpAddr>,
     interfaces: BTreeSet<IpAddr>,
+    floating: BTreeSet<IpAddr>,
     /// `None` until the links have been listed.
     hardware_addresses: Option<Vec<String>>,
     clients: Option<ClientsReport>,
@@ -54,6 +55,7 @@ impl Judgement {
             backends: BTreeMap::new(),
             kernel_addresses: BTreeSet::new(),
             interfaces: BTreeSet::new(),
+            floating: BTreeSet::new(),
             hardware_addresses: None,
             clients: None,
             cleanup_error: None,
@@ -97,6 +99,12 @@ impl Judgement {
                 .any(|ordered| ordered.name == *backend && ordered.monitors.contains(monitor))
         };
         self.health.passages.retain(|(backend, monitor), _| is_ordered(backend, monitor));
+        self.health.balancers.retain(|(backend, monitor), _| is_ordered(backend, monitor));
+        let osds_of = |orders: &NodeHealthSpec, name: &String| {
+            orders.backends.iter().find(|it| it.name == *name).map(|it| it.osds.clone())
+        };
+        (self.health.osd_failures)
+            .retain(|name, _| osds_of(orders, name) == osds_of(&self.orders, name));
         self.orders = orders.clone();
     }
 
@@ -138,10 +146,28 @@ impl Judgement {
             Seen::Mtu { backend, monitor, passage } => {
                 self.health.passages.insert((backend, monitor), passage);
             }
+            Seen::Balancer { backend, monitor, sign } => {
+                self.health.balancers.insert((backend, monitor), sign);
+            }
+            Seen::Osds { backend, error } => {
+                // While no monitor answers either, it is the whole path, and may be mended by now.
+                let mut monitors =
+                    self.backends.get(&backend).into_iter().flat_map(|it| it.monitors.values());
+                let earlier = self.health.osd_failures.remove(&backend);
+                if let Some(error) = error.filter(|_| monitors.any(|it| it.reachable)) {
+                    self.health.osd_failures.insert(backend, (error, earlier.is_some()));
+                }
+            }
             Seen::Interfaces(addresses) => self.interfaces = addresses,
             Seen::Network(outcome) => {
                 if let Ok(outcome) = &outcome {
                     self.hardware_addresses = Some(outcome.hardware_addresses.clone());
+                    // One that has moved away is still the address of the clients that began with it.
+                    let is_used = |it: &IpAddr| {
+                        self.backends.values().any(|backend| backend.book.addresses().contains(it))
+                    };
+                    self.floating.retain(|it| !outcome.addresses.contains(it) && is_used(it));
+                    self.floating.extend(&outcome.floating);
                 }
                 self.health.network = Some(outcome);
             }
@@ -254,6 +280,7 @@ impl Judgement {
         Some(BackendReport {
             name: ordered.name.clone(),
             local_addresses: addresses.intersection(&self.interfaces).copied().collect(),
+            floating_addresses: addresses.intersection(&self.floating).copied().collect(),
             addresses: addresses.into_iter().collect(),
             monitors: ordered
                 .monitors

@@ -1,5 +1,7 @@
-//! Asks Ceph's monitors which address they see this node at, and whether full-size packets reach them.
+//! Asks Ceph's monitors which address they see this node at, and tries the paths to them and to
+//! some OSDs.
 
+mod balancer;
 mod mtu;
 
 use std::collections::{BTreeSet, HashSet};
@@ -7,10 +9,11 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::future::join_all;
+use futures::future::{LocalBoxFuture, join_all};
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use picket_api::ceph_csi::{MONITOR_PORT_V1, MONITOR_PORT_V2, Monitor};
+use picket_api::node_health::BackendOrders;
 pub use picket_ceph::handshake;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::Notify;
@@ -21,8 +24,8 @@ pub use mtu::Passage;
 
 /// A NAT can change with no event on this node, and goes unnoticed for at most this long.
 const ROUND_EVERY: Duration = Duration::from_secs(5);
-/// The MTU is probed in every third round, to spare the monitors of a large cluster.
-const MTU_EVERY: Duration = Duration::from_secs(14);
+/// All but the address is asked in every third round, to spare the Ceph of a large cluster.
+const PROBE_EVERY: Duration = Duration::from_secs(14);
 /// A link that flaps should not turn into a flood of handshakes.
 const LEAST_GAP: Duration = Duration::from_secs(1);
 /// Leaves room for one lost SYN.
@@ -34,6 +37,7 @@ const MAX_ADDRESSES_PER_NAME: usize = 16;
 pub(crate) enum Question {
     Address,
     Mtu,
+    Balancer,
 }
 
 pub struct Reply {
@@ -48,13 +52,13 @@ pub(crate) async fn observe(mut orders: Orders, path_changed: &Notify, observati
     let mut in_flight = FuturesUnordered::new();
     let mut busy = HashSet::new();
     let mut last_round = Instant::now();
-    let (mut next_round, mut next_mtu) = (last_round, last_round);
+    let (mut next_round, mut next_probe) = (last_round, last_round);
     loop {
         tokio::select! {
             Ok(()) = orders.changed() => next_round = Instant::now(),
             () = path_changed.notified() => {
                 next_round = next_round.min(last_round + LEAST_GAP);
-                next_mtu = next_round;
+                next_probe = next_round;
             }
             Some((key, observation)) = in_flight.next() => {
                 busy.remove(&key);
@@ -65,22 +69,15 @@ pub(crate) async fn observe(mut orders: Orders, path_changed: &Notify, observati
             () = sleep_until(next_round) => {
                 last_round = Instant::now();
                 next_round = last_round + ROUND_EVERY;
-                let mut questions = vec![Question::Address];
-                if next_mtu <= last_round {
-                    questions.push(Question::Mtu);
-                    next_mtu = last_round + MTU_EVERY;
+                let is_thorough = next_probe <= last_round;
+                if is_thorough {
+                    next_probe = last_round + PROBE_EVERY;
                 }
                 let orders = orders.borrow();
-                let monitors = orders.backends.iter().flat_map(|backend| backend.monitors.iter().map(|monitor| (&backend.name, monitor)));
-                for (backend, monitor) in monitors {
-                    for question in &questions {
-                        let (key, roll_call) = ((backend.clone(), monitor.clone(), *question), orders.roll_call);
-                        if busy.insert(key.clone()) {
-                            in_flight.push(async move {
-                                let observation = Observation::make(roll_call, ask(&key.0, &key.1, key.2)).await;
-                                (key, observation)
-                            });
-                        }
+                let roll_call = orders.roll_call;
+                for (key, look) in orders.backends.iter().flat_map(|it| round(it, is_thorough)) {
+                    if busy.insert(key.clone()) {
+                        in_flight.push(async move { (key, Observation::make(roll_call, look).await) });
                     }
                 }
             }
@@ -88,15 +85,54 @@ pub(crate) async fn observe(mut orders: Orders, path_changed: &Notify, observati
     }
 }
 
-pub(crate) async fn ask(backend: &str, entry: &str, question: Question) -> Seen {
-    let (backend, monitor) = (backend.to_owned(), entry.to_owned());
-    let targets = resolve(entry).await;
+/// The backend, and the monitor with its question. `None` stands for the OSDs.
+type Key = (String, Option<(String, Question)>);
+
+/// What one round asks of a backend.
+pub(crate) fn round(
+    orders: &BackendOrders,
+    is_thorough: bool,
+) -> Vec<(Key, LocalBoxFuture<'static, Seen>)> {
+    let questions = [Question::Address, Question::Mtu, Question::Balancer];
+    let (backend, mut looks) = (&orders.name, Vec::new());
+    for monitor in &orders.monitors {
+        for question in questions.into_iter().filter(|it| is_thorough || *it == Question::Address) {
+            let look = ask(backend.clone(), monitor.clone(), question).boxed_local();
+            looks.push(((backend.clone(), Some((monitor.clone(), question))), look));
+        }
+    }
+    if is_thorough && !orders.osds.is_empty() {
+        let look = try_osds(backend.clone(), orders.osds.clone()).boxed_local();
+        looks.push(((backend.clone(), None), look));
+    }
+    looks
+}
+
+async fn ask(backend: String, monitor: String, question: Question) -> Seen {
+    let targets = resolve(&monitor).await;
     match question {
         Question::Address => Seen::Monitor { backend, monitor, reply: greet(targets).await },
         Question::Mtu => {
             Seen::Mtu { backend, monitor, passage: mtu::probe(targets.unwrap_or_default()).await }
         }
+        Question::Balancer => {
+            let sign = balancer::probe(targets.unwrap_or_default()).await;
+            Seen::Balancer { backend, monitor, sign }
+        }
     }
+}
+
+/// One that accepts a connection is enough.
+pub(crate) async fn try_osds(backend: String, osds: Vec<SocketAddr>) -> Seen {
+    let mut error = None;
+    // Each leaves room for one lost SYN, and all of them fit into `picket-agent check`.
+    for osd in osds {
+        match connect(osd, Instant::now() + DEADLINE * 2 / 3).await {
+            Ok(_) => return Seen::Osds { backend, error: None },
+            Err(why) => error.get_or_insert(format!("{osd}: {why}")),
+        };
+    }
+    Seen::Osds { backend, error }
 }
 
 /// Every address and port that a Ceph client might use for this entry.
@@ -132,16 +168,18 @@ async fn greet(targets: Result<Vec<SocketAddr>, String>) -> Reply {
     Reply { resolved, seen_as, latency }
 }
 
+async fn connect(target: SocketAddr, deadline: Instant) -> Result<TcpStream, String> {
+    match timeout_at(deadline, TcpStream::connect(target)).await {
+        Ok(Ok(stream)) => Ok(stream),
+        Ok(Err(error)) if error.kind() != ErrorKind::HostUnreachable => Err(error.to_string()),
+        // A dead host gives now the one and now the other, which is no news.
+        _ => Err("no answer".to_owned()),
+    }
+}
+
 async fn greet_at(target: SocketAddr) -> Result<(IpAddr, Duration), String> {
     let began = Instant::now();
-    let mut stream = match timeout_at(began + DEADLINE, TcpStream::connect(target)).await {
-        Ok(Ok(stream)) => stream,
-        Ok(Err(error)) if error.kind() != ErrorKind::HostUnreachable => {
-            return Err(error.to_string());
-        }
-        // A dead host gives now the one and now the other, which is no news.
-        _ => return Err("no answer".to_owned()),
-    };
+    let mut stream = connect(target, began + DEADLINE).await?;
     match timeout_at(began + DEADLINE, handshake::seen_as(&mut stream)).await {
         Ok(answer) => {
             answer.map(|address| (address, began.elapsed())).map_err(|error| error.to_string())

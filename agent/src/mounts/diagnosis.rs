@@ -13,6 +13,7 @@ use super::probe::{Key, Method, Target};
 use super::prober::Answer;
 use super::rbd;
 use super::survey::Survey;
+use super::unseen::Unseen;
 use crate::finding::{self, Finding, Reason};
 use crate::host::mountinfo::Mount;
 
@@ -51,6 +52,7 @@ enum Doubt {
     UnusedMapping(String),
     LostWatch(String),
     Detached,
+    Unseen(Unseen),
 }
 
 #[derive(Default)]
@@ -148,6 +150,9 @@ impl Diagnosis {
             is_probed: self.answers.is_some(),
             ..Default::default()
         };
+        let unseen =
+            self.survey.unseen.iter().find(|it| self.has_lasted(Doubt::Unseen((*it).clone())));
+        outcome.findings.extend(unseen.map(|it| it.finding(&self.survey.kubelet_root)));
         for volume in self.survey.volumes.iter() {
             let (name, faults) = (name_of(volume), self.faults(volume));
             let is_sick = faults.iter().any(|(reason, _)| *reason != Reason::ProbeFailed);
@@ -327,6 +332,7 @@ fn doubts(survey: &Survey) -> Vec<Doubt> {
         doubts.extend(mapping.watch_lost.then(|| Doubt::LostWatch(mapping.name.clone())));
     }
     doubts.extend((survey.detached > 0).then_some(Doubt::Detached));
+    doubts.extend(survey.unseen.iter().cloned().map(Doubt::Unseen));
     doubts
 }
 

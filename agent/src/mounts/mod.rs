@@ -8,6 +8,7 @@ mod probe;
 mod prober;
 pub mod rbd;
 mod survey;
+mod unseen;
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};

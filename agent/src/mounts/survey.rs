@@ -10,6 +10,7 @@ use nix::sys::stat::{major, minor};
 
 use super::inventory::{self, Volume};
 use super::rbd::{self, Rbd};
+use super::unseen::{self, Unseen};
 use crate::host::layout::{Layout, LayoutCache};
 use crate::host::mountinfo::Mount;
 use crate::host::{Host, files, kernel, kubelet, processes};
@@ -28,6 +29,8 @@ pub struct Survey {
     pub malformed_lines: usize,
     /// The kubelet's folders that could not be listed, and why.
     pub unlisted: Vec<(PathBuf, String)>,
+    pub kubelet_root: PathBuf,
+    pub unseen: BTreeSet<Unseen>,
     /// Of the pods that lack a mount, those that have a process.
     pub running_pods: BTreeSet<String>,
 }
@@ -53,11 +56,13 @@ struct Inventory {
     layout: Arc<Layout>,
     volumes: Arc<[Volume]>,
     staged_at: Arc<BTreeMap<PathBuf, SystemTime>>,
+    unseen: BTreeSet<Unseen>,
 }
 
 impl Inventory {
     fn of(layout: Arc<Layout>) -> Self {
         let mut volumes = inventory::volumes(&layout.kubelet, &layout.own.mounts);
+        let unseen = unseen::among(&layout, &volumes);
         for volume in volumes.iter_mut().filter(|volume| volume.is_block) {
             volume.mounts.retain_mut(name_by_device_node);
         }
@@ -67,14 +72,14 @@ impl Inventory {
                 let made = directory.path.symlink_metadata().ok()?.created().ok()?;
                 Some((directory.path.clone(), made))
             });
-        Self { staged_at: Arc::new(staged_at.collect()), volumes: volumes.into(), layout }
+        Self { staged_at: Arc::new(staged_at.collect()), volumes: volumes.into(), unseen, layout }
     }
 }
 
 pub fn take(host: &Host, kept: &mut Kept) -> anyhow::Result<Survey> {
     let layout = kept.layout.read(host)?;
     kept.inventory.take_if(|it| !Arc::ptr_eq(&it.layout, &layout));
-    let Inventory { layout, volumes, staged_at } =
+    let Inventory { layout, volumes, staged_at, unseen } =
         kept.inventory.get_or_insert_with(|| Inventory::of(layout)).clone();
     let Layout { kubelet, hosts, own } = &*layout;
     let mut devices = BTreeMap::new();
@@ -96,6 +101,8 @@ pub fn take(host: &Host, kept: &mut Kept) -> anyhow::Result<Survey> {
         malformed_lines: hosts.malformed.max(own.malformed),
         running_pods: processes::running_pods(&host.proc, &lacking)?,
         unlisted: kubelet.unlisted.clone(),
+        kubelet_root: kubelet.root.clone(),
+        unseen,
         devices,
         volumes,
     })

@@ -59,6 +59,8 @@ pub struct Outcome {
     pub sources: BTreeSet<IpAddr>,
     /// Those of all the node's links.
     pub addresses: BTreeSet<IpAddr>,
+    /// Those of them that look as if they move between nodes.
+    pub floating: BTreeSet<IpAddr>,
     /// The permanent addresses of its network cards.
     pub hardware_addresses: Vec<String>,
     /// Whether a finding is held back until the next scan shows it too.
@@ -77,8 +79,8 @@ struct Sample {
 pub struct Diagnosis {
     /// Of each judged link, oldest first.
     samples: BTreeMap<u32, VecDeque<Sample>>,
-    /// The last route to each monitor that was in order, and when.
-    good_routes: BTreeMap<IpAddr, (Route, Instant)>,
+    /// The routes to each monitor that were last in order, and when.
+    good_routes: BTreeMap<IpAddr, Vec<(Route, Instant)>>,
     /// The link that each of the node's addresses was last on. IPv6 drops them when it goes down.
     homes: BTreeMap<IpAddr, u32>,
     last_found: Option<BTreeSet<(Area, Reason, String)>>,
@@ -166,6 +168,7 @@ impl Diagnosis {
             .retain(|finding| before.as_ref().is_some_and(|before| before.contains(&key(finding))));
         Outcome {
             addresses: scan.addresses.iter().map(|address| address.net.addr()).collect(),
+            floating: scan.floating_addresses(&paths.node_addresses),
             hardware_addresses: scan.hardware_addresses(),
             links: judged.into_iter().map(|(area, link, _)| (area, link.clone())).collect(),
             sources: scan.routes.values().filter_map(|route| route.source).collect(),
@@ -181,7 +184,7 @@ impl Diagnosis {
         for (monitor, addresses) in &backend.monitors {
             let found: Vec<_> = addresses
                 .iter()
-                .filter_map(|address| Some((*address, *scan.routes.get(address)?)))
+                .flat_map(|address| scan.routes_to(address).into_iter().map(|it| (*address, it)))
                 .collect();
             if found.is_empty() {
                 let message = format!(
@@ -229,22 +232,24 @@ impl Diagnosis {
         }
     }
 
-    /// Names the cause when a route has gone, or has fallen back to another link.
+    /// Names the cause when a route or a leg of it has gone, or has fallen back to another link.
     fn judge_former_route(&mut self, case: &mut Case, monitor: IpAddr, now: Instant) {
-        let current = case.scan.routes.get(&monitor);
-        if let Some(&(former, at)) = self.good_routes.get(&monitor) {
+        let current = case.scan.routes_to(&monitor);
+        let known = self.good_routes.entry(monitor).or_default();
+        known.retain(|&(former, at)| {
             let lost_source = former.source.filter(|source| case.holder(*source).is_none());
-            let has_left =
-                current.is_none_or(|route| route.link != former.link && now - at < FORMER_PATH_FOR);
-            if has_left && (lost_source.is_some() || case.is_down(former.link)) {
+            let has_left = current.is_empty()
+                || (current.iter().all(|it| it.link != former.link) && now - at < FORMER_PATH_FOR);
+            let is_broken = has_left && (lost_source.is_some() || case.is_down(former.link));
+            if is_broken {
                 case.add_stack(Area::StoragePath, former.link, None);
                 lost_source
                     .into_iter()
                     .for_each(|source| case.judge_address(Area::StoragePath, source));
-                return;
             }
-        }
-        self.good_routes.extend(current.map(|route| (monitor, (*route, now))));
+            is_broken || current.is_empty()
+        });
+        known.extend(current.into_iter().map(|route| (route, now)));
     }
 
     fn sample<'a>(&mut self, links: impl Iterator<Item = &'a Link>, now: Instant) {

@@ -7,7 +7,7 @@ use picket_api::checks::Area;
 
 use super::link::Link;
 use super::netlink::{Route, Scan};
-use super::topology::names;
+use super::topology::{OPEN_VSWITCH, names};
 use crate::finding::{Finding, Reason};
 
 fn found(reason: Reason, subject: &str, message: String) -> Finding {
@@ -63,7 +63,7 @@ pub fn mismatches(
 
 /// Open vSwitch keeps its tags and bonds to itself.
 fn is_opaque(stack: &[&Link]) -> bool {
-    stack.iter().any(|link| link.kind == "openvswitch")
+    stack.iter().any(|link| link.kind == OPEN_VSWITCH)
 }
 
 fn vlan(scan: &Scan, backend: &str, id: u16, stacks: &[Vec<&Link>]) -> Option<Finding> {

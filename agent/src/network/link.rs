@@ -44,6 +44,8 @@ pub struct Link {
     pub bonding: Bonding,
     /// The one that its hardware came with, whichever it uses now. Empty if it has none.
     pub permanent_address: Vec<u8>,
+    /// The one that it uses now.
+    pub address: Vec<u8>,
 }
 
 /// What a bond says of itself, or of one of its ports.
@@ -73,6 +75,7 @@ impl Link {
         for raw in attributes(payload, HEADER) {
             match raw.kind() {
                 libc::IFLA_IFNAME => link.name = text(raw.value()),
+                libc::IFLA_ADDRESS => link.address = raw.value().to_vec(),
                 libc::IFLA_PERM_ADDRESS => link.permanent_address = raw.value().to_vec(),
                 libc::IFLA_LINKINFO => {
                     link.kind = attributes(raw.value(), 0)

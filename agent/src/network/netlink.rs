@@ -36,6 +36,18 @@ pub(crate) struct Scan {
     pub addresses: Vec<Address>,
     /// For each destination that has one.
     pub routes: BTreeMap<IpAddr, Route>,
+    /// For each destination whose route has several next hops: the link of each.
+    pub legs: BTreeMap<IpAddr, Vec<u32>>,
+}
+
+impl Scan {
+    /// One for each leg, as any of them may carry the next connection.
+    pub fn routes_to(&self, destination: &IpAddr) -> Vec<Route> {
+        let Some(&chosen) = self.routes.get(destination) else { return Vec::new() };
+        let others = self.legs.get(destination).into_iter().flatten();
+        let others = others.filter(|link| **link != chosen.link);
+        [chosen].into_iter().chain(others.map(|&link| Route { link, ..chosen })).collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +56,8 @@ pub struct Address {
     pub net: IpNet,
     /// Seconds, with `u32::MAX` for ever.
     pub valid_for: u32,
+    /// An IPv4 address that was added to a link which had one in the same network.
+    pub is_secondary: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,7 +75,10 @@ pub(crate) fn scan(
     let socket = Socket::new(NETLINK_ROUTE).context("cannot open a netlink socket")?;
     let mut scan = Scan::default();
     for destination in destinations {
-        scan.routes.extend(route(&socket, *destination)?.map(|route| (*destination, route)));
+        if let Some((route, legs)) = route(&socket, *destination)? {
+            scan.routes.insert(*destination, route);
+            scan.legs.insert(*destination, legs);
+        }
     }
     scan.addresses =
         dump(&socket, RouteNetlinkMessage::GetAddress(AddressMessage::default()), decode_address)?;
@@ -111,7 +128,7 @@ fn dump<T>(
     Ok(items)
 }
 
-fn route(socket: &Socket, destination: IpAddr) -> anyhow::Result<Option<Route>> {
+fn route(socket: &Socket, destination: IpAddr) -> anyhow::Result<Option<(Route, Vec<u32>)>> {
     let look_up = |flags| {
         let mut request = RouteMessage::default();
         request.header.address_family =
@@ -149,7 +166,20 @@ fn route(socket: &Socket, destination: IpAddr) -> anyhow::Result<Option<Route>> 
         .as_deref()
         .and_then(|entry| RouteHeader::parse(entry).ok())
         .is_some_and(|header| header.destination_prefix_length == 0);
-    Ok(chosen.as_deref().and_then(decode_route).map(|route| Route { is_default, ..route }))
+    let legs = entry.as_deref().map(decode_legs).unwrap_or_default();
+    Ok(chosen.as_deref().and_then(decode_route).map(|route| (Route { is_default, ..route }, legs)))
+}
+
+/// The link of each `rtnexthop`, which begins with its length, two bytes and the link's index.
+pub fn decode_legs(payload: &[u8]) -> Vec<u32> {
+    let hops = attributes(payload, ROUTE_HEADER).find(|raw| raw.kind() == libc::RTA_MULTIPATH);
+    let (mut rest, mut legs) = (hops.as_ref().map_or(&[][..], NlaBuffer::value), Vec::new());
+    while let Some(&[low, high, _, _, index @ ..]) = rest.first_chunk::<8>() {
+        legs.push(u32::from_ne_bytes(index));
+        let length = usize::from(u16::from_ne_bytes([low, high])).max(8);
+        rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+    }
+    legs
 }
 
 /// Hands each answer's payload to `take`, and returns whether they are all of one moment.
@@ -214,6 +244,8 @@ pub fn decode_address(payload: &[u8]) -> Option<Address> {
         link: header.index,
         net,
         valid_for,
+        // For IPv6 this flag marks a temporary address.
+        is_secondary: net.addr().is_ipv4() && header.flags.contains(AddressHeaderFlags::Secondary),
     })
 }
 

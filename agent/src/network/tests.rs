@@ -13,6 +13,10 @@ use crate::finding::Reason::{self, *};
 const MONITOR: [u8; 4] = [10, 9, 0, 1];
 const STORAGE: u32 = 5;
 
+fn address(link: u32, net: &str) -> Address {
+    Address { link, net: net.parse().unwrap(), valid_for: u32::MAX, is_secondary: false }
+}
+
 /// The node's address and default route are on `eno1`. Ceph is routed over a VLAN on a bond.
 struct Node {
     scan: Scan,
@@ -40,8 +44,6 @@ impl Node {
             Link { parent: Some(4), vlan_id: Some(250), ..link(STORAGE, "storage", "vlan") },
             Link { has_carrier: false, ..link(6, "veth1234", "veth") },
         ];
-        let address =
-            |link, net: &str| Address { link, net: net.parse().unwrap(), valid_for: u32::MAX };
         let scan = Scan {
             links: links.into_iter().map(|link| (link.index, link)).collect(),
             addresses: vec![address(1, "10.0.0.7/24"), address(STORAGE, "10.1.0.7/24")],
@@ -50,6 +52,7 @@ impl Node {
                 Route { link: STORAGE, source: Some([10, 1, 0, 7].into()), is_default: false },
             )]
             .into(),
+            ..Scan::default()
         };
         let backend = BackendPath {
             name: "ceph".into(),
@@ -147,6 +150,57 @@ fn an_open_vswitch_port_is_not_blamed_for_what_it_hides() {
     });
     (node.link(STORAGE).kind, node.link(STORAGE).vlan_id) = ("openvswitch".into(), None);
     assert_eq!(node.after(1), []);
+}
+
+#[test]
+fn the_bond_behind_an_open_vswitch_bridge_is_judged_if_the_kernel_shows_which_it_is() {
+    let mut node = Node::new(ExpectedNetwork::default());
+    let bridge = Link {
+        kind: "openvswitch".into(),
+        vlan_id: None,
+        parent: None,
+        address: vec![4],
+        ..node.link(STORAGE).clone()
+    };
+    node.scan.links.extend([(7, Link { index: 7, ..bridge.clone() }), (STORAGE, bridge)]);
+    (node.link(4).controller, node.link(6).controller) = (Some(7), Some(7));
+    node.link(3).has_carrier = false;
+    assert_eq!(node.after(1), [(BondDegraded, "bond0".into())], "the only uplink");
+    node.link(1).controller = Some(7);
+    assert_eq!(node.after(1), [], "it could be either");
+    node.link(4).address = vec![4];
+    assert_eq!(node.after(1), [(BondDegraded, "bond0".into())], "by its MAC address");
+}
+
+#[test]
+fn a_leg_is_named_also_after_a_routing_daemon_has_withdrawn_it() {
+    let mut node = Node::new(ExpectedNetwork::default());
+    node.link(6).has_carrier = true;
+    node.scan.legs.insert(MONITOR.into(), vec![STORAGE, 6]);
+    assert_eq!(node.after(1), []);
+    node.link(6).has_carrier = false;
+    assert_eq!(node.after(1), [(NoCarrier, "veth1234".into())]);
+    node.scan.legs.clear();
+    assert_eq!(node.after(1), [(NoCarrier, "veth1234".into())]);
+}
+
+#[test]
+fn an_address_that_was_added_beside_a_links_own_is_floating() {
+    let secondary = |net| Address { is_secondary: true, ..address(1, net) };
+    let addresses = vec![
+        address(1, "10.0.0.7/24"),
+        address(1, "10.0.0.100/32"),
+        secondary("10.0.0.101/24"),
+        secondary("10.0.0.8/24"),
+        address(2, "10.0.0.9/32"),
+        address(1, "fd00::7/64"),
+        address(1, "fd00::100/128"),
+        Address { valid_for: 3600, ..address(1, "fd00::8/128") },
+    ];
+    let floating =
+        Scan { addresses, ..Scan::default() }.floating_addresses(&[[10, 0, 0, 8].into()]);
+    let floating = Vec::from_iter(floating.iter().map(ToString::to_string));
+    assert_eq!(floating, ["10.0.0.100", "10.0.0.101", "fd00::100"]);
 }
 
 #[test]

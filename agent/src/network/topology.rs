@@ -1,14 +1,17 @@
 //! Which links lie under which.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use picket_api::node_health::MAX_HARDWARE_ADDRESSES;
 
 use super::link::Link;
-use super::netlink::Scan;
+use super::netlink::{Address, Scan};
 
 /// Kinds whose parent carries their traffic. A veth's "parent" is only its other end.
 const STACKED: [&str; 6] = ["vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "macsec"];
+/// The kind of Open vSwitch's bridges and internal ports, and of the controller of all its other ports.
+pub const OPEN_VSWITCH: &str = "openvswitch";
 /// The kinds that pods and VMs are attached with.
 const VIRTUAL_PORTS: [&str; 3] = ["veth", "tun", "netkit"];
 /// How network plugins and libvirt start those links' names.
@@ -47,6 +50,7 @@ impl Scan {
         while let Some(link) = stack.get(next) {
             let below = match link.kind.as_str() {
                 "bridge" => uplinks(self.ports_of(link).into_iter()),
+                OPEN_VSWITCH => self.behind_open_vswitch(link),
                 _ if link.is_bond() => self.ports_of(link),
                 kind if STACKED.contains(&kind) => {
                     link.parent.and_then(|parent| self.links.get(&parent)).into_iter().collect()
@@ -61,6 +65,37 @@ impl Scan {
             next += 1;
         }
         stack
+    }
+
+    /// The kernel shows which links Open vSwitch has, but not on which bridge. So it is the one whose
+    /// MAC address the bridge has taken, or else the only one that could lead off the node.
+    fn behind_open_vswitch(&self, bridge: &Link) -> Vec<&Link> {
+        let is_port = |link: &&Link| {
+            link.controller
+                .and_then(|it| self.links.get(&it))
+                .is_some_and(|it| it.kind == OPEN_VSWITCH)
+        };
+        let leads_out =
+            |link: &&Link| link.kind.is_empty() || link.is_bond() || STACKED.contains(&&*link.kind);
+        let mut ports: Vec<_> = self.links.values().filter(is_port).filter(leads_out).collect();
+        if ports.len() > 1 {
+            ports.retain(|port| port.address == bridge.address);
+        }
+        ports
+    }
+
+    /// The addresses that were added beside a link's own, as kube-vip and keepalived add theirs.
+    pub fn floating_addresses(&self, node_addresses: &[IpAddr]) -> BTreeSet<IpAddr> {
+        let is_single = |it: &Address| it.net.prefix_len() == it.net.max_prefix_len();
+        let is_floating = |it: &&Address| {
+            let mut siblings = self.addresses.iter().filter(|other| other.link == it.link);
+            // DHCPv6 gives single addresses too, but not for ever.
+            let is_added = is_single(it)
+                && (it.net.addr().is_ipv4() || it.valid_for == u32::MAX)
+                && siblings.any(|other| !is_single(other) && other.net.contains(&it.net));
+            is_added || (it.is_secondary && !node_addresses.contains(&it.net.addr()))
+        };
+        self.addresses.iter().filter(is_floating).map(|it| it.net.addr()).collect()
     }
 
     /// The links that a VLAN or a bond could be built on.

@@ -1,5 +1,6 @@
 # For OpenShift Data Foundation, which brings csi-addons. Apply it after the chart.
-# To have fences read back, add the CephClient, the Role and `monitorSecret` of rook.yaml, in this namespace.
+# To have fences read back, and out of the reach of ceph-csi's own unfencing, add
+# the CephClient, the Role and `monitorSecret` of rook.yaml, in this namespace.
 apiVersion: picket.dev/v1
 kind: CephBackend
 metadata:

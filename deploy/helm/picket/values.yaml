@@ -1,7 +1,7 @@
 image:
   # A released chart names its own image here. With the chart from Git, name the one that you built.
   repository: picket
-  # Default: the chart's appVersion.
+  # In quotes. Default: the one in the repository, if it has one, or else the chart's appVersion.
   tag: ""
   # sha256:..., which pins the image whatever the tag says.
   digest: ""
@@ -57,6 +57,8 @@ fencer:
   # Each on its own node. One acts, and the others stand by. Set 1 on a cluster of one node.
   replicas: 2
   port: 9742
+  # The ConfigMaps that CephBackends name in spec.configMap. The fencer may read those of these names.
+  configMaps: []
   podLabels: {}
   podAnnotations: {}
   priorityClassName: system-cluster-critical

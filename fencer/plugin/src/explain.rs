@@ -137,7 +137,12 @@ impl Story {
             page.heading("Fences and pods");
         }
         for Fence { cidrs, backend, state, .. } in &self.fences {
-            page.paragraph("  fence    ", format!("{} on {backend}: {state:?}", joined(cidrs)));
+            let state = if self.phase == Phase::Observed {
+                "only recorded, never fenced".to_owned()
+            } else {
+                format!("{state:?}")
+            };
+            page.paragraph("  fence    ", format!("{} on {backend}: {state}", joined(cidrs)));
         }
         let leads = [["movable", "moved"], ["to evict", "evicted"]];
         for (pods, [before, after]) in [&self.pods, &self.evicted].into_iter().zip(leads) {
@@ -222,7 +227,7 @@ fn advice(node: &str, phase: Phase, reason: &str) -> Option<String> {
                 .to_owned()
         }
         (Phase::Quarantined, "NodeAway" | "NodeDeleted" | "MachineReplaced") => format!(
-            "The data is safe while the fence stands. The machine rejoins by itself when it is back and clean. If it is off for good, run `kubectl picket release {node}`."
+            "The data is safe while the fence stands. The machine rejoins by itself when it is back and clean. If it is off for good, run `kubectl picket release {node}`, which can corrupt data if the machine still runs."
         ),
         (Phase::Quarantined, _) => format!(
             "The data is safe while the fence stands. Correct the above, and {node} rejoins by itself. A reboot clears old Ceph clients."
@@ -238,7 +243,8 @@ impl Explanation {
         let node = &self.node;
         let state = if self.is_unheard { "is not heard from, but has" } else { "has" };
         page.heading(format!("{node} {state} no running failover."));
-        outlook.gaps.iter().chain(&outlook.unwitnessed).for_each(|gap| page.finding("  ", gap));
+        let gaps = outlook.gaps.iter().filter(|gap| Some(*gap) != self.fencer_trouble.as_ref());
+        gaps.chain(&outlook.unwitnessed).for_each(|gap| page.finding("  ", gap));
         if outlook.movable().next().is_none() {
             page.line(
                 "  It has no pod that a fence would free, so it is left alone when it is lost.",

@@ -7,24 +7,23 @@ use k8s_openapi::api::core::v1::{Node, NodeSelector, PersistentVolume, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ListParams;
-use picket_api::ceph_backend::DRILLED;
 use picket_api::failover::Finding;
 use picket_fencer::plan::names;
-use picket_fencer::plan::what_if::{Addresses, Outlook, outlooks};
+use picket_fencer::plan::what_if::{Outlook, outlooks};
 use picket_fencer::prerequisites::OPERATIONAL;
 use picket_fencer::snapshot::{
-    self, AGENT_LABELS, AnyFailover, CSI_CONFIG_MAPS, Cached, PodList, Snapshot, Store,
+    self, AGENT_LABELS, AnyFailover, CSI_CONFIG_MAPS, Cached, CsiConfig, NamedConfig, PodList,
+    Snapshot, Store,
 };
 use picket_fencer::time::{Moment, Now};
 
 use crate::api::{Failure, Server, labelled};
-use crate::daemons::ROOKS_DAEMONS;
+use crate::daemons::{Daemons, ROOKS_DAEMONS};
 use crate::room::Needs;
 
 const FENCER_LABELS: &str = "app.kubernetes.io/name=picket,app.kubernetes.io/component=fencer";
 const NOT_INSTALLED: &str = "Picket is not installed in this cluster, or its CRDs are missing";
-/// The outcomes of a drill that got no fence at all.
-const FENCE_FAILS: [&str; 2] = ["FenceFailed", "FenceUnanswered"];
+const NAMED_CONFIGS: &str = "the backends' configmaps";
 pub const CEPH_PODS: &str = "Ceph's pods";
 pub const OWN_KINDS: [&str; 4] = ["cephbackends", "failoverpolicies", "nodehealths", "failovers"];
 
@@ -120,7 +119,37 @@ impl Inventory {
             pods: lists,
             ..Default::default()
         };
+        it.read_named_configs(server).await;
         Ok(it)
+    }
+
+    async fn read_named_configs(&mut self, server: &Server) {
+        let specs = self.snapshot.backends.values().map(|backend| &backend.spec);
+        let named = Vec::from_iter(
+            specs.filter_map(|it| Some((it.namespace.clone(), it.config_map.clone()?))),
+        );
+        for (namespace, name) in named {
+            let only_it = ListParams::default().fields(&format!("metadata.name={name}"));
+            let decode =
+                |map| Some(NamedConfig::Found(CsiConfig::from_api(map, Moment::default())));
+            let found = server.list_in(Some(&namespace), only_it, decode).await;
+            let config = self.note(NAMED_CONFIGS, found).pop().unwrap_or(NamedConfig::Missing);
+            // It is the fencer's permission that counts, and not the user's.
+            let mut backends = self
+                .snapshot
+                .backends
+                .values()
+                .filter(|it| it.spec.config_map.as_ref() == Some(&name));
+            let is_forbidden = backends.any(|it| {
+                it.status
+                    .iter()
+                    .flat_map(|it| &it.conditions)
+                    .any(|it| it.reason == "ConfigForbidden")
+            });
+            drop(backends);
+            let config = if is_forbidden { NamedConfig::Forbidden } else { config };
+            self.snapshot.named_configs.insert((namespace, name), (Moment::default(), config));
+        }
     }
 
     /// For the verbs whose answer would be wrong if a list were missing.
@@ -137,7 +166,9 @@ impl Inventory {
         }
         let mut kinds = self.snapshot.unlisted();
         kinds.extend(
-            ["pods", "Picket's pods"].into_iter().filter(|it| self.unread.contains_key(it)),
+            ["pods", "Picket's pods", NAMED_CONFIGS]
+                .into_iter()
+                .filter(|it| self.unread.contains_key(it)),
         );
         let failure = kinds.iter().find_map(|kind| self.unread.get(kind))?;
         Some(format!("cannot list {}: {failure}", names(&kinds)))
@@ -167,12 +198,29 @@ impl Inventory {
     }
 
     pub fn outlooks(&self) -> Vec<Outlook> {
-        outlooks(&self.snapshot, now(), |_| true)
+        self.outlooks_of(|_| true)
     }
 
     /// `None` for a name that only failovers remember.
     pub fn outlook(&self, node: &str) -> Option<Outlook> {
-        outlooks(&self.snapshot, now(), |name| name == node).pop()
+        self.outlooks_of(|name| name == node).pop()
+    }
+
+    fn outlooks_of(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<Outlook> {
+        let mut outlooks = outlooks(&self.snapshot, now(), is_wanted);
+        for outlook in &mut outlooks {
+            self.add_gaps(outlook, Some(&[]));
+        }
+        outlooks
+    }
+
+    /// Adds what the fencer cannot know. `lost` are the nodes that die with this one, if it dies.
+    pub fn add_gaps(&self, outlook: &mut Outlook, lost: Option<&[String]>) {
+        let (daemons, node) = (Daemons::of(self), &outlook.node);
+        let majorities =
+            lost.map(|lost| [daemons.ceph_quorum(node, lost), daemons.etcd_majority(node, lost)]);
+        let gaps = majorities.into_iter().flatten().chain([self.fencer_trouble()]);
+        gaps.flatten().for_each(|gap| outlook.add_gap(gap));
     }
 
     pub fn unknown_node(&self, name: &str) -> anyhow::Error {
@@ -207,17 +255,6 @@ impl Inventory {
                 "no pod of the fencer is ready; see their events and logs",
             ))
         }
-    }
-
-    /// What would stall the node's failover although the planner would go ahead with it.
-    pub fn obstacles(&self, outlook: &Outlook) -> Vec<Finding> {
-        let failed_drill = |fence: &Addresses| {
-            let status = self.snapshot.backends.get(&fence.backend)?.status.as_ref()?;
-            let drill = condition(&status.conditions, DRILLED)?;
-            FENCE_FAILS.contains(&drill.reason.as_str()).then(|| finding_of(drill))
-        };
-        let drills = outlook.fences.iter().filter_map(failed_drill);
-        self.fencer_trouble().into_iter().chain(drills).collect()
     }
 
     pub fn working_fencers(&self) -> impl Iterator<Item = &Pod> {

@@ -58,7 +58,10 @@ pub async fn run(
         if snapshot.nodes.get(node).is_none() {
             bail!(inventory.unknown_node(node));
         }
-        let patch = Patch::Merge(json!({"metadata": {"annotations": {PAUSED_UNTIL: until}}}));
+        // A label would outlast the annotation's end.
+        let metadata =
+            json!({"annotations": {PAUSED_UNTIL: until}, "labels": {PAUSED_UNTIL: null}});
+        let patch = Patch::Merge(json!({"metadata": metadata}));
         server.call(server.all::<Node>().patch_metadata(node, &params, &patch)).await?;
         objects.push(format!("node/{node}"));
         let policy = inventory.outlook(node).and_then(|it| snapshot.policies.get(&it.policy?));

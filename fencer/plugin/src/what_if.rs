@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use picket_api::failover::Finding;
+use picket_fencer::plan::count;
 use picket_fencer::plan::what_if::{
     Cause, Forecast, Outcome, Outlook, PodAction, PodOutlook, what_if,
 };
@@ -71,13 +72,18 @@ pub fn predict(mut inventory: Inventory, nodes: &[String], cause: Cause) -> Resu
     }
     let daemons = Daemons::of(&inventory);
     let predict = |mut forecast: Forecast| {
-        let (node, mut obstacles) =
-            (&forecast.outlook.node, inventory.obstacles(&forecast.outlook));
+        inventory.add_gaps(&mut forecast.outlook, (cause == Cause::Loss).then_some(nodes));
+        let obstacles = forecast.outlook.stalls.clone();
         let mut warnings = Vec::from_iter(daemons.cut_off_by_fence(&forecast.outlook));
+        warnings.extend(forecast.outlook.translated.clone());
         if cause == Cause::Loss {
-            obstacles.extend(daemons.etcd_majority(node, nodes));
-            obstacles.extend(daemons.ceph_quorum(node, nodes));
-            warnings.extend(daemons.mds_standby(node, nodes));
+            warnings.extend(daemons.mds_standby(&forecast.outlook.node, nodes));
+        }
+        // Together, nodes can be held that each alone would not be.
+        if forecast.outcome == Outcome::Held
+            && forecast.outlook.protection.iter().any(|it| it.comes_back)
+        {
+            forecast.outlook.add_gap(forecast.why.clone());
         }
         if cause == Cause::Request && !forecast.outlook.reached_by.is_empty() {
             leave_pods_with_no_ceph_volume(&mut forecast.outlook);
@@ -118,6 +124,13 @@ impl Answer for Prediction {
                 Outcome::UnderWay => "its failover would go on.".to_owned(),
             };
             page.heading(format!("If {} lost power now{with}, {verdict}", outlook.node));
+            let back = outlook.protection.iter().filter(|pod| pod.comes_back).count();
+            if !outlook.protection.is_empty() && *outcome != Outcome::UnderWay {
+                page.line(format!(
+                    "  {back} of {} on Ceph would come back.",
+                    count(outlook.protection.len(), "pod")
+                ));
+            }
             if *outcome != Outcome::Fenced {
                 page.finding("  ", why);
             }

@@ -56,6 +56,14 @@ impl Executor {
         answer::daemons(search, asked, result.await)
     }
 
+    pub(super) async fn list_osds(
+        &self,
+        route: &MonitorRoute,
+    ) -> Result<Vec<SocketAddr>, MonitorError> {
+        let addresses = self.ceph_client(route).await?.osd_addresses().await;
+        addresses.map_err(|error| MonitorError::of(error, &route.secret, None))
+    }
+
     pub(super) async fn mark(
         &self,
         route: &MonitorRoute,

@@ -113,7 +113,13 @@ impl Executor {
         let api = self.all::<VolumeAttachment>();
         let results = each(attachments, async |it| {
             self.check_again(action).await?;
-            Ok(write(api.delete(&it.name, &exactly(&it.uid, None))).await.map(drop)?)
+            if !it.is_being_deleted {
+                return Ok(write(api.delete(&it.name, &exactly(&it.uid, None))).await.map(drop)?);
+            }
+            let metadata =
+                json!({"uid": it.uid, "$deleteFromPrimitiveList/finalizers": it.finalizers});
+            let patch = Patch::Strategic(json!({"metadata": metadata}));
+            Ok(write(api.patch(&it.name, &patch_params(), &patch)).await.map(drop)?)
         });
         answer::attachments_deleted(node, results.await)
     }

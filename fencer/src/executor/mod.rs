@@ -124,10 +124,15 @@ impl Executor {
 
     async fn perform(&self, action: &Action) -> Result<Answer, Error> {
         let lesson = match action {
-            Action::ListPods { node } => call(self.list_pods(node)).await,
+            Action::ListPods { node } => call(self.list_pods(node, answer::pods)).await,
+            Action::ReviewPods { node } => call(self.list_pods(node, answer::pods_to_review)).await,
+            Action::ReadConfigMap { namespace, name } => {
+                call(self.read_config_map(namespace, name)).await
+            }
+            Action::ListOsds(route) => Ok(answer::osds(route, self.list_osds(route).await)),
             Action::ReadLease { node } => call(self.read_lease(node)).await,
             Action::ReadNode { node } => call(self.read_node(node)).await,
-            Action::ListAttachments { node } => reads::paged(self.list_attachments(node)).await,
+            Action::ListAttachments { .. } => reads::paged(self.list_attachments()).await,
             Action::ReadFencePath { namespaces } => {
                 reads::paged(self.read_fence_path(namespaces)).await
             }
@@ -153,6 +158,13 @@ impl Executor {
                     (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(patch));
                 let api = self.all::<NodeHealth>();
                 write(api.patch_status(node, &params, &patch)).await.map(answer::stored)
+            }
+            Action::SetHealthSummary { node, summary } => {
+                let (api, patch) = (
+                    self.all::<NodeHealth>(),
+                    Patch::Merge(json!({"status": {"summary": summary}})),
+                );
+                write(api.patch_status(node, &patch_params(), &patch)).await.map(answer::stored)
             }
             Action::DeleteHealth(health) => self.delete::<NodeHealth>(health).await,
             Action::SetNodeConditions { node, conditions, .. } => {

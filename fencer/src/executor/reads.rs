@@ -1,6 +1,6 @@
 //! What is read on demand, past the caches.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::time::Duration;
 
@@ -18,9 +18,10 @@ use crate::answer::{self, Lesson};
 use crate::cache::LEASE_NAMESPACE;
 use crate::network_fence::CSIAddonsNode;
 use crate::snapshot::{
-    Attachment, CONTROLLER_LABEL, FencePath, FencingFlag, PINNED_DAEMONS, PathLease, PathPod,
-    PinnedPod, Pod, PodState, Sidecar, Stage,
+    Attachment, CONTROLLER_LABEL, Cached, CsiConfig, FencePath, FencingFlag, NamedConfig,
+    PINNED_DAEMONS, PathLease, PathPod, PinnedPod, Pod, PodState, Sidecar, Stage,
 };
+use crate::time::Moment;
 
 /// A page of pods of this size is a few megabytes.
 const PAGE: u32 = 500;
@@ -57,11 +58,15 @@ async fn list<K: Resource + Clone + Debug + DeserializeOwned, T>(
 }
 
 impl Executor {
-    pub(super) async fn list_pods(&self, node: &str) -> kube::Result<Lesson> {
+    pub(super) async fn list_pods(
+        &self,
+        node: &str,
+        lesson: fn(&str, Moment, Vec<Pod>) -> Lesson,
+    ) -> kube::Result<Lesson> {
         let asked = self.clock.moment();
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
         let pods = self.all::<core::Pod>().list(&on_node).await?;
-        Ok(answer::pods(node, asked, pods.into_iter().filter_map(Pod::from_api).collect()))
+        Ok(lesson(node, asked, pods.into_iter().filter_map(Pod::from_api).collect()))
     }
 
     pub(super) async fn read_remediation(&self, key: &str) -> kube::Result<Lesson> {
@@ -86,10 +91,31 @@ impl Executor {
         Ok(answer::with_health(answer::node_read(name, asked, node.map(answer::node)), health))
     }
 
-    pub(super) async fn list_attachments(&self, node: &str) -> kube::Result<Lesson> {
+    pub(super) async fn list_attachments(&self) -> kube::Result<Lesson> {
         let (api, asked) = (self.all::<VolumeAttachment>(), self.clock.moment());
-        let found = list(api, ListParams::default(), |it| Attachment::from_api(it, node)).await?;
-        Ok(answer::attachments(node, asked, found))
+        let with_node = |it: VolumeAttachment| {
+            let node = it.spec.node_name.clone();
+            Some((Attachment::from_api(it, &node)?, node))
+        };
+        let mut found = BTreeMap::<_, Vec<_>>::new();
+        for (attachment, node) in list(api, ListParams::default(), with_node).await? {
+            found.entry(node).or_default().push(attachment);
+        }
+        Ok(answer::all_attachments(asked, found))
+    }
+
+    pub(super) async fn read_config_map(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> kube::Result<Lesson> {
+        let config = match Api::namespaced(self.client.clone(), namespace).get_opt(name).await {
+            Ok(Some(map)) => NamedConfig::Found(CsiConfig::from_api(map, self.clock.moment())),
+            Ok(None) => NamedConfig::Missing,
+            Err(kube::Error::Api(status)) if status.code == 403 => NamedConfig::Forbidden,
+            Err(error) => return Err(error),
+        };
+        Ok(answer::config_map(namespace, name, config))
     }
 
     pub(super) async fn read_fence_path(&self, namespaces: &[String]) -> kube::Result<Lesson> {

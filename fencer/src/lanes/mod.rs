@@ -184,10 +184,11 @@ fn place(action: &Action, snapshot: &Snapshot, is_failing_over: bool) -> (Lane, 
     };
     match action {
         Action::ListPods { node } => (of(node), Pool::PodLists),
-        Action::ReadLease { node }
-        | Action::ReadNode { node }
-        | Action::ListAttachments { node } => (of(node), Pool::Reads),
-        Action::ReadFencePath { .. } | Action::ReadRemediation(_) => (Lane::Shared, Pool::Reads),
+        Action::ReadLease { node } | Action::ReadNode { node } => (of(node), Pool::Reads),
+        Action::ReadFencePath { .. }
+        | Action::ReadRemediation(_)
+        | Action::ListAttachments { .. }
+        | Action::ReadConfigMap { .. } => (Lane::Shared, Pool::Reads),
         Action::ReadBlocklist { .. } => (Lane::Shared, Pool::Blocklists),
         Action::ReadDaemons(search) => (of(&search.node), Pool::Daemons),
         Action::MarkDaemons { .. } => (Lane::Shared, Pool::Daemons),
@@ -229,11 +230,14 @@ fn place(action: &Action, snapshot: &Snapshot, is_failing_over: bool) -> (Lane, 
         | Action::DeleteAttachments { node, .. } => (of(node), Pool::Deletions),
         Action::ClearFencePath { .. } => (Lane::Shared, Pool::Deletions),
 
-        Action::ReadFencingFlag { .. } => (Lane::Upkeep, Pool::UpkeepReads),
+        Action::ReadFencingFlag { .. } | Action::ReviewPods { .. } | Action::ListOsds(_) => {
+            (Lane::Upkeep, Pool::UpkeepReads)
+        }
         Action::SetBackendStatus { .. }
         | Action::SetPolicyStatus { .. }
         | Action::SetRemediationStatus(_)
         | Action::SetHealthConditions { .. }
+        | Action::SetHealthSummary { .. }
         | Action::DeleteHealth(_)
         | Action::SetNodeConditions { .. }
         | Action::DeleteFailover(_)

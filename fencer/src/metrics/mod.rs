@@ -8,7 +8,7 @@ use picket_api::Failover;
 use picket_api::ceph_backend::{BLOCKLIST_READABLE, DRILLED, EXCLUSIVE};
 use picket_api::failover::{Phase, PodOutcome};
 use picket_api::failover_policy::Mode;
-use picket_api::node_health::{BLOCKLISTED, FENCEABLE, WITNESSED};
+use picket_api::node_health::{BLOCKLISTED, FENCEABLE, PROTECTED, WITNESSED};
 use picket_daemon::endpoint::register;
 use prometheus::{
     GaugeVec, Histogram, IntCounterVec, IntGauge, IntGaugeVec, Registry, histogram_opts, opts,
@@ -30,6 +30,8 @@ pub struct Metrics {
     blocklist_events: IntCounterVec,
     fenceable: IntGaugeVec,
     witnessed: IntGaugeVec,
+    protected: IntGaugeVec,
+    unprotected_pods: IntGaugeVec,
     node_pause: GaugeVec,
     policy_ready: IntGaugeVec,
     enforcing: IntGaugeVec,
@@ -107,6 +109,16 @@ impl Metrics {
             witnessed: gauge(
                 "picket_node_witnessed",
                 "Whether a node's witnesses could confirm its silence.",
+                &["node", "reason"],
+            )?,
+            protected: gauge(
+                "picket_node_protected",
+                "Whether a node's pods with Ceph volumes would come back if it died now.",
+                &["node", "reason"],
+            )?,
+            unprotected_pods: gauge(
+                "picket_node_unprotected_pods",
+                "A node's pods with Ceph volumes that would not come back, or that are down with it.",
                 &["node", "reason"],
             )?,
             node_pause: register(registry, GaugeVec::new(node_pause, &["node"]))?,
@@ -200,6 +212,8 @@ impl Metrics {
             &self.blocklisted,
             &self.fenceable,
             &self.witnessed,
+            &self.protected,
+            &self.unprotected_pods,
             &self.policy_ready,
             &self.enforcing,
             &self.policy_pause,
@@ -215,7 +229,13 @@ impl Metrics {
 
     fn show_nodes(&self, snapshot: &Snapshot) {
         for (node, health) in snapshot.healths.iter() {
-            self.show_conditions(node, health.status.iter().flat_map(|status| &status.conditions));
+            let Some(status) = &health.status else { continue };
+            self.show_conditions(node, status.conditions.iter());
+            let protected = status.conditions.iter().find(|it| it.type_ == PROTECTED);
+            if let Some((why, summary)) = protected.zip(status.summary.as_ref()) {
+                let pods = self.unprotected_pods.with_label_values(&[node, &why.reason]);
+                pods.set(summary.unprotected_pods as i64);
+            }
         }
         for (name, node) in snapshot.nodes.iter() {
             let Some(annotation) = &node.paused_until else { continue };
@@ -282,6 +302,7 @@ impl Metrics {
             let gauge = match condition.type_.as_str() {
                 FENCEABLE => &self.fenceable,
                 WITNESSED => &self.witnessed,
+                PROTECTED => &self.protected,
                 DRILLED => &self.drilled,
                 EXCLUSIVE => &self.exclusive,
                 BLOCKLIST_READABLE => &self.readable,

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{Resource, ResourceExt};
 use picket_api::ceph_backend::MonitorRoute;
 use picket_api::failover::{Controller, Finding, Phase};
+use picket_api::node_health::Summary;
 use picket_api::{CephBackend, Failover, FailoverPolicy, FailoverRemediation, NodeHealth};
 
 use super::facts::{Facts, Read, Seen};
@@ -116,6 +117,7 @@ pub enum Action {
     ReadNode {
         node: String,
     },
+    /// They cannot be listed by node, so one list serves every node that has a failover.
     ListAttachments {
         node: String,
     },
@@ -140,6 +142,15 @@ pub enum Action {
     },
     /// By `NAMESPACE/NAME`.
     ReadRemediation(String),
+    /// As `ListPods`, for a node that nothing is wrong with, so that it can wait.
+    ReviewPods {
+        node: String,
+    },
+    ReadConfigMap {
+        namespace: String,
+        name: String,
+    },
+    ListOsds(MonitorRoute),
 
     SetBackendStatus {
         backend: Box<CephBackend>,
@@ -157,6 +168,10 @@ pub enum Action {
         node: String,
         conditions: Vec<Condition>,
         news: Vec<News>,
+    },
+    SetHealthSummary {
+        node: String,
+        summary: Summary,
     },
     DeleteHealth(Seen),
     /// Leaves the Node's other conditions alone.
@@ -233,7 +248,7 @@ pub enum Action {
         resource_version: String,
         keep: Vec<String>,
     },
-    /// Releases the volumes of a deleted Node.
+    /// Releases the volumes of a deleted Node. One that is stuck loses the attacher's finalizer.
     DeleteAttachments {
         behind: Fenced,
         node: String,
@@ -302,6 +317,9 @@ impl From<Read> for Action {
             Read::PinnedPods => Self::ListPinnedPods,
             Read::PodStates(namespace) => Self::ListPodStates { namespace },
             Read::Remediation(key) => Self::ReadRemediation(key),
+            Read::PodsToReview(node) => Self::ReviewPods { node },
+            Read::ConfigMap(namespace, name) => Self::ReadConfigMap { namespace, name },
+            Read::Osds(route) => Self::ListOsds(route),
         }
     }
 }
@@ -327,7 +345,8 @@ impl Action {
             Self::ListPods { node }
             | Self::ReadLease { node }
             | Self::ReadNode { node }
-            | Self::ListAttachments { node }
+            | Self::ReviewPods { node }
+            | Self::SetHealthSummary { node, .. }
             | Self::ReadFencingFlag { namespace: node }
             | Self::ListPodStates { namespace: node }
             | Self::ReadRemediation(node)
@@ -353,13 +372,16 @@ impl Action {
             Self::SetBackendStatus { backend, .. } => backend.name_any(),
             Self::SetPolicyStatus { policy, .. } => policy.name_any(),
             Self::SetRemediationStatus(it) => FailoverRemediation::key(&it.metadata),
+            Self::ListAttachments { .. } => "of all nodes".to_owned(),
+            Self::ReadConfigMap { namespace, name } => format!("{namespace}/{name}"),
             Self::ReadFencePath { .. } => "of csi-addons".to_owned(),
             Self::ClearFencePath { leases, pods, .. } => {
                 let mut names =
                     leases.iter().map(|lease| &lease.name).chain(pods.iter().map(|pod| &pod.name));
                 names.next().cloned().unwrap_or_default()
             }
-            Self::ReadBlocklist { route: MonitorRoute { secret, monitors, fsid }, .. } => {
+            Self::ReadBlocklist { route: MonitorRoute { secret, monitors, fsid }, .. }
+            | Self::ListOsds(MonitorRoute { secret, monitors, fsid }) => {
                 let cluster = fsid.as_deref().unwrap_or("a new cluster");
                 format!("of {cluster} at {} with {secret}", monitors.join(","))
             }
@@ -399,6 +421,9 @@ impl Action {
                 | Self::ListPinnedPods
                 | Self::ListPodStates { .. }
                 | Self::ReadRemediation(_)
+                | Self::ReviewPods { .. }
+                | Self::ReadConfigMap { .. }
+                | Self::ListOsds(_)
         )
     }
 
@@ -406,6 +431,7 @@ impl Action {
     pub fn monitor_route(&self) -> Option<&MonitorRoute> {
         match self {
             Self::ReadBlocklist { route, .. }
+            | Self::ListOsds(route)
             | Self::ReadDaemons(Search { route, .. })
             | Self::MarkDaemons { route, .. } => Some(route),
             Self::Block { command, .. }

@@ -13,6 +13,8 @@ mod rules;
 
 mod triggers;
 
+mod protection;
+
 mod action;
 
 mod fence;

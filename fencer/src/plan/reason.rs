@@ -27,6 +27,10 @@ pub const BLOCKLIST_EVENTS: [&str; 4] = [FENCE_GONE, FENCE_RESTORED, EARLIER_ENT
 /// The reason of the event on a moved pod's replacement when it is Ready, which a histogram counts.
 pub const RECOVERED: &str = "Recovered";
 
+/// How every message that suggests the override says so.
+pub const OVERRIDE: &str =
+    "set spec.override to NodeIsOff, which can corrupt data if that machine still runs";
+
 /// An enum whose variants' names are the reasons, and whose `Display` is the message.
 pub trait Reason {
     fn finding(&self) -> Finding;

@@ -190,6 +190,14 @@ pub const NO_REPLACEMENT_FOR: Duration = secs(1800);
 /// Kubernetes' default toleration of an unreachable node. A pod with a longer one was meant to wait.
 pub const DEFAULT_TOLERATION: Duration = secs(300);
 
+// Attachments.
+
+/// An attacher that works has detached a volume by then, so the quarantine waits no longer for it.
+pub const DETACH_DUE: Duration = secs(5);
+/// How often attachments are listed until then, and how often after that.
+pub const READ_ATTACHMENTS_OFTEN: Duration = Duration::from_millis(250);
+pub const READ_ATTACHMENTS_SELDOM: Duration = secs(5);
+
 // Ways out.
 
 /// What should take moments is trouble after this long.
@@ -220,6 +228,19 @@ pub const ORDERS_WITHOUT_NODE: Duration = secs(60);
 
 /// Kubernetes drops an event after an hour, so one that still holds is repeated after this.
 pub const EVENT_LIFETIME: Duration = secs(45 * 60);
+/// How often a status that has not changed is confirmed, so that its age shows a fencer that is gone.
+pub const CONFIRM_EVERY: Duration = secs(60);
+/// How often a node's pods are listed to see whether they would come back, unless it has news.
+pub const REVIEW_EVERY: Duration = secs(30);
+/// In a large cluster, each node adds this to the time between its reviews, and between its confirmations.
+pub const TURN_OF_NODE: Duration = secs(1);
+/// After that long, a list that has not come makes way for the next node's.
+pub const REVIEW_GIVEN_UP: Duration = secs(10);
+/// How often a ConfigMap that a backend names is read. The fencer has no watch on it.
+pub const REREAD_CONFIG: Duration = secs(5);
+/// How often the OSDs are listed, and how often while the key may not. Each try is in the audit log.
+pub const LIST_OSDS: Duration = secs(20);
+pub const LIST_OSDS_FORBIDDEN: Duration = secs(600);
 /// An agent that is being replaced is back within this time.
 pub const AGENT_RESTART: Duration = secs(15);
 /// Longer than a round of handshakes, so that when Ceph itself fails, the other nodes have said so.

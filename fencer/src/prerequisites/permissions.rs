@@ -34,7 +34,7 @@ const CLUSTER_WIDE: Rules = &[
     ("networkfenceclasses.csiaddons.openshift.io", "list watch"),
     ("csiaddonsnodes.csiaddons.openshift.io", "list"),
     ("leases.coordination.k8s.io", "list patch"),
-    ("volumeattachments.storage.k8s.io", "list delete"),
+    ("volumeattachments.storage.k8s.io", "list patch delete"),
     ("storageclasses.storage.k8s.io", "list watch"),
     ("nodes", "get list watch patch"),
     ("nodes/status", "patch"),

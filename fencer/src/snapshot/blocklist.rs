@@ -1,5 +1,7 @@
 //! What the monitors have answered.
 
+use std::net::SocketAddr;
+
 use crate::ceph_daemons::Probed;
 use crate::monitors::{Blocklist, MonitorError};
 use crate::time::Moment;
@@ -28,6 +30,16 @@ pub struct DaemonList {
     pub asked: Moment,
     pub received: Moment,
     pub daemons: Result<Vec<Probed>, MonitorError>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct OsdList {
+    /// When the last read ended, well or not.
+    pub tried: Moment,
+    /// Whether the key may not list them.
+    pub is_forbidden: bool,
+    /// The first OSD at each address, from the last read that told.
+    pub addresses: Option<Vec<SocketAddr>>,
 }
 
 /// How the last try at a command ended.

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use picket_api::NodeHealth;
 use picket_api::checks::{Problem, VolumeNames};
-use picket_api::node_health::{ClientsReport, FENCEABLE, PeerState};
+use picket_api::node_health::{ClientsReport, FENCEABLE, PROTECTED, PeerState};
 
 use super::{Cached, Store, Tag, packing};
 use crate::time::Moment;
@@ -15,6 +15,7 @@ const BY_ADDRESS: u8 = 1;
 const WITH_SILENT_PEER: u8 = 2;
 const NOT_FENCEABLE: u8 = 3;
 const SICK_OR_HEALING: u8 = 4;
+const NOT_PROTECTED: u8 = 5;
 
 fn silent_peers(health: &NodeHealth) -> impl Iterator<Item = &str> {
     let peers = health.report().into_iter().flat_map(|report| &report.peers);
@@ -27,9 +28,13 @@ pub fn sick_volumes(health: &NodeHealth) -> impl Iterator<Item = (&Problem, &Vol
     findings.filter_map(|problem| Some((problem, problem.volume.as_ref()?)))
 }
 
-pub fn says_fenceable(health: &NodeHealth) -> bool {
+fn says(health: &NodeHealth, type_: &str) -> bool {
     let mut conditions = health.status.iter().flat_map(|status| &status.conditions);
-    conditions.any(|it| it.type_ == FENCEABLE && it.status == "True")
+    conditions.any(|it| it.type_ == type_ && it.status == "True")
+}
+
+pub fn says_fenceable(health: &NodeHealth) -> bool {
+    says(health, FENCEABLE)
 }
 
 impl Cached for NodeHealth {
@@ -55,6 +60,7 @@ impl Cached for NodeHealth {
         (peers.chain(addresses.map(|address| Tag::new(BY_ADDRESS, address))))
             .chain(silent_peers(self).next().map(|_| Tag::new(WITH_SILENT_PEER, ())))
             .chain((!says_fenceable(self)).then(|| Tag::new(NOT_FENCEABLE, ())))
+            .chain((!says(self, PROTECTED)).then(|| Tag::new(NOT_PROTECTED, ())))
             .chain(is_sick.then(|| Tag::new(SICK_OR_HEALING, ())))
             .collect()
     }
@@ -101,6 +107,10 @@ impl Store<NodeHealth> {
     /// Those with a sick volume, or a record of healing one.
     pub(crate) fn sick_or_healing(&self) -> impl Iterator<Item = (&str, &NodeHealth)> {
         self.tagged_with_keys(Tag::new(SICK_OR_HEALING, ()))
+    }
+
+    pub(crate) fn not_protected(&self) -> impl Iterator<Item = &str> {
+        self.tagged_with_keys(Tag::new(NOT_PROTECTED, ())).map(|(name, _)| name)
     }
 
     pub(crate) fn not_fenceable(&self) -> impl Iterator<Item = &str> {

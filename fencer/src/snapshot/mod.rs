@@ -5,6 +5,7 @@ mod failover;
 mod fence_path;
 mod health;
 mod installed;
+mod keys;
 mod node;
 mod packing;
 mod pinned_pod;
@@ -26,7 +27,7 @@ use picket_api::{CephBackend, Failover, FailoverPolicy, FailoverRemediation, Nod
 
 use crate::network_fence::{NetworkFence, NetworkFenceClass};
 use crate::time::Moment;
-pub use blocklist::{CommandResult, DaemonList, ReadBack, Reading};
+pub use blocklist::{CommandResult, DaemonList, OsdList, ReadBack, Reading};
 pub use failover::{AnyFailover, UNSUPPORTED, read_failover, unsupported};
 pub use fence_path::{CONTROLLER_LABEL, FencePath, FencingFlag, PathLease, PathPod, Sidecar};
 pub(crate) use health::{says_fenceable, sick_volumes};
@@ -38,7 +39,7 @@ pub use pod_network::PodNetwork;
 pub use pod_state::{PodState, Stage};
 pub use pod_volumes::PodVolume;
 pub use storage::{
-    Attachment, CSI_CONFIG_MAPS, Claim, CsiCluster, CsiConfig, StorageClass, Volume,
+    Attachment, CSI_CONFIG_MAPS, Claim, CsiCluster, CsiConfig, NamedConfig, StorageClass, Volume,
 };
 pub use store::{Cached, Store, Tag};
 pub use tolerations::tolerates;
@@ -76,7 +77,13 @@ pub struct Snapshot {
     pub node_reads: BTreeMap<String, Moment>,
     /// The same for each `FailoverRemediation` that was found, by its key.
     pub remediation_reads: BTreeMap<String, Moment>,
-    /// The VolumeAttachments of those deleted nodes that the planner has asked about.
+    /// The pods of the one node whose protection is being worked out, with its name.
+    pub reviewed: Option<(String, PodList)>,
+    /// The ConfigMaps that backends name, by namespace and name.
+    pub named_configs: BTreeMap<(String, String), (Moment, NamedConfig)>,
+    /// Where each cluster's OSDs listen. Read only with a key.
+    pub osds: BTreeMap<MonitorRoute, OsdList>,
+    /// The VolumeAttachments of nodes that are being failed over.
     pub attachments: BTreeMap<String, (Moment, Vec<Attachment>)>,
     /// Read only while a fence is on its way.
     pub fence_path: Option<FencePath>,
@@ -114,11 +121,6 @@ pub struct PodList {
     pub pods: Vec<Pod>,
 }
 
-/// Whether a label or an annotation opts out. A misspelt `true` errs on the side of doing nothing.
-fn is_set(value: Option<&String>) -> bool {
-    value.is_some_and(|value| !value.eq_ignore_ascii_case("false"))
-}
-
 impl Snapshot {
     /// A second for each pod list that is kept, which is as fast as a busy API server gives them.
     pub fn time_to_list_all(&self) -> Duration {
@@ -144,6 +146,13 @@ impl Snapshot {
             reading.tried > oldest
         });
         self.fence_path.take_if(|path| path.received <= oldest);
+        self.reviewed.take_if(|(_, list)| list.received <= oldest);
+        self.osds.retain(|route, _| self.blocklists.contains_key(route));
+        // A backend must not turn unready because the API server is slow to answer.
+        self.named_configs.retain(|(namespace, name), _| {
+            let mut specs = self.backends.values().map(|backend| &backend.spec);
+            specs.any(|it| it.namespace == *namespace && it.config_map.as_ref() == Some(name))
+        });
     }
 
     /// The kinds without which no plan can be made, and that have not been listed yet.

@@ -12,10 +12,11 @@ use picket_api::checks::NODE_CONDITION_PREFIX;
 use picket_api::failover::FENCED_TAINT;
 use picket_api::failover_policy::{EXCLUDE, MEDIK8S_EXCLUDE, PAUSED_UNTIL};
 
-use super::{Cached, PodNetwork, Store, Tag, packing};
+use super::{Cached, PodNetwork, Store, Tag, keys, packing};
 use crate::time::Moment;
 
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+const OPT_OUTS: [&str; 2] = [EXCLUDE, MEDIK8S_EXCLUDE];
 const DEFAULT_KUBELET_PORT: u16 = 10250;
 
 #[derive(Clone, Debug, Default)]
@@ -36,8 +37,11 @@ pub struct Node {
     pub boot_id: String,
     pub system_uuid: String,
     pub volumes_in_use: Vec<String>,
-    /// The annotation, as it was typed.
+    /// The annotation or the label, as it was typed.
     pub paused_until: Option<String>,
+    pub has_opted_out_by_annotation: bool,
+    /// What is wrong with its `picket.dev/` labels and annotations.
+    pub unknown_keys: Vec<String>,
     /// Whether its status leaves the scheduler no room for a pod.
     pub is_closed: bool,
     pub pod_capacity: Option<String>,
@@ -60,7 +64,8 @@ impl Node {
     }
 
     pub fn has_opted_out(&self) -> bool {
-        [EXCLUDE, MEDIK8S_EXCLUDE].iter().any(|label| super::is_set(self.labels.get(*label)))
+        let mut labels = OPT_OUTS.iter().filter_map(|key| self.labels.get(*key));
+        self.has_opted_out_by_annotation || labels.any(|value| keys::opts_out(value))
     }
 
     pub fn has_taint(&self, key: &str) -> bool {
@@ -81,7 +86,10 @@ impl Cached for Node {
 
     fn from_api(node: core::Node, _: Moment) -> Self {
         let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
-        let mut annotations = node.metadata.annotations.unwrap_or_default();
+        let paused_until = keys::paused_until(&node.metadata);
+        let unknown_keys = keys::unknown(&node.metadata, [EXCLUDE, PAUSED_UNTIL]);
+        let annotations = node.metadata.annotations.unwrap_or_default();
+        let mut opt_outs = OPT_OUTS.iter().filter_map(|key| annotations.get(*key));
         let info = status.node_info.unwrap_or_default();
         let addresses = status.addresses.unwrap_or_default();
         let ip = |address: &core::NodeAddress| address.address.parse().ok();
@@ -120,7 +128,9 @@ impl Cached for Node {
                 info.system_uuid
             },
             volumes_in_use: status.volumes_in_use.unwrap_or_default(),
-            paused_until: annotations.remove(PAUSED_UNTIL),
+            paused_until,
+            has_opted_out_by_annotation: opt_outs.any(|value| keys::opts_out(value)),
+            unknown_keys,
             is_closed: status
                 .allocatable
                 .is_some_and(|room| room.get("pods").is_some_and(|pods| pods.0 == "0")),

@@ -9,6 +9,7 @@ use picket_api::failover::Controller;
 use picket_api::failover_policy::{EXCLUDE, MOVE};
 use picket_daemon::clip;
 
+use super::keys;
 use super::pod_volumes::{self, PodVolume};
 use super::tolerations::{seconds_on_unreachable, tolerates_fence};
 
@@ -34,8 +35,10 @@ pub struct Pod {
     pub created: Option<Timestamp>,
     pub deleted_at: Option<Timestamp>,
     pub priority: i32,
-    /// The annotation `picket.dev/move` as it was typed, unless it is `false`.
+    /// The annotation or the label `picket.dev/move` as it was typed, unless it is `false`.
     pub move_annotation: Option<String>,
+    /// What is wrong with its `picket.dev/` labels and annotations.
+    pub unknown_keys: Vec<String>,
     /// By the name of an inline volume: its CSI driver, or its in-tree kind.
     pub inline_drivers: BTreeMap<String, String>,
     pub writes_to_host: bool,
@@ -62,8 +65,10 @@ impl Pod {
             return None;
         }
         let (owner, deleted_at) = (controller_of(&metadata), deleted_at(&metadata));
+        let (has_opted_out, move_annotation) =
+            (keys::is_excluded(&metadata, EXCLUDE), keys::move_value(&metadata));
+        let unknown_keys = keys::unknown(&metadata, [EXCLUDE, MOVE]);
         let name = metadata.name.unwrap_or_default();
-        let mut annotations = metadata.annotations.unwrap_or_default();
         let spec = pod.spec.unwrap_or_default();
         let volumes = pod_volumes::of(&name, &spec);
         Some(Self {
@@ -71,8 +76,9 @@ impl Pod {
             tolerates_loss_for: seconds_on_unreachable(&spec),
             priority: spec.priority.unwrap_or(0),
             labels: metadata.labels.unwrap_or_default(),
-            has_opted_out: super::is_set(annotations.get(EXCLUDE)),
-            move_annotation: annotations.remove(MOVE).filter(|it| super::is_set(Some(it))),
+            has_opted_out,
+            move_annotation,
+            unknown_keys,
             volumes: volumes.shared,
             inline_drivers: volumes.inline_drivers,
             writes_to_host: volumes.writes_to_host,

@@ -155,23 +155,37 @@ impl Store<Volume> {
     }
 }
 
-/// A VolumeAttachment that is not being deleted.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attachment {
     pub name: String,
     pub uid: String,
     /// The name of its PersistentVolume.
     pub volume: String,
+    pub is_being_deleted: bool,
+    /// Why the driver's last try to detach it failed.
+    pub detach_error: Option<String>,
+    /// Those of the attacher.
+    pub finalizers: Vec<String>,
 }
 
 impl Attachment {
     pub fn from_api(attachment: storage::VolumeAttachment, node: &str) -> Option<Self> {
         let (metadata, spec) = (attachment.metadata, attachment.spec);
-        (spec.node_name == node && metadata.deletion_timestamp.is_none()).then_some(Self {
+        let error = attachment.status.and_then(|status| status.detach_error);
+        let finalizers = metadata.finalizers.into_iter().flatten();
+        (spec.node_name == node).then_some(Self {
             name: metadata.name?,
             uid: metadata.uid?,
             volume: spec.source.persistent_volume_name?,
+            is_being_deleted: metadata.deletion_timestamp.is_some(),
+            detach_error: error.map(|it| it.message.unwrap_or_default()),
+            finalizers: finalizers.filter(|it| it.starts_with("external-attacher/")).collect(),
         })
+    }
+
+    /// Whether the attacher has given up on it, and so holds it for ever.
+    pub fn is_stuck(&self) -> bool {
+        self.is_being_deleted && self.detach_error.is_some() && !self.finalizers.is_empty()
     }
 }
 
@@ -207,6 +221,14 @@ impl Cached for StorageClass {
 /// The clusters in one ConfigMap, or why they cannot be read.
 #[derive(Clone, Debug)]
 pub struct CsiConfig(pub Result<Vec<CsiCluster>, String>);
+
+/// What the API server has said of a ConfigMap that a backend names.
+#[derive(Clone, Debug)]
+pub enum NamedConfig {
+    Found(CsiConfig),
+    Missing,
+    Forbidden,
+}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]

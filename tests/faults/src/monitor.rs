@@ -18,6 +18,8 @@ pub enum Manner {
     Proper,
     Rubbish,
     Trickle,
+    /// It names another address as its own than the one that was dialled.
+    BehindBalancer,
 }
 
 pub struct StandInMonitor {
@@ -47,10 +49,13 @@ impl StandInMonitor {
 }
 
 fn greet(mut client: TcpStream, manner: Manner) -> io::Result<()> {
-    let greeting =
-        [&b"ceph v027"[..], &address(client.local_addr()?), &address(client.peer_addr()?)].concat();
+    let mut own = client.local_addr()?;
+    if matches!(manner, Manner::BehindBalancer) {
+        own.set_ip([10, 9, 0, 1].into());
+    }
+    let greeting = [&b"ceph v027"[..], &address(own), &address(client.peer_addr()?)].concat();
     match manner {
-        Manner::Proper => client.write_all(&greeting)?,
+        Manner::Proper | Manner::BehindBalancer => client.write_all(&greeting)?,
         Manner::Rubbish => client.write_all(&b"\x1b[2J\xff\x00\"\n".repeat(512))?,
         Manner::Trickle => {
             for byte in greeting {

@@ -76,7 +76,11 @@ fn neither_daemon_can_create_rbac_or_workloads() -> Result<()> {
 
 #[test]
 fn the_fencer_is_granted_exactly_what_it_checks_for() -> Result<()> {
-    let (granted, needed) = (granted_to("picket-fencer")?, needed(PICKET_NAMESPACE));
+    let (granted, mut needed) = (granted_to("picket-fencer")?, needed(PICKET_NAMESPACE));
+    // A backend that names it checks for this one.
+    let (verb, resource, name) =
+        ("get".into(), "configmaps".into(), Some("ceph-csi-config-rbd".into()));
+    needed.insert(Permission { verb, resource, name, namespace: None });
     let differences: Vec<_> = granted.symmetric_difference(&needed).collect();
     assert!(differences.is_empty(), "granted or needed, but not both: {differences:#?}");
     Ok(())

@@ -132,6 +132,36 @@ fn loosely_written_values_are_accepted() -> Result<()> {
 }
 
 #[test]
+fn an_image_is_named_as_it_was_typed_or_refused_with_the_cause() -> Result<()> {
+    let pinned = format!("r:5000/picket@sha256:{}", "0".repeat(64));
+    for (image, expected) in [
+        ("{tag: '1.10'}", "picket:1.10"),
+        ("{repository: 'r:5000/picket', tag: v1}", "r:5000/picket:v1"),
+        ("{repository: 'r:5000/picket:v1'}", "r:5000/picket:v1"),
+        ("{repository: 'r/picket:v1', tag: v1}", "r/picket:v1"),
+        (&format!("{{repository: '{pinned}'}}"), &pinned),
+    ] {
+        let objects = objects(&format!("image: {image}"))?;
+        assert_eq!(pods(&objects)?[0]["spec"]["containers"][0]["image"], expected);
+    }
+    for (image, cause) in [
+        ("{tag: 1.10}", "put it in quotes"),
+        ("{tag: 2.0}", "put it in quotes"),
+        ("{repository: 'picket:v1', tag: v2}", "give it once"),
+    ] {
+        let error = render(&format!("image: {image}")).expect_err(image).to_string();
+        assert!(error.contains(cause), "{image}: {error}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_fencer_is_never_privileged() -> Result<()> {
+    assert_eq!(objects("fencer: {privileged: true}")?, objects("")?);
+    Ok(())
+}
+
+#[test]
 fn a_wrong_value_is_refused_by_name() {
     for (values, name) in [
         ("loglevel: debug", "loglevel"),

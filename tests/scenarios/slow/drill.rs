@@ -122,7 +122,10 @@ fn a_ceph_csi_that_could_unfence_is_named(lab: &Lab) -> Result<()> {
     })])?;
     wait_for_condition(lab, "Exclusive", "True", "CephCsiFencingOff")?;
     lab.apply(&[pod_that_enables_fencing(lab)?])?;
+    wait_for_condition(lab, "Exclusive", "True", "NoNodeOutOfService")?;
+    lab.kubectl(&["taint", "node", "n3", "node.kubernetes.io/out-of-service=:NoSchedule"])?;
     let message = wait_for_condition(lab, "Exclusive", "False", "CephCsiCouldUnfence")?;
+    lab.kubectl(&["taint", "node", "n3", "node.kubernetes.io/out-of-service-"])?;
     assert!(message.contains("rbd-fencing") && message.contains("fencing-plugin"), "{message}");
     lab.kubectl(&["delete", "networkfenceclass", "rbd-fencing"])?;
     wait_for_condition(lab, "Exclusive", "True", "NoFenceClass").map(drop)

@@ -2,6 +2,7 @@
 
 mod admission;
 mod api_server;
+mod attachments;
 mod backends;
 mod called_off;
 mod ceph_fuse;
@@ -28,6 +29,7 @@ mod overrides;
 mod plugin;
 mod prerequisites;
 mod privileges;
+mod protection;
 mod protocols;
 mod recovery;
 mod relapse;

@@ -4,6 +4,7 @@ use std::pin::pin;
 
 use anyhow::Result;
 use futures::StreamExt;
+use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::api::{Patch, PatchParams};
 use kube::runtime::{WatchStreamExt, watcher};
@@ -46,8 +47,17 @@ async fn settle(api: &Api<VolumeAttachment>, attachment: &VolumeAttachment) -> R
     let attached = attachment.status.as_ref().is_some_and(|it| it.attached);
     let deleted = attachment.metadata.deletion_timestamp.is_some();
 
+    let (node, nodes) = (&attachment.spec.node_name, Api::<Node>::all(api.clone().into_client()));
+    let lacks_node = deleted && held && call(nodes.get_metadata_opt(node)).await?.is_none();
+    let has_failed = attachment.status.as_ref().is_some_and(|it| it.detach_error.is_some());
+
     // Each step changes the object, and so brings on the next.
     let patch = match (deleted, held, attached) {
+        // With its own fencing on, ceph-csi looks the Node up in order to detach.
+        _ if lacks_node && has_failed => return Ok(()),
+        _ if lacks_node => {
+            json!({ "status": { "attached": attached, "detachError": { "message": format!("nodes {node:?} not found") } } })
+        }
         (true, true, _) => {
             json!({ "metadata": { "$deleteFromPrimitiveList/finalizers": [finalizer] } })
         }

@@ -20,6 +20,16 @@ groups:
             {{ .Labels.phase }}, {{ .Labels.reason }}.{{ end }} See `kubectl get failovers`.
           runbook_url: docs/monitoring.md#picketfailoverstuck
 
+      - alert: PicketPodsDown
+        expr: max by (namespace, node) (picket_node_unprotected_pods{reason="NodeDown"}) > 0
+        # Longer than any default trigger takes for a node that is off.
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Node {{ $labels.node }} is down with pods on Ceph, and Picket does not move them.
+          description: The condition Protected of its NodeHealth says why. See `kubectl picket status`.
+          runbook_url: docs/monitoring.md#picketpodsdown
+
       - alert: PicketFenceDisturbed
         expr: |
           max by (namespace, node) (picket_failover_waiting{phase="Quarantined", reason=~"FenceDisturbed|UnfenceLeftover"})
@@ -222,7 +232,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: ceph-csi could lift a fence on CephBackend {{ $labels.backend }}.
-          description: Delete the NetworkFenceClass, or turn ceph-csi's --enable-fencing off.
+          description: Its condition Exclusive names the node. Keep that machine off, and give the backend a monitorSecret.
           runbook_url: docs/monitoring.md#picketbackendnotexclusive
 
       - alert: PicketNodeBlocklisted
@@ -248,6 +258,21 @@ groups:
             {{- range printf "max by (reason) (picket_node_fenceable{node=%q}) == 0" $labels.node | query }}
             {{ .Labels.reason }}.{{ end }}
           runbook_url: docs/monitoring.md#picketnodeunfenceable
+
+      - alert: PicketPodsUnprotected
+        # An opt-out is meant. The other three have their own alerts, as has a node that is not Fenceable.
+        expr: |
+          max by (namespace, node) (picket_node_unprotected_pods{reason!~"OptedOut|NodeDown|Observe|Paused"}) > 0
+            unless on (node) picket_node_fenceable{reason!="NoBackend"} == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods on Ceph would not come back if node {{ $labels.node }} died.
+          description: >-
+            Its NodeHealth is not Protected:
+            {{- range printf "max by (reason) (picket_node_protected{node=%q}) == 0" $labels.node | query }}
+            {{ .Labels.reason }}.{{ end }} See `kubectl picket what-if {{ $labels.node }}`.
+          runbook_url: docs/monitoring.md#picketpodsunprotected
 
       - alert: PicketNodeUnwitnessed
         expr: |

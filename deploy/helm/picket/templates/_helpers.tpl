@@ -1,9 +1,19 @@
 {{/* Any value may be absent: `helm upgrade --reuse-values` knows only those of the older chart. */}}
 
 {{- define "picket.image" -}}
-{{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
+{{- $tag := .Values.image.tag -}}
+{{/* YAML has made a number of it by now, and nothing tells 1.10 from 1.1, or 2.0 from 2. */ -}}
+{{- if and $tag (kindIs "float64" $tag) (or (ne (floor $tag) $tag) (lt $tag 100.0)) -}}
+{{- fail (printf "image.tag was read as the number %v, which loses any zeros after a dot; put it in quotes" $tag) -}}
+{{- end -}}
 {{/* As JSON, a tag such as 20300131 is not written with an exponent. */ -}}
-{{ .Values.image.repository }}:{{ kindIs "string" $tag | ternary $tag (toJson $tag) }}
+{{- $tag = empty $tag | ternary "" (kindIs "string" $tag | ternary $tag (toJson $tag)) -}}
+{{- $repository := trim .Values.image.repository -}}
+{{- $own := regexFind "(:[^:/@]+)?(@[^/]+)?$" $repository -}}
+{{- if and $own (or (and $tag (ne $own (print ":" $tag))) (and .Values.image.digest (contains "@" $own))) -}}
+{{- fail (printf "image.repository ends in %s, and image.tag or image.digest is set too; give it once" $own) -}}
+{{- end -}}
+{{ $repository }}{{ if not $own }}:{{ $tag | default .Chart.AppVersion }}{{ end }}
 {{- with .Values.image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
@@ -94,7 +104,7 @@ resources: {{ include "picket.resources" ($values.resources | default dict) }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
   readOnlyRootFilesystem: true
-  {{- if $values.privileged }}
+  {{- if and $values.privileged (eq .component "agent") }}
   privileged: true
   {{- else }}
   allowPrivilegeEscalation: false

@@ -25,6 +25,10 @@ spec:
         apiVersions: ["*"]
         operations: [UPDATE]
         resources: [failovers]
+      - apiGroups: [storage.k8s.io]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [volumeattachments]
   matchConditions:
     # In any namespace: kustomize can move the account, but does not rewrite an expression.
     - name: from-the-fencer
@@ -55,6 +59,9 @@ spec:
       reason: Forbidden
     - expression: variables.resource != 'failovers' || object.spec == oldObject.spec
       message: the fencer may not change the spec of a Failover
+      reason: Forbidden
+    - expression: variables.resource != 'volumeattachments' || has(oldObject.metadata.deletionTimestamp)
+      message: the fencer may change only a VolumeAttachment that is being deleted
       reason: Forbidden
     - expression: variables.resource != 'networkfences' || variables.name.startsWith('picket-')
       message: the fencer may write only NetworkFences named picket-*

@@ -17,13 +17,16 @@ rules:
   - {apiGroups: [csiaddons.openshift.io], resources: [csiaddonsnodes], verbs: [list]}
   # The Leases of csi-addons and of the attacher, whose names and namespaces the chart cannot know.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, patch]}
-  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, delete]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, patch, delete]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [ceph-csi-config, rook-ceph-csi-config], verbs: [list, watch]}
+  {{- with .Values.fencer.configMaps }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: {{ toJson . }}, verbs: [get]}
+  {{- end }}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
   # To say why a moved pod's replacement cannot attach or mount a volume.
   - {apiGroups: [""], resources: [events], verbs: [list]}

@@ -41,7 +41,7 @@ pub fn ceph_tolerations(facts: &Facts) -> Judgement {
         check(
             &daemons,
             "one that is evicted stays down until its node has rejoined",
-            "in the CephCluster's spec.placement.mon and spec.placement.osd",
+            "in the CephCluster's spec.placement.mon and spec.placement.osd. OSDs on PVCs take theirs from spec.storage.storageClassDeviceSets[].placement, and OpenShift Data Foundation's daemons from the StorageCluster",
         ),
         check(
             &plugins,

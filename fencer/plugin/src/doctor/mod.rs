@@ -1,5 +1,6 @@
 //! `doctor`: all that would slow or stop a failover. Facts are read first, and judged without I/O.
 
+mod attacher;
 mod ceph_fuse;
 mod facts;
 mod fence_path;
@@ -7,6 +8,7 @@ mod hyperconverged;
 mod kubernetes;
 mod nodes;
 mod picket;
+mod protection;
 
 use anyhow::Result;
 use picket_fencer::plan::count;
@@ -21,14 +23,17 @@ pub use facts::Facts;
 type Judgement = Result<Vec<Remark>, String>;
 type Judge = fn(&Facts) -> Judgement;
 
-const CHECKS: [(&str, Judge); 25] = [
+const CHECKS: [(&str, Judge); 29] = [
     ("fencer", picket::fencer),
+    ("pods", protection::pods),
+    ("labels", protection::keys),
     ("fencer-standby", picket::fencer_standby),
     ("policies", picket::policies),
     ("backends", picket::backends),
     ("read-back", picket::read_back),
     ("csi-addons", fence_path::csi_addons),
     ("sidecar-standby", fence_path::sidecar_standby),
+    ("attacher", attacher::attacher),
     ("ceph-csi-version", fence_path::ceph_csi_version),
     ("drill", picket::drill),
     ("exclusive", picket::exclusive),
@@ -37,6 +42,7 @@ const CHECKS: [(&str, Judge); 25] = [
     ("blocklisted", nodes::blocklisted),
     ("witnesses", nodes::witnesses),
     ("pod-cidr", nodes::pod_cidr),
+    ("own-address", nodes::own_address),
     ("system-uuid", nodes::system_uuid),
     ("room", nodes::room),
     ("ceph-quorum", hyperconverged::ceph_quorum),

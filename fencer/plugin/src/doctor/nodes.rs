@@ -108,6 +108,17 @@ pub fn pod_cidr(facts: &Facts) -> Judgement {
     or_ok(remarks.into_iter().flatten(), "no fence address is in a Node's pod CIDR")
 }
 
+pub fn own_address(facts: &Facts) -> Judgement {
+    const FIX: &str = "let the node reach Ceph from an address of its own";
+    let nodes = facts.governed()?;
+    let floating = nodes.iter().flat_map(|it| it.stalls.iter().map(|why| (&it.node, why)));
+    let mut remarks =
+        by_finding(floating.filter(|(_, why)| why.reason == "AddressFloating"), FIX, problem);
+    let translated = nodes.iter().filter_map(|it| Some((&it.node, it.translated.as_ref()?)));
+    remarks.extend(by_finding(translated, FIX, warning));
+    or_ok(remarks, "Ceph sees no node at a floating or a translated address")
+}
+
 pub fn system_uuid(facts: &Facts) -> Judgement {
     facts.need("nodes")?;
     let mut owners = BTreeMap::<_, Vec<_>>::new();
@@ -122,7 +133,7 @@ pub fn system_uuid(facts: &Facts) -> Judgement {
     }
     let remarks = owners.iter().filter(|(_, nodes)| nodes.len() > 1).map(|(uuid, nodes)| {
         let message = format!(
-            "{} share the system UUID {uuid}, so Picket cannot always tell them apart; once fenced, such a node may need an override to rejoin if its addresses change",
+            "{} share the system UUID {uuid}, so Picket cannot always tell them apart; once fenced, such a node does not rejoin by itself if its addresses change",
             names(nodes)
         );
         warning(message, "give each VM or board its own UUID")

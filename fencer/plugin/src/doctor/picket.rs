@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use picket_api::CephBackend;
-use picket_api::ceph_backend::{BLOCKLIST_READABLE, DRILLED, EXCLUSIVE};
+use picket_api::ceph_backend::{BLOCKLIST_READABLE, DRILLED, DRIVER_LEFT_OUT, EXCLUSIVE};
 use picket_api::failover_policy::AGENT_NOT_PRIVILEGED;
 use picket_fencer::plan::{count, names};
 
@@ -63,15 +63,19 @@ pub fn policies(facts: &Facts) -> Judgement {
             let message = format!("FailoverPolicy {}: {}", policy.name_any(), invalid.message);
             remarks.push(problem(message, "correct the selector"));
         }
-        if let Some(unprivileged) = ready.filter(|it| it.reason == AGENT_NOT_PRIVILEGED) {
-            let (what, fix) = split_fix(&unprivileged.message, "set agent.privileged");
+        let is_doubtful = |it: &&Condition| {
+            [AGENT_NOT_PRIVILEGED, "NoNodes", "NoNodesLeft"].contains(&&*it.reason)
+        };
+        if let Some(doubt) = ready.filter(is_doubtful) {
+            let (what, fix) = split_fix(&doubt.message, "correct the policy");
             remarks.push(warning(format!("FailoverPolicy {}: {what}", policy.name_any()), fix));
         }
     }
     let idle = facts.outlooks.iter().filter(|it| it.failover.is_none());
     let gaps = idle.flat_map(|outlook| {
-        let of_policy =
-            outlook.gaps.iter().filter(|gap| Some(*gap) != outlook.unfenceable.as_ref());
+        let of_policy = outlook.gaps.iter().filter(|gap| {
+            Some(*gap) != outlook.unfenceable.as_ref() && !outlook.stalls.contains(gap)
+        });
         of_policy.map(|gap| (&outlook.node, gap))
     });
     remarks.extend(by_finding(gaps, "change that, unless it is what you want", warning));
@@ -87,7 +91,7 @@ pub fn backends(facts: &Facts) -> Judgement {
         )]);
     }
     each_backend(facts, "Ready", |name, ready| match ready.status.as_str() {
-        "True" => ok(format!("CephBackend {name} is ready")),
+        "True" if ready.reason != DRIVER_LEFT_OUT => ok(format!("CephBackend {name} is ready")),
         _ => failed(name, ready, "correct the CephBackend"),
     })
 }
@@ -132,7 +136,7 @@ pub fn drill(facts: &Facts) -> Judgement {
 pub fn exclusive(facts: &Facts) -> Judgement {
     each_backend(facts, EXCLUSIVE, |name, exclusive| match exclusive.status.as_str() {
         "True" => ok(format!("CephBackend {name}: {}", exclusive.message)),
-        _ => failed(name, exclusive, "delete the NetworkFenceClass"),
+        _ => failed(name, exclusive, "set spec.monitorSecret"),
     })
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use picket_api::failover::Finding;
-use picket_fencer::plan::what_if::{Addresses, Outlook};
+use picket_fencer::plan::what_if::{Addresses, Outlook, PodProtection};
 use picket_fencer::snapshot::{Cached, Sidecar, Store};
 use picket_fencer::time::Moment;
 use serde::de::DeserializeOwned;
@@ -48,7 +48,10 @@ fn pods() -> Vec<Pod> {
 fn run_image(facts: &mut Facts, image: &str) {
     let container =
         json!({"name": "csi-rbdplugin", "image": image, "args": [format!("--drivername={RBD}")]});
-    facts.driver_pods = Ok(NODES.map(|node| pod(node, container.clone())).into());
+    let mut pods = NODES.map(|node| pod(node, container.clone()));
+    let specs = pods.iter_mut().flat_map(|pod| &mut pod.spec);
+    specs.for_each(|spec| spec.containers.push(decode(json!({"name": "csi-attacher"}))));
+    facts.driver_pods = Ok(pods.into());
 }
 
 fn run_manager(facts: &mut Facts, script: &str) {
@@ -69,7 +72,7 @@ fn fail(facts: &mut Facts, kind: &str, reason: &str) {
     facts.inventory.snapshot.backends = store(json!({
         "metadata": {"name": "ceph"},
         "spec": {"namespace": "ceph", "clusterID": "c"},
-        "status": {"conditions": conditions, "fenceVia": route},
+        "status": {"conditions": conditions, "fenceVia": route, "drivers": [RBD]},
     }));
 }
 
@@ -104,6 +107,11 @@ fn run_ceph_fuse(facts: &mut Facts) {
 
 fn finding(reason: &str) -> Finding {
     Finding { reason: reason.into(), message: "wrong".into() }
+}
+
+fn keep_a_pod(facts: &mut Facts, reason: &str) {
+    let (namespace, name, why) = ("a".into(), "db".into(), Some(finding(reason)));
+    facts.outlooks[0].protection.push(PodProtection { namespace, name, comes_back: false, why });
 }
 
 fn failure(code: u16) -> Failure {
@@ -206,6 +214,22 @@ const CASES: &[Case] = &[
         it.inventory.fencers = vec![decode(json!({"status": {"conditions": conditions}}))];
     }),
     ("fencer", Unknown, |it| forbid(it, "Picket's pods")),
+    ("pods", Problem, |it| keep_a_pod(it, "NoController")),
+    ("pods", Problem, |it| keep_a_pod(it, "TooManyFenced")),
+    ("pods", Warning, |it| keep_a_pod(it, "Observe")),
+    ("pods", Problem, |it| {
+        keep_a_pod(it, "Observe");
+        it.outlooks[0].is_down = true;
+    }),
+    ("pods", Unknown, |it| forbid(it, ALL_PODS)),
+    ("labels", Warning, |it| it.outlooks[0].unknown_keys.push("wrong; mend it".into())),
+    ("labels", Unknown, |it| forbid(it, ALL_PODS)),
+    ("attacher", Problem, |it| it.driver_pods = Ok(pods())),
+    ("attacher", Warning, |it| it.driver_pods.as_mut().unwrap().truncate(1)),
+    ("attacher", Unknown, |it| it.driver_pods = Err(failure(403))),
+    ("own-address", Problem, |it| it.outlooks[0].stalls.push(finding("AddressFloating"))),
+    ("own-address", Warning, |it| it.outlooks[0].translated = Some(finding("NotItsOwnAddress"))),
+    ("own-address", Unknown, |it| it.outlooks.clear()),
     ("fencer-standby", Warning, |it| it.inventory.fencers[1].status = None),
     ("fencer-standby", Unknown, |it| it.inventory.fencers.clear()),
     ("policies", Problem, |it| it.inventory.snapshot.policies = Store::default()),

@@ -1,24 +1,27 @@
 //! `status`: the whole cluster, with trouble first.
 
+mod incidents;
 mod text;
 
 use anyhow::Result;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::ResourceExt;
-use picket_api::ceph_backend::{BLOCKLIST_READABLE, DRILLED, EXCLUSIVE};
+use picket_api::ceph_backend::{BLOCKLIST_READABLE, DRILLED, DRIVER_LEFT_OUT, EXCLUSIVE};
 use picket_api::checks::{Checks, Problem};
 use picket_api::failover::{Finding, Phase, Trigger};
 use picket_api::failover_policy::Mode;
 use picket_api::{CephBackend, Failover, FailoverPolicy};
-use picket_fencer::plan::what_if::{Addresses, Outlook};
+use picket_fencer::plan::what_if::{Addresses, Outlook, PodProtection};
 use serde::Serialize;
 
 use crate::api::Server;
 use crate::inventory::{Inventory, Pods, condition, finding_of};
+use incidents::Incident;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Status {
+    incidents: Vec<Incident>,
     fencer: Fencer,
     failovers: Vec<Running>,
     sick_volumes: Vec<Sickness>,
@@ -95,8 +98,9 @@ struct Node {
     name: String,
     /// `Ready`, `NotReady` or `Unknown`, as its Node says, or else `Silent` or `Deleted`.
     state: &'static str,
-    /// Whether its loss would lead to a fence.
+    /// Whether its loss would lead to a fence, and all its pods with Ceph volumes would come back.
     protected: bool,
+    protection: Vec<PodProtection>,
     /// The phase of its failover.
     failover: Option<Phase>,
     gaps: Vec<Finding>,
@@ -123,6 +127,7 @@ impl Status {
         let (sick_volumes, sick_paths) = sicknesses(inventory, &outlooks)
             .partition(|sickness| sickness.problem.volume.is_some());
         Self {
+            incidents: outlooks.iter().filter_map(|it| Incident::of(inventory, it)).collect(),
             fencer: Fencer {
                 pods: inventory.fencers.len(),
                 working: inventory.working_fencers().count(),
@@ -154,14 +159,22 @@ fn sicknesses(inventory: &Inventory, outlooks: &[Outlook]) -> impl Iterator<Item
 }
 
 fn staying_pods(outlook: &Outlook) -> impl Iterator<Item = StayingPod> {
-    outlook.staying().filter_map(|pod| {
-        Some(StayingPod {
-            node: outlook.node.clone(),
-            namespace: pod.namespace.clone(),
-            name: pod.name.clone(),
-            why: pod.why.clone()?,
-        })
-    })
+    let left = outlook.staying().map(|pod| (&pod.namespace, &pod.name, &pod.why));
+    // Such as one that would be removed, but whose replacement could not start.
+    let others = outlook.protection.iter().filter(|pod| {
+        pod.why.as_ref().is_some_and(|why| !outlook.gaps.contains(why))
+            && outlook.staying().all(|it| (&it.namespace, &it.name) != (&pod.namespace, &pod.name))
+    });
+    left.chain(others.map(|pod| (&pod.namespace, &pod.name, &pod.why))).filter_map(
+        |(namespace, name, why)| {
+            Some(StayingPod {
+                node: outlook.node.clone(),
+                namespace: namespace.clone(),
+                name: name.clone(),
+                why: why.clone()?,
+            })
+        },
+    )
 }
 
 fn failed(conditions: &[Condition], kind: &str) -> Option<Finding> {
@@ -187,6 +200,8 @@ impl Backend {
         // With no other way to fence, `Ready` says the same.
         let unreadable = failed(&status.conditions, BLOCKLIST_READABLE).filter(|_| status.ready);
         let failures = ["Ready", DRILLED, EXCLUSIVE].map(|kind| failed(&status.conditions, kind));
+        let left_out =
+            condition(&status.conditions, "Ready").filter(|it| it.reason == DRIVER_LEFT_OUT);
         let has_key =
             condition(&status.conditions, BLOCKLIST_READABLE).is_some_and(|it| it.status == "True");
         let is_trouble = |it: &Finding| {
@@ -201,7 +216,7 @@ impl Backend {
             monitors: status.monitors,
             trouble: failures
                 .into_iter()
-                .chain([unreadable])
+                .chain([unreadable, left_out.map(finding_of)])
                 .flatten()
                 .filter(is_trouble)
                 .collect(),
@@ -229,7 +244,6 @@ impl Node {
     fn of(inventory: &Inventory, outlook: Outlook) -> Self {
         let snapshot = &inventory.snapshot;
         let failover = outlook.failover.as_ref().and_then(|name| snapshot.failovers.get(name));
-        let gaps = [inventory.obstacles(&outlook), outlook.gaps.clone()].concat();
         Self {
             state: match snapshot.nodes.get(&outlook.node).map(|node| node.ready) {
                 Some(_) if outlook.is_silent() => "Silent",
@@ -238,13 +252,14 @@ impl Node {
                 Some(None) => "Unknown",
                 None => "Deleted",
             },
-            protected: gaps.is_empty() && failover.is_none(),
+            protected: outlook.protected,
             failover: failover.map(Failover::phase),
-            gaps,
             movable_pods: outlook.movable().count(),
             staying_pods: outlook.staying().count(),
             findings: checks(inventory, &outlook).map(|it| it.counts.findings),
             name: outlook.node,
+            gaps: outlook.gaps,
+            protection: outlook.protection,
             unwitnessed: outlook.unwitnessed,
             policy: outlook.policy,
             fences: outlook.fences,

@@ -16,6 +16,12 @@ const MOST_SHOWN: usize = 10;
 
 impl Answer for Status {
     fn write(&self, page: &mut Page) {
+        for incident in self.shown(&self.incidents) {
+            page.heading(&incident.what);
+            page.paragraph("  ", &incident.picket);
+            page.line(format!("  Run: {}", incident.run));
+        }
+        self.write_rest(page, &self.incidents);
         page.heading(self.summary());
         if let Some(trouble) = &self.fencer.trouble {
             page.heading("NO FENCER IS WORKING, so nothing is fenced, moved or let back in");
@@ -189,10 +195,12 @@ impl Status {
 }
 
 fn row(node: &Node) -> [String; 7] {
-    let protected = match (node.failover, node.gaps.first()) {
+    let why = node.gaps.first().or_else(|| node.protection.iter().find_map(|pod| pod.why.as_ref()));
+    let protected = match (node.failover, why) {
         (Some(phase), _) => format!("({phase})"),
-        (None, Some(gap)) => format!("no: {}", gap.reason),
-        (None, None) => "yes".to_owned(),
+        (None, Some(why)) => format!("no: {}", why.reason),
+        (None, None) if node.protected => "yes".to_owned(),
+        (None, None) => "no: NodeDown".to_owned(),
     };
     [
         node.name.clone(),

@@ -14,6 +14,8 @@ pub struct NewHolder<'a> {
     pub address: IpAddr,
     pub fence: &'a Fence,
     pub failover: &'a Failover,
+    /// The fenced machine had it as a floating address. If it is only cut off, both may have it now.
+    pub is_floating: bool,
     /// The fenced machine's Node no longer exists, so its pod CIDR can have passed to another.
     is_old_node_gone: bool,
 }
@@ -68,7 +70,11 @@ impl<'a> Facts<'a> {
                             && report
                                 .is_ok_and(|it| it.addresses(&fence.backend).contains(&address))
                     });
+                    let old = self
+                        .report(&failover.spec.node_name)
+                        .and_then(|it| it.backend(&fence.backend));
                     found.extend(holders.map(|node| NewHolder {
+                        is_floating: old.is_some_and(|it| it.floating_addresses.contains(&address)),
                         node,
                         address,
                         fence,

@@ -14,7 +14,7 @@ use picket_api::failover::{Finding, VolumeSource};
 use super::policy::Selection;
 use super::size_of_covers;
 use crate::plan::reason::{finding, names};
-use crate::snapshot::{CSI_CONFIG_MAPS, CsiCluster, Snapshot};
+use crate::snapshot::{CSI_CONFIG_MAPS, CsiCluster, CsiConfig, NamedConfig, Snapshot};
 
 /// A fence lists each driver with each clusterID in an annotation, and an object's annotations hold
 /// 256 KiB in all.
@@ -30,13 +30,25 @@ pub enum Unready {
     #[error("spec.nodeSelector is invalid: {0}")]
     InvalidSelector(String),
     #[error(
-        "namespace {0} has no ConfigMap ceph-csi-config or rook-ceph-csi-config; set spec.namespace to where ceph-csi runs"
+        "namespace {0} has no ConfigMap ceph-csi-config or rook-ceph-csi-config; set spec.namespace to where ceph-csi runs, or spec.configMap if it has another name there, or spec.monitors"
     )]
     ConfigNotFound(String),
+    #[error("there is no ConfigMap {0}; correct spec.configMap or spec.namespace")]
+    NamedConfigNotFound(String),
+    #[error(
+        "the fencer may not read ConfigMap {0}; add its name to the Helm value fencer.configMaps"
+    )]
+    ConfigForbidden(String),
+    #[error("the fencer has yet to read ConfigMap {0}")]
+    NotReadYet(String),
+    #[error(
+        "ceph-csi's ConfigMap lists no monitors for clusterID {0}; correct it, or set spec.monitors"
+    )]
+    NoMonitors(String),
     #[error("ConfigMap {0} is not a list of ceph-csi clusters: {1}")]
     ConfigInvalid(String, String),
     #[error(
-        "ceph-csi has no monitors for clusterID {wanted}; it knows: {known}. Correct spec.clusterID"
+        "ceph-csi has no monitors for clusterID {wanted}; it knows: {known}. Correct spec.clusterID or spec.configMap, or set spec.monitors"
     )]
     ClusterNotFound { wanted: String, known: String },
     #[error("{0}; correct it, or set spec.monitors")]
@@ -49,6 +61,10 @@ pub enum Unready {
         "several drivers of one kind use this clusterID ({0}), and may be different clusters; set spec.drivers"
     )]
     AmbiguousDrivers(String),
+    #[error(
+        "no StorageClass or PersistentVolume of this cluster uses {named}, but some use {used}; correct or remove spec.drivers"
+    )]
+    UnknownDriver { named: String, used: String },
     #[error("no StorageClass of this cluster names a provisioner secret; set spec.fenceSecret")]
     NoFenceSecret,
     #[error(
@@ -74,6 +90,8 @@ pub struct Backend<'a> {
     pub covers: Vec<VolumeSource>,
     /// Volumes of this cluster whose clients run in another network namespace.
     pub out_of_reach: Vec<VolumeSource>,
+    /// Volumes of this cluster whose driver is not in `spec.drivers`.
+    pub left_out: Vec<VolumeSource>,
     /// It is empty where there is no csi-addons, and then there is a `monitor_route`.
     pub route: Result<FenceRoute, Unready>,
     /// What `spec.monitorSecret` asks for, whether it works or not.
@@ -101,6 +119,7 @@ impl<'a> Backend<'a> {
             monitors: Vec::new(),
             covers: Vec::new(),
             out_of_reach: Vec::new(),
+            left_out: Vec::new(),
             route: Err(Unready::NoFenceSecret),
             key: None,
             monitor_route: None,
@@ -131,7 +150,7 @@ impl<'a> Backend<'a> {
         if let Some(error) = self.nodes.error() {
             return Err(Unready::InvalidSelector(error));
         }
-        let clusters = configured_clusters(snapshot, &spec.namespace)?;
+        let clusters = configured_clusters(snapshot, spec)?;
         let own = own_monitors(spec, &clusters)?;
         let siblings =
             spec.sibling_cluster_ids.clone().unwrap_or_else(|| siblings(&clusters, &own));
@@ -148,7 +167,24 @@ impl<'a> Backend<'a> {
             fsid: self.object.status.as_ref().and_then(|status| status.fsid.clone()),
         });
         self.monitor_route = self.key.clone().filter(|_| self.key_trouble().is_none());
-        self.drivers = drivers(snapshot, spec, &self.cluster_ids)?;
+        let used = used_sources(snapshot, &self.cluster_ids);
+        self.drivers = drivers(spec, &used)?;
+        // Another driver of the same kind may be another cluster's, with the same clusterID.
+        let kinds: Vec<_> = self
+            .drivers
+            .iter()
+            .filter(|it| used.iter().any(|source| source.driver == **it))
+            .map(|it| DriverKind::of(it))
+            .collect();
+        let is_left_out = |it: &&VolumeSource| {
+            !self.drivers.contains(&it.driver) && !kinds.contains(&DriverKind::of(&it.driver))
+        };
+        self.left_out = used
+            .into_iter()
+            .filter(is_left_out)
+            .filter(|_| spec.drivers.is_some())
+            .cloned()
+            .collect();
         for driver in &self.drivers {
             let kind = DriverKind::of(driver);
             let is_elsewhere =
@@ -216,7 +252,7 @@ impl<'a> Backend<'a> {
         }
         if monitors.len() > MAX_MONITORS {
             return Err(Unready::InvalidMonitor(format!(
-                "ceph-csi lists more than {MAX_MONITORS} monitors"
+                "more than {MAX_MONITORS} addresses of monitors are listed"
             )));
         }
         Ok(monitors.iter().map(Monitor::to_string).collect())
@@ -251,8 +287,22 @@ impl<'a> Backend<'a> {
 /// The entries of the first ConfigMap that has any. An upgrade of Rook can leave the older behind.
 fn configured_clusters<'a>(
     snapshot: &'a Snapshot,
-    namespace: &str,
+    spec: &CephBackendSpec,
 ) -> Result<Vec<&'a CsiCluster>, Unready> {
+    let namespace = &spec.namespace;
+    if let Some(name) = &spec.config_map {
+        let read = snapshot.named_configs.get(&(namespace.clone(), name.clone()));
+        let name = format!("{namespace}/{name}");
+        return match read.map(|(_, config)| config) {
+            Some(NamedConfig::Found(CsiConfig(Ok(clusters)))) => Ok(clusters.iter().collect()),
+            Some(NamedConfig::Found(CsiConfig(Err(error)))) => {
+                Err(Unready::ConfigInvalid(name, error.clone()))
+            }
+            Some(NamedConfig::Missing) => Err(Unready::NamedConfigNotFound(name)),
+            Some(NamedConfig::Forbidden) => Err(Unready::ConfigForbidden(name)),
+            None => Err(Unready::NotReadYet(name)),
+        };
+    }
     for (store, (name, _)) in snapshot.csi_configs.iter().zip(CSI_CONFIG_MAPS) {
         match store.get(namespace).map(|config| &config.0) {
             Some(Ok(clusters)) if !clusters.is_empty() => return Ok(clusters.iter().collect()),
@@ -266,11 +316,9 @@ fn configured_clusters<'a>(
 }
 
 fn parse_monitors(entries: Option<&Vec<String>>) -> Result<BTreeSet<Monitor>, Unready> {
-    entries
-        .into_iter()
-        .flatten()
-        .map(|entry| entry.parse().map_err(Unready::InvalidMonitor))
-        .collect()
+    let lists = entries.into_iter().flatten().map(|entry| Monitor::list(entry));
+    let lists: Vec<_> = lists.collect::<Result<_, _>>().map_err(Unready::InvalidMonitor)?;
+    Ok(lists.into_iter().flatten().collect())
 }
 
 fn own_monitors(
@@ -283,7 +331,9 @@ fn own_monitors(
     )?;
     if !monitors.is_empty() {
         Ok(monitors)
-    } else if clusters.is_empty() {
+    } else if configured.is_some() {
+        Err(Unready::NoMonitors(spec.cluster_id.clone()))
+    } else if clusters.is_empty() && spec.config_map.is_none() {
         Err(Unready::ConfigNotFound(spec.namespace.clone()))
     } else {
         let known = names(clusters.iter().map(|cluster| &cluster.cluster_id));
@@ -299,20 +349,21 @@ fn siblings(clusters: &[&CsiCluster], own: &BTreeSet<Monitor>) -> Vec<String> {
     clusters.iter().filter(shares).map(|cluster| cluster.cluster_id.clone()).collect()
 }
 
-fn drivers(
-    snapshot: &Snapshot,
-    spec: &CephBackendSpec,
-    cluster_ids: &[String],
-) -> Result<Vec<String>, Unready> {
-    if let Some(drivers) = &spec.drivers {
-        return Ok(drivers.clone());
-    }
+/// Those of the StorageClasses and PersistentVolumes with these clusterIDs.
+fn used_sources<'s>(snapshot: &'s Snapshot, cluster_ids: &[String]) -> BTreeSet<&'s VolumeSource> {
     let of_classes = snapshot.storage_classes.values().flat_map(|class| &class.source);
     let sources = of_classes.chain(snapshot.volumes.sources());
-    let mut drivers: BTreeSet<&String> = sources
-        .filter(|source| cluster_ids.binary_search(&source.cluster_id).is_ok())
-        .map(|source| &source.driver)
-        .collect();
+    sources.filter(|source| cluster_ids.binary_search(&source.cluster_id).is_ok()).collect()
+}
+
+fn drivers(spec: &CephBackendSpec, used: &BTreeSet<&VolumeSource>) -> Result<Vec<String>, Unready> {
+    let mut drivers: BTreeSet<&String> = used.iter().map(|source| &source.driver).collect();
+    if let Some(named) = &spec.drivers {
+        if !drivers.is_empty() && named.iter().all(|it| !drivers.contains(it)) {
+            return Err(Unready::UnknownDriver { named: names(named), used: names(drivers) });
+        }
+        return Ok(named.clone());
+    }
     // A clusterID is unique only within one ceph-csi. Rook prefixes each one's drivers with its namespace.
     let prefix = format!("{}.", spec.namespace);
     if drivers.iter().any(|driver| driver.starts_with(&prefix)) {

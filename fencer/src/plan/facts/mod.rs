@@ -20,6 +20,7 @@ mod volumes;
 mod witnesses;
 
 use std::cell::{OnceCell, RefCell};
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
@@ -70,6 +71,7 @@ pub struct Facts<'a> {
     /// The nodes that only their `NodeHealth` remembers.
     pub deleted: &'a [Node],
     pub backends: Vec<Backend<'a>>,
+    /// In the order in which they take nodes.
     pub policies: Vec<Policy<'a>>,
     pub new_holders: Vec<NewHolder<'a>>,
     /// The unfinished failovers of each node name.
@@ -128,6 +130,8 @@ impl<'a> Facts<'a> {
             handed_over: Vec::new(),
             notes: RefCell::new(Notes::after(timers)),
         };
+        // The sort is stable, and they were in the order of their names.
+        facts.policies.sort_by_key(|it| Reverse(it.object.spec.priority.unwrap_or(0)));
         for failover in facts.unfinished() {
             facts.by_node.entry(&failover.spec.node_name).or_default().push(failover);
         }

@@ -18,6 +18,10 @@ pub struct Policy<'a> {
     pub object: &'a FailoverPolicy,
     pub excluded_pods: Option<Selection>,
     pub(super) headcount: OnceCell<Headcount>,
+    /// How many of the nodes that make up its quorum are down.
+    pub voters_down: OnceCell<usize>,
+    /// Its nodes whose failovers could begin but for the limits.
+    pub waiting_for_slots: OnceCell<Vec<String>>,
 }
 
 impl<'a> Policy<'a> {
@@ -27,6 +31,8 @@ impl<'a> Policy<'a> {
             nodes: Selection::new(object.spec.node_selector.as_ref()),
             object,
             headcount: OnceCell::new(),
+            voters_down: OnceCell::new(),
+            waiting_for_slots: OnceCell::new(),
             excluded_pods: (object.spec.workloads.iter().flat_map(|it| &it.exclude_pods).next())
                 .map(|selector| Selection::new(Some(selector))),
         }

@@ -1,5 +1,6 @@
 //! What has been read past the caches. Asking for something that is missing or old has it read.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use picket_api::ceph_backend::MonitorRoute;
@@ -8,9 +9,12 @@ use super::{Facts, Topic};
 use crate::ceph_daemons::Search;
 use crate::monitors::MonitorError;
 use crate::plan::timing::{
-    BLOCKLIST_TO_ACT, BLOCKLIST_TO_WAIT, DAEMONS_TO_ACT, PODS_TO_WAIT, READ_BLOCKLIST_OFTEN,
+    BLOCKLIST_TO_ACT, BLOCKLIST_TO_WAIT, DAEMONS_TO_ACT, LIST_OSDS, LIST_OSDS_FORBIDDEN,
+    PODS_TO_WAIT, READ_BLOCKLIST_OFTEN,
 };
-use crate::snapshot::{Attachment, DaemonList, FencePath, PinnedPod, Pod, PodState, ReadBack};
+use crate::snapshot::{
+    Attachment, DaemonList, FencePath, OsdList, PinnedPod, Pod, PodState, ReadBack,
+};
 use crate::time::Moment;
 
 /// A string is the name of a node or of a namespace, or the key of a `FailoverRemediation`.
@@ -28,6 +32,10 @@ pub enum Read {
     PinnedPods,
     PodStates(String),
     Remediation(String),
+    PodsToReview(String),
+    /// By its namespace and its name.
+    ConfigMap(String, String),
+    Osds(MonitorRoute),
 }
 
 impl<'a> Facts<'a> {
@@ -87,10 +95,30 @@ impl<'a> Facts<'a> {
         self.pods(node, PODS_TO_WAIT.max(longer.unwrap_or_default()))
     }
 
-    /// The node's VolumeAttachments, if they have been listed since then.
-    pub fn attachments(&self, node: &str, since: Moment) -> Option<&'a [Attachment]> {
+    /// The node's VolumeAttachments, if they have been listed since then. They are listed again
+    /// every `period`.
+    pub fn attachments(
+        &self,
+        node: &str,
+        since: Moment,
+        period: Duration,
+    ) -> Option<&'a [Attachment]> {
         let listed = self.snapshot.attachments.get(node).filter(|(asked, _)| *asked >= since);
+        if listed.is_none_or(|(asked, _)| self.reached(*asked + period)) {
+            self.ask_for(Read::Attachments(node.to_owned()));
+        }
         listed.map(|(_, attachments)| &attachments[..])
+    }
+
+    /// `None` until they are known. They are listed again now and then.
+    pub fn osds(&self, route: &MonitorRoute) -> Option<&'a [SocketAddr]> {
+        let list = self.snapshot.osds.get(route);
+        let period =
+            |list: &OsdList| if list.is_forbidden { LIST_OSDS_FORBIDDEN } else { LIST_OSDS };
+        if list.is_none_or(|list| list.tried + period(list) <= self.now.moment) {
+            self.ask_for(Read::Osds(route.clone()));
+        }
+        list?.addresses.as_deref()
     }
 
     /// The blocklist, or why the last read of it failed. `None` until one has ended, and while the

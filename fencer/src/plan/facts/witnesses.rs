@@ -63,6 +63,18 @@ impl<'a> Facts<'a> {
         starts
     }
 
+    /// Whether the node is down as a person would say it. That alone is no ground for a fence.
+    pub fn is_down(&self, node: &Node) -> bool {
+        let is_heard =
+            |witness| self.snapshot.nodes.get(witness).is_some_and(|it| it.ready.is_some());
+        let finding_silent =
+            self.silent_to(&node.name).filter(|(witness, _)| is_heard(witness)).count();
+        node.ready.is_none()
+            || (finding_silent > 0
+                && finding_silent >= majority(self.witnesses_of(&node.name).len())
+                && self.is_doubted(node))
+    }
+
     /// Whether the node may well be lost. One witness is enough: the others may have gone with it.
     pub fn is_doubted(&self, node: &Node) -> bool {
         let lease = || self.snapshot.leases.get(&node.name);

@@ -13,7 +13,7 @@ use super::opening;
 use crate::network_fence::{Progress, Record};
 use crate::plan::action::{Action, Plan};
 use crate::plan::facts::{Facts, Identity, Seen, Sighting, Topic};
-use crate::plan::reason::{finding, names};
+use crate::plan::reason::{OVERRIDE, finding, names};
 use crate::plan::rules::right_addresses::size_of_fence;
 use crate::plan::rules::unfence_on_proof::overridden;
 use crate::plan::timing::ORPHANED_FOR;
@@ -80,7 +80,7 @@ pub fn report_lost_records(draft: &mut Draft) -> bool {
         Some(Ok(permit)) => draft.enter(Entry::Unfencing(permit)),
         Some(Err(_)) | None => {
             let message = format!(
-                "the node has the taint {FENCED_TAINT}, but its Failover and NetworkFences were deleted. If `ceph osd blocklist ls` has its address, reboot the node and then lift that with `ceph osd blocklist range rm` and, if it is listed without `cidr:` too, `ceph osd blocklist rm`. Then remove the taint, or set spec.override to NodeIsOff"
+                "the node has the taint {FENCED_TAINT}, but its Failover and NetworkFences were deleted. If `ceph osd blocklist ls` has its address, reboot the node and then lift that with `ceph osd blocklist range rm` and, if it is listed without `cidr:` too, `ceph osd blocklist rm`. Then remove the taint, or {OVERRIDE}"
             );
             draft.wait(finding("RecordsLost", message), true);
             draft.is_stuck = true;

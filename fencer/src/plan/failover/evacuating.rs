@@ -4,9 +4,9 @@ use picket_api::failover::PodOutcome;
 
 use super::draft::{Draft, Entry};
 use super::further_fences::{self, catch_up, fence_new_backends};
-use super::{fencing, overriding, requests, stateless};
+use super::{attachments, fencing, overriding, requests, stateless};
 use crate::plan::action::Action;
-use crate::plan::facts::{Read, Topic};
+use crate::plan::facts::Topic;
 use crate::plan::fence::scheduling;
 use crate::plan::reason::{Reason, count, finding};
 use crate::plan::rules::fence_first::{self, Fenced};
@@ -24,17 +24,18 @@ pub fn advance(draft: &mut Draft) {
     if let Some(Remaining { pods, are_released: true }) = evacuate(draft) {
         let with = |outcome| draft.status.pods.iter().filter(|pod| pod.outcome == outcome).count();
         let (moved, left) = (count(with(PodOutcome::Moved), "pod"), with(PodOutcome::Left));
-        let message = format!("removed {moved} and released the volumes; {left} left on the node");
+        let done = format!("removed {moved}, with {left} left on the node");
+        let Some(why) = attachments::outcome(draft, pods, &done) else { return };
         stateless::choose(draft, pods);
         draft.tell_staying(pods);
-        draft.enter(Entry::Quarantined(finding("VolumesReleased", message)));
+        draft.enter(Entry::Quarantined(why));
     }
 }
 
 /// The node's pods, once none of them is movable.
 pub struct Remaining<'p> {
     pub pods: &'p [Pod],
-    /// Whether the volumes of the others are. A live kubelet can undo that again and again.
+    /// Whether the release of the others' volumes has been asked for. A live kubelet can undo that again and again.
     pub are_released: bool,
 }
 
@@ -78,7 +79,7 @@ pub fn evacuate<'a>(draft: &mut Draft<'a>) -> Option<Remaining<'a>> {
     let are_moved = movable_among(&classified).next().is_none();
     let releasable = Releasable::new(facts, pods, &coverage);
     let attachments = match node {
-        None if are_moved => attachments_to_delete(draft, pods, &releasable)?,
+        None if are_moved => attachments::to_delete(draft, pods)?,
         _ => Vec::new(),
     };
     let are_released =
@@ -193,26 +194,4 @@ pub fn removal_may_land(draft: &Draft, pods: &[Pod]) -> bool {
     pods.iter().any(|pod| unanswered.contains(&pod.uid.as_str()))
         && (facts.recall(draft.node_name(), Topic::Removing))
             .is_some_and(|asked| !facts.reached(asked + WRITE_LINGERS))
-}
-
-/// Kubernetes keeps a deleted Node's volumes attached for seven minutes. `None` until they are listed.
-fn attachments_to_delete(
-    draft: &mut Draft,
-    pods: &[Pod],
-    releasable: &Releasable,
-) -> Option<Vec<Attachment>> {
-    let (facts, node) = (draft.facts, draft.node_name());
-    // They cannot be listed by node, and a deleted Node gets no new ones.
-    if facts.recall(node, Topic::Detached(pods.len())).is_some() {
-        return Some(Vec::new());
-    }
-    let Some(attachments) = facts.attachments(node, facts.since(node, Topic::Detaching)) else {
-        draft.actions.push(Read::Attachments(node.to_owned()).into());
-        return None;
-    };
-    let free = releasable.among(attachments);
-    if free.is_empty() {
-        facts.since(node, Topic::Detached(pods.len()));
-    }
-    Some(free)
 }

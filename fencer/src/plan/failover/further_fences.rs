@@ -58,7 +58,7 @@ pub fn try_other_clusters(draft: &mut Draft) {
 
 /// A pod that stays for want of a CephBackend can move once there is one. Returns whether there is.
 pub fn fence_new_backends(draft: &mut Draft, pods: &[Classified]) -> bool {
-    let is_wanted = pods.iter().any(|it| matches!(it.stays, Some(NotMovable::UnfencedCluster(_))));
+    let is_wanted = pods.iter().any(|it| matches!(it.stays, Some(NotMovable::UnfencedCluster(..))));
     let facts = draft.facts;
     let node = facts.node(draft.node_name()).filter(|_| is_wanted && !draft.status.node_returned);
     let targets = node.and_then(|node| right_addresses::targets(facts, node).ok());

@@ -21,8 +21,13 @@ fn new_holders<'a>(draft: &Draft<'a>) -> impl Iterator<Item = &'a NewHolder<'a>>
 
 /// A claim that only an administrator can settle.
 pub fn unsettled_claim(draft: &Draft) -> Option<Blocker> {
-    let claim = new_holders(draft).find(|it| !it.is_corroborated())?;
-    Some(Blocker::AddressClaimed { holder: claim.node.name.clone(), address: claim.address })
+    let claim = new_holders(draft).find(|it| it.is_floating || !it.is_corroborated())?;
+    let (holder, address) = (claim.node.name.clone(), claim.address);
+    Some(if claim.is_floating {
+        Blocker::AddressFloating { holder, address }
+    } else {
+        Blocker::AddressClaimed { holder, address }
+    })
 }
 
 /// Stores the first address whose new holder has proven its claim.

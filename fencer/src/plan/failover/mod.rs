@@ -1,6 +1,7 @@
 //! The life of a `Failover`, with one file for each phase.
 
 mod adoption;
+mod attachments;
 mod change_of_way;
 mod cleanup;
 mod draft;

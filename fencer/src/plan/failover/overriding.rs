@@ -22,7 +22,7 @@ pub fn note(draft: &mut Draft) {
     }
     let why = finding(
         OVERRIDE_IGNORED,
-        "spec.override was set too early to count: before the fence was requested, or before the unfence got stuck. If you mean it now, remove it and then set it again",
+        "spec.override was set too early to count: before the fence was requested, or before the unfence got stuck. If you mean it now, remove it and then set it again, which can corrupt data if the machine still runs",
     );
     if draft.set_condition(OVERRIDE_IGNORED, true, why.clone()) {
         draft.warn(why);

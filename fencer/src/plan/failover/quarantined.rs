@@ -6,7 +6,8 @@ use picket_api::node_health::{CleanupOrder, Report};
 
 use super::draft::{Draft, Entry};
 use super::{
-    cleanup, evacuating, fencing, further_fences, handover, rebooting, requests, stateless,
+    attachments, cleanup, evacuating, fencing, further_fences, handover, rebooting, requests,
+    stateless,
 };
 use crate::plan::facts::Topic;
 use crate::plan::reason::{Reason, finding};
@@ -38,7 +39,10 @@ pub fn advance(draft: &mut Draft, cleanups: &mut BTreeMap<String, CleanupOrder>)
     }
     let remaining = (!standing.is_empty()).then(|| evacuating::evacuate(draft)).flatten();
     let remaining = remaining.map(|it| it.pods);
-    remaining.into_iter().for_each(|pods| stateless::evict(draft, pods));
+    if let Some(pods) = remaining {
+        stateless::evict(draft, pods);
+        attachments::follow(draft, pods);
+    }
     // A list that is late says nothing against the node. The second roll call still has to pass.
     if matches!(returned, Some(Ok(_))) && facts.pods(draft.node_name(), PODS_TO_WAIT).is_none() {
         for topic in [Topic::Clean, Topic::Dirty, Topic::Unmounting, Topic::Drained] {

@@ -65,7 +65,13 @@ pub fn advance(draft: &mut Draft) {
         (Some(next), _) => {
             finding("LostAgain", format!("Failover {} has taken the fence over", next.name_any()))
         }
-        (None, false) => finding("Rejoined", "the fence and the taint are gone"),
+        (None, false) if draft.status.node_returned && draft.node().is_some() => {
+            finding("Rejoined", "the fence and the taint are gone")
+        }
+        (None, false) => finding(
+            "Released",
+            "the fence and the taint are gone, and the fenced machine has not come back",
+        ),
         (None, true) if draft.status.fences.is_empty() => {
             finding("LostAgain", "a later Failover has taken the fence over")
         }

@@ -46,7 +46,7 @@ pub enum Limit {
     )]
     Paused { by: String, until: Timestamp },
     #[error(
-        "the Node's annotation {PAUSED_UNTIL} is {0:?}, not a time such as 2030-01-31T18:00:00Z, so the node stays paused; correct or remove it"
+        "the Node's {PAUSED_UNTIL} is {0:?}, not a time such as 2030-01-31T18:00:00Z, so the node stays paused; correct or remove it"
     )]
     InvalidPause(String),
     #[error(

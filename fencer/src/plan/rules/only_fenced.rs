@@ -7,7 +7,7 @@ use std::ops::Deref;
 
 use picket_api::Failover;
 use picket_api::ceph_csi::DriverKind;
-use picket_api::failover::{Finding, PodOutcome, PodRecord};
+use picket_api::failover::{Finding, PodOutcome, PodRecord, VolumeSource};
 use picket_api::failover_policy::MOVE;
 use picket_api::node_health::VolumeId;
 use picket_daemon::clip;
@@ -84,7 +84,7 @@ pub enum NotMovable {
     DaemonSet,
     #[error("its controller keeps putting pods on this node, as with spec.nodeName")]
     ComesBack,
-    #[error("it has opted out, by its annotation or by the policy's `workloads`")]
+    #[error("it has opted out, by picket.dev/exclude or by the policy's `workloads`")]
     OptedOut,
     #[error("it shares its volumes with {0}, which owns it or is owned by it, and stays")]
     TiedToPod(String),
@@ -93,12 +93,11 @@ pub enum NotMovable {
     /// With the remedy, where that could help.
     #[error("it can write to {0}, which is not a ceph-csi volume{1}")]
     OtherDriver(String, String),
-    #[error("its annotation {MOVE} is {0:?}, and only \"true\" moves it")]
+    #[error("its {MOVE} is {0:?}, and only \"true\" moves it")]
     InvalidAnnotation(String),
-    #[error(
-        "it can write to {0}, on a Ceph cluster that is not fenced; create a CephBackend for it, or see why the NodeHealth is not Fenceable"
-    )]
-    UnfencedCluster(String),
+    /// With the remedy.
+    #[error("it can write to {0}, on a Ceph cluster that is not fenced; {1}")]
+    UnfencedCluster(String, String),
     #[error("the client of {0} runs in another network namespace, whose address is not fenced")]
     OtherNetworkNamespace(String),
     #[error("it shares the single-node volume {claim} with {other}, which stays")]
@@ -355,8 +354,19 @@ fn uncovered(
         {
             NotMovable::OtherNetworkNamespace(claim)
         }
-        Some(_) => NotMovable::UnfencedCluster(claim),
+        Some(source) => NotMovable::UnfencedCluster(claim, remedy_for(facts, source)),
     })
+}
+
+fn remedy_for(facts: &Facts, source: &VolumeSource) -> String {
+    match facts.backends.iter().find(|backend| backend.left_out.contains(source)) {
+        Some(backend) => {
+            format!("add {} to spec.drivers of CephBackend {}", source.driver, backend.name)
+        }
+        None => {
+            "create a CephBackend for it, or see why the NodeHealth is not Fenceable".to_owned()
+        }
+    }
 }
 
 /// The fenced volumes that none of a node's pods needs.

@@ -19,7 +19,7 @@ use picket_api::node_health::{CephClient, ClientKind, ClientsReport, PodVolume, 
 use super::fresh_evidence::SignOfLife;
 use super::right_addresses::Unfenceable;
 use crate::plan::facts::{Coverage, Facts, Identity, NewHolder, Seen, Topic};
-use crate::plan::reason::finding;
+use crate::plan::reason::{OVERRIDE, finding};
 use crate::plan::timing::{ANSWER_LIFETIME, FLAPPING, TIME_TO_ANSWER, TIME_TO_OBJECT};
 use crate::snapshot::{Node, Pod};
 
@@ -62,15 +62,13 @@ impl MayUnfence {
 #[derive(Debug, thiserror::Error, strum::IntoStaticStr)]
 pub enum Blocker {
     #[error(
-        "the node has not answered a roll call since it was fenced; if it is off for good, set spec.override to NodeIsOff"
+        "the node has not answered a roll call since it was fenced; if it is off for good, {OVERRIDE}"
     )]
     NodeAway,
-    #[error(
-        "the Node is deleted; once its machine is off for good, set spec.override to NodeIsOff"
-    )]
+    #[error("the Node is deleted; once its machine is off for good, {OVERRIDE}")]
     NodeDeleted,
     #[error(
-        "the Node is now another machine than the fenced one, {0}, or cannot be told from a clone of it; once the fenced one is off for good or has rebooted, set spec.override to NodeIsOff"
+        "the Node is now another machine than the fenced one, {0}, or cannot be told from a clone of it; once the fenced one is off for good or has rebooted, {OVERRIDE}"
     )]
     MachineReplaced(String),
     #[error(
@@ -78,9 +76,13 @@ pub enum Blocker {
     )]
     Unidentified,
     #[error(
-        "node {holder} reports the fenced address {address} as its own, but nothing in its Node says so, and one report lifts no fence; once the fenced machine is off for good, set spec.override to NodeIsOff"
+        "node {holder} reports the fenced address {address} as its own, but nothing in its Node says so, and one report lifts no fence; once the fenced machine is off for good, {OVERRIDE}"
     )]
     AddressClaimed { holder: String, address: IpAddr },
+    #[error(
+        "node {holder} now has the fenced address {address}, which floats between nodes, so the fenced machine may still have it too; move it off {holder}, or bring the fenced machine back, or once that is off for good, {OVERRIDE}"
+    )]
+    AddressFloating { holder: String, address: IpAddr },
     #[error("the node's kubelet is not Ready, or is not renewing its Lease")]
     KubeletNotReady,
     #[error("{0}")]
@@ -190,7 +192,7 @@ pub fn all_handed_over(failover: &Failover) -> Option<MayUnfence> {
 /// one would unfence a machine that is cut off and still writes.
 pub fn is_handed_over(facts: &Facts, holder: &NewHolder, owner: Option<&Node>) -> bool {
     let &NewHolder { node, address, fence, .. } = holder;
-    if !holder.is_corroborated() {
+    if !holder.is_corroborated() || holder.is_floating {
         return false;
     }
     let others: Vec<_> = owner.iter().map(|owner| owner.name.as_str()).collect();

@@ -71,8 +71,10 @@ fn each_gap_has_its_own_reason() {
     assert_eq!(reason(&mut world), "ClusterNotFound");
     world.configure_csi(json!({"not": "a list"}));
     assert_eq!(reason(&mut world), "ConfigInvalid");
-    world.configure_csi(json!([{"clusterID": "new", "monitors": ["a b"]}]));
+    world.configure_csi(json!([{"clusterID": "new", "monitors": ["mon:port"]}]));
     assert_eq!(reason(&mut world), "InvalidMonitor");
+    world.configure_csi(json!([{"clusterID": "new", "monitors": []}]));
+    assert_eq!(reason(&mut world), "NoMonitors");
     world.configure_csi(json!([{"clusterID": "new", "monitors": ["mon"]}]));
     assert_eq!(reason(&mut world), "NoDriver");
     world.add_class("one", "one.rbd.csi.ceph.com", "new", "${pvc.name}");
@@ -111,5 +113,24 @@ fn a_fence_class_gives_the_route_only_if_it_is_for_this_cluster() {
         world.lose_n2();
         let fence = world.snapshot.fences.values().next();
         assert_eq!(fence.map(|fence| fence.spec.secret["name"].as_str()), secret);
+    }
+}
+
+#[test]
+fn the_field_that_is_wrong_is_the_one_that_is_named() {
+    for (field, value, is_ready, reason) in [
+        ("drivers", json!(["rbd.csi.ceph.com"]), false, "UnknownDriver"),
+        ("drivers", json!([CEPHFS]), true, "DriverLeftOut"),
+        ("drivers", json!([CEPHFS, "rbd.csi.ceph.com"]), true, "DriverLeftOut"),
+        ("configMap", json!("other"), false, "NamedConfigNotFound"),
+        ("nodeSelector", json!({"matchLabels": {"a": "b"}}), false, "NoNodes"),
+    ] {
+        let mut world = World::bare(1);
+        world
+            .set_backend(json!({"namespace": "rook-ceph", "clusterID": "rook-ceph", field: value}));
+        let status = status(&mut world);
+        let ready = &status.conditions[0];
+        assert_eq!((status.ready, ready.reason.as_str()), (is_ready, reason));
+        assert!(ready.message.contains(&format!("spec.{field}")), "{}", ready.message);
     }
 }

@@ -92,5 +92,12 @@ fn ceph_csi_could_unfence_only_with_both_a_class_and_its_flag() {
     assert_eq!(condition(&world, "Exclusive"), ("True", "CephCsiFencingOff"));
     world.fencing_flag = Some("plugin".into());
     world.run(11);
+    assert_eq!(condition(&world, "Exclusive"), ("True", "NoNodeOutOfService"));
+    world.machine("n2").taints =
+        json!([{"key": "node.kubernetes.io/out-of-service", "effect": "NoExecute"}]);
+    world.run(5);
     assert_eq!(condition(&world, "Exclusive"), ("False", "CephCsiCouldUnfence"));
+    world.machine("n2").taints.as_array_mut().unwrap().remove(0);
+    world.run(1);
+    assert_eq!(condition(&world, "Exclusive").0, "False", "the entry may still be ceph-csi's");
 }

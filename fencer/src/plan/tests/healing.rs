@@ -57,7 +57,8 @@ fn the_pods_of_a_volume_leave_together_and_cannot_return_before_its_mount_has_go
 
 #[test]
 fn nothing_is_evicted_where_that_is_not_asked_for_or_cannot_help() {
-    let changes: [(fn(&mut World), bool); 9] = [
+    type Change = fn(&mut World);
+    let changes: [(Change, bool); 9] = [
         (|world| world.set_policy(json!({"mode": "Enforce"})), false),
         (|world| world.set_policy(json!({"mode": "Observe", "healVolumes": true})), false),
         (|world| report(world, "n2", &[("files", "MountHung")]), false),

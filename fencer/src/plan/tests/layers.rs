@@ -41,7 +41,8 @@ fn imports(file: &Path) -> Vec<String> {
 #[test]
 fn each_layer_imports_only_from_those_before_it() {
     let (layers, mut checked) = (layers(), 0);
-    let expected = "timing reason facts rules triggers action fence failover upkeep pass what_if";
+    let expected =
+        "timing reason facts rules triggers protection action fence failover upkeep pass what_if";
     assert_eq!(layers.join(" "), expected);
     for (place, layer) in layers.iter().enumerate() {
         for file in sources(root().join(layer)) {

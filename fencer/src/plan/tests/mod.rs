@@ -1,5 +1,6 @@
 //! The planner, driven through whole failovers with plain values.
 
+mod attachments;
 mod called_off;
 mod checks;
 mod clones;
@@ -20,6 +21,7 @@ mod monitors;
 mod other_volumes;
 mod overrides;
 mod pinned_daemons;
+mod protection;
 mod reboots;
 mod rejoining;
 mod released;

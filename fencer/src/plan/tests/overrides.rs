@@ -35,7 +35,7 @@ fn an_override_that_is_added_in_the_quarantine_stands_in_for_the_proof() {
     world.lose_n2();
     set_override(&mut world, true);
     world.run(1);
-    assert_eq!((world.state(), world.fenced().len()), ((Phase::Completed, "Rejoined"), 0));
+    assert_eq!((world.state(), world.fenced().len()), ((Phase::Completed, "Released"), 0));
 }
 
 #[test]

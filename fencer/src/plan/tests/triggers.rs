@@ -91,6 +91,7 @@ fn a_deleted_node_is_fenced_and_only_its_fenced_attachments_go() {
             name: volume.into(),
             uid: volume.into(),
             volume: volume.into(),
+            ..Default::default()
         };
         world.machine("n2").attachments = vec![attachment("data"), attachment("ebs")];
         world.crashes = crashes;

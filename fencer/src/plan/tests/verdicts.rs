@@ -4,11 +4,11 @@ use serde_json::json;
 use super::world::{RBD, World, claim};
 
 #[test]
-fn a_healthy_cluster_costs_no_writes() {
+fn a_healthy_cluster_costs_one_write_a_minute_for_each_object() {
     let mut world = World::new(5);
     let writes = world.writes;
     world.run(60);
-    assert_eq!(world.writes, writes);
+    assert_eq!(world.writes - writes, 5 + 2, "the nodes, the policy and the backend");
     assert_eq!(
         (world.condition("n2", "Fenceable"), world.condition("n2", "Witnessed")),
         ("AddressKnown", "Watched")

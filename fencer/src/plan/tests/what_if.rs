@@ -9,7 +9,7 @@ use crate::plan::what_if::{Cause, Forecast, Outcome, Outlook, PodAction, outlook
 use crate::snapshot::{Pod, PodList, Snapshot};
 use crate::time::{Moment, Now};
 
-fn cluster(nodes: usize, policy: Value) -> World {
+pub fn cluster(nodes: usize, policy: Value) -> World {
     let mut world = World::bare(nodes);
     for node in (1..=nodes).map(|n| format!("n{n}")) {
         world.add_volume(&node, RBD, "rook-ceph", "ReadWriteOnce");
@@ -42,7 +42,7 @@ fn forecast(world: World, nodes: &[&str], cause: Cause) -> Vec<Forecast> {
     what_if(snapshot, &Vec::from_iter(nodes.iter().map(ToString::to_string)), cause, now)
 }
 
-fn outlook(world: World, node: &str) -> Outlook {
+pub fn outlook(world: World, node: &str) -> Outlook {
     let (snapshot, now) = listed(world);
     outlooks(&snapshot, now, |name| name == node).remove(0)
 }

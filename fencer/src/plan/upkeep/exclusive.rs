@@ -1,7 +1,9 @@
-//! Whether ceph-csi could lift one of our fences. With its own fencing on and a `NetworkFenceClass`,
-//! it removes a node's entry from the blocklist five minutes after it comes back, with no proof.
+//! Whether ceph-csi could lift one of our fences. With its own fencing on, it blocklists a node that
+//! is tainted out-of-service, for three years. Given a `NetworkFenceClass`, it lifts an entry with no
+//! more than that left, with no proof. Ours are for five years, but an entry keeps its first expiry.
+//! So ours is in danger only if ceph-csi's came first.
 
-use picket_api::failover::Finding;
+use picket_api::failover::{BEST_EFFORT, Finding};
 
 use crate::plan::facts::{Backend, Facts, Read};
 use crate::plan::reason::finding;
@@ -36,10 +38,41 @@ pub fn check(facts: &Facts, backend: &Backend) -> Option<(bool, Finding)> {
             (true, finding("CephCsiFencingOff", "no pod of ceph-csi runs with --enable-fencing"))
         }
         Some(pod) => {
-            let message = format!(
-                "pod {namespace}/{pod} runs with --enable-fencing, and NetworkFenceClass {class} exists, so ceph-csi could lift a fence with no proof; delete the class, or turn that flag off"
+            let cause = format!(
+                "pod {namespace}/{pod} runs with --enable-fencing, and NetworkFenceClass {class} exists"
             );
-            (false, finding("CephCsiCouldUnfence", message))
+            match tainted_first(facts, backend) {
+                Some(node) => (
+                    false,
+                    finding(
+                        "CephCsiCouldUnfence",
+                        format!(
+                            "{node} has been tainted out-of-service, {cause}, so ceph-csi could lift that node's fence with no proof; keep the machine off until its Failover has ended or it has rebooted, and set spec.monitorSecret"
+                        ),
+                    ),
+                ),
+                None => (
+                    true,
+                    finding(
+                        "NoNodeOutOfService",
+                        format!(
+                            "{cause}, but ceph-csi could lift only the fence of a node that was tainted out-of-service first, and there is none; spec.monitorSecret rules that out too"
+                        ),
+                    ),
+                ),
+            }
         }
     })
+}
+
+/// A node for which ceph-csi may have made an entry, or may yet.
+fn tainted_first<'a>(facts: &Facts<'a>, backend: &Backend) -> Option<&'a str> {
+    let mut unfinished =
+        facts.unfinished().filter(|it| it.fences().iter().any(|it| it.backend == backend.name));
+    let came_second = unfinished.find(|failover| {
+        let mut conditions = failover.status.iter().flat_map(|status| &status.conditions);
+        conditions.any(|it| it.type_ == BEST_EFFORT && it.status == "True")
+    });
+    let tainted = || facts.nodes_on(backend).find(|node| node.is_out_of_service());
+    came_second.map(|it| &*it.spec.node_name).or_else(|| tainted().map(|node| &*node.name))
 }

@@ -1,20 +1,26 @@
 //! Writes the fencer's conditions on each `NodeHealth`.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use picket_api::failover::Finding;
 use picket_api::node_health::{
-    BLOCKLISTED, FENCEABLE, FENCERS_CONDITIONS, SHARED_SYSTEM_UUID, WITNESSED,
+    ADDRESS_TRANSLATED, BLOCKLISTED, FENCEABLE, FENCERS_CONDITIONS, PROTECTED, SHARED_SYSTEM_UUID,
+    UNKNOWN_KEY, WITNESSED,
 };
 
 use super::nodes_to_update::NodesToUpdate;
-use super::{blocklisted, witnesses};
+use super::reviews::{Review, Reviews, unknown_keys_of_node};
+use super::{blocklisted, summary, witnesses};
 use crate::plan::action::{Action, News, Plan};
 use crate::plan::facts::Facts;
+use crate::plan::protection::{Gaps, Protection, Tally, floating_address, translated_address};
 use crate::plan::reason::{Reason, finding, names, set_condition};
 use crate::plan::rules::right_addresses::{Targets, targets};
 use crate::snapshot::{Node, says_fenceable};
 
-pub fn publish(facts: &Facts, plan: &mut Plan, to_update: &NodesToUpdate) {
-    for node in &to_update.nodes {
+pub fn publish(facts: &Facts, plan: &mut Plan, to_update: &NodesToUpdate, reviews: &mut Reviews) {
+    let gaps = Vec::from_iter(to_update.nodes.iter().map(|node| Gaps::of(facts, node)));
+    reviews.advance(facts, to_update, &gaps);
+    for (node, gaps) in to_update.nodes.iter().zip(&gaps) {
         let Some(health) = facts.snapshot.healths.get(&node.name) else { continue };
         let stored = health.status.iter().flat_map(|status| &status.conditions);
         let stored: Vec<_> = stored
@@ -23,24 +29,25 @@ pub fn publish(facts: &Facts, plan: &mut Plan, to_update: &NodesToUpdate) {
             .collect();
         let mut conditions = stored.clone();
 
-        let (fenceable, why) = match targets(facts, node) {
-            Ok(Targets { each, gap }) => {
-                let each =
-                    names(each.iter().map(|it| format!("{} on {}", names(&it.cidrs), it.backend)));
-                match gap {
-                    None => (true, finding("AddressKnown", format!("a fence would cover {each}"))),
-                    Some(gap) => (
-                        false,
-                        finding((&gap).into(), format!("{gap}. A fence would cover only {each}")),
-                    ),
-                }
-            }
-            Err(unfenceable) => (false, unfenceable.finding()),
-        };
+        let (fenceable, why) = fenceable(facts, node);
         let changed =
             set_condition(&mut conditions, FENCEABLE, fenceable, why.clone(), None, facts.now.wall);
         let (witnessed, by) = witnesses::standing(facts, node);
         set_condition(&mut conditions, WITNESSED, witnessed, by, None, facts.now.wall);
+        // Until its pods are listed, as after a restart of the fencer, what is stored stands.
+        let (review, no_pods) = (reviews.of(&node.name), Tally::default());
+        let tally = review.map(|it| &it.tally).or(facts.failover_of(&node.name).map(|_| &no_pods));
+        let protection = tally.map(|tally| Protection::of(facts, node, gaps, tally));
+        summary::publish(
+            facts,
+            plan,
+            node,
+            health,
+            protection.as_ref().map(|it| it.unprotected_pods),
+        );
+        if let Some(Protection { is_protected, why, .. }) = protection {
+            set_condition(&mut conditions, PROTECTED, is_protected, why, None, facts.now.wall);
+        }
 
         let was_blocklisted = stored.iter().find(|it| it.type_ == BLOCKLISTED);
         let mut warnings = Vec::new();
@@ -48,6 +55,8 @@ pub fn publish(facts: &Facts, plan: &mut Plan, to_update: &NodesToUpdate) {
         for (type_, found) in [
             (SHARED_SYSTEM_UUID, shared_system_uuid(facts, node)),
             (BLOCKLISTED, blocklisted::check(facts, node, was_blocklisted)),
+            (ADDRESS_TRANSLATED, translated_address(facts, node)),
+            (UNKNOWN_KEY, unknown_key(node, review, &stored)),
         ] {
             let Some(why) = found else {
                 conditions.retain(|it| it.type_ != type_);
@@ -70,6 +79,29 @@ pub fn publish(facts: &Facts, plan: &mut Plan, to_update: &NodesToUpdate) {
             });
         }
     }
+}
+
+fn fenceable(facts: &Facts, node: &Node) -> (bool, Finding) {
+    let Targets { each, gap } = match targets(facts, node) {
+        Ok(targets) => targets,
+        Err(unfenceable) => return (false, unfenceable.finding()),
+    };
+    let each = names(each.iter().map(|it| format!("{} on {}", names(&it.cidrs), it.backend)));
+    match (gap, floating_address(facts, node)) {
+        (Some(gap), _) => {
+            (false, finding((&gap).into(), format!("{gap}. A fence would cover only {each}")))
+        }
+        (None, Some(floating)) => (false, floating),
+        (None, None) => (true, finding("AddressKnown", format!("a fence would cover {each}"))),
+    }
+}
+
+fn unknown_key(node: &Node, review: Option<&Review>, stored: &[Condition]) -> Option<Finding> {
+    let of_pod = match review {
+        Some(review) => review.unknown_key.clone(),
+        None => stored.iter().find(|it| it.type_ == UNKNOWN_KEY).map(|it| it.message.clone()),
+    };
+    unknown_keys_of_node(node).next().or(of_pod).map(|message| finding(UNKNOWN_KEY, message))
 }
 
 /// One name is enough, and in a cluster of clones a list would change with every node.

@@ -14,7 +14,9 @@ mod orders;
 mod policy_status;
 mod remediations;
 mod rendezvous;
+pub mod reviews;
 mod sick_volumes;
+mod summary;
 pub mod witnesses;
 
 use kube::ResourceExt;
@@ -31,6 +33,7 @@ use super::rules::no_stampede::pause_of;
 use crate::network_fence::MANAGED_BY;
 use nodes_to_update::Turns;
 use rendezvous::Ranking;
+use reviews::Reviews;
 
 /// Finished failovers are the audit record, so many are kept.
 const KEEP_FINISHED: usize = 200;
@@ -40,10 +43,11 @@ const KEEP_FINISHED: usize = 200;
 pub struct Shortcuts {
     ranking: Ranking,
     turns: Turns,
+    reviews: Reviews,
 }
 
 pub fn run(facts: &Facts, shortcuts: &mut Shortcuts, mut needs: Needs, plan: &mut Plan) {
-    let Shortcuts { ranking, turns } = shortcuts;
+    let Shortcuts { ranking, turns, reviews } = shortcuts;
     let healing = healing::advance_all(facts, plan, &mut needs.cleanups);
     let nodes = turns.next(facts, ranking, &needs);
     policy_status::publish(facts, plan, &nodes, &needs.claims);
@@ -64,7 +68,7 @@ pub fn run(facts: &Facts, shortcuts: &mut Shortcuts, mut needs: Needs, plan: &mu
             plan.news.push(News::about_node(node, true, invalid.finding()));
         }
     }
-    health_conditions::publish(facts, plan, &nodes);
+    health_conditions::publish(facts, plan, &nodes, reviews);
     node_conditions::publish(facts, plan, &nodes);
     sick_volumes::announce(facts, plan);
     remediations::publish(facts, plan);

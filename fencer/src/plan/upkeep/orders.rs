@@ -1,11 +1,12 @@
 //! Keeps one `NodeHealth` for each node, with that node's orders.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 
 use kube::ResourceExt;
 use picket_api::NodeHealth;
 use picket_api::node_health::{
-    BackendOrders, CleanupOrder, Healing, MAX_BACKENDS, NodeHealthSpec, NodeRecord,
+    BackendOrders, CleanupOrder, Healing, MAX_BACKENDS, MAX_OSDS, NodeHealthSpec, NodeRecord,
 };
 
 use super::nodes_to_update::NodesToUpdate;
@@ -13,7 +14,8 @@ use super::rendezvous::Ranking;
 use super::{sick_volumes, witnesses};
 use crate::network_fence::MANAGED_BY;
 use crate::plan::action::{Action, Plan};
-use crate::plan::facts::{Facts, Policy, Seen, Topic};
+use crate::plan::facts::{Backend, Facts, Policy, Seen, Topic};
+use crate::plan::reason::{hash, weight};
 use crate::plan::rules::right_addresses;
 use crate::plan::timing::ORDERS_WITHOUT_NODE;
 use crate::snapshot::Node;
@@ -86,6 +88,32 @@ fn withdraw(facts: &Facts, plan: &mut Plan) {
     }
 }
 
+/// Those on the node itself would answer whatever its network is like.
+fn osds_to_try(
+    facts: &Facts,
+    node: &Node,
+    backend: &Backend,
+    stored: &[BackendOrders],
+) -> Vec<SocketAddr> {
+    let Some(route) = &backend.monitor_route else { return Vec::new() };
+    let Some(all) = facts.osds(route) else {
+        return stored
+            .iter()
+            .filter(|it| it.name == backend.name)
+            .flat_map(|it| it.osds.clone())
+            .collect();
+    };
+    let own = facts.last_addresses(&node.name, &backend.name);
+    let is_own = |it: IpAddr| {
+        own.contains(&it) || node.addresses.contains(&it) || node.pod_network.is_allocated(it)
+    };
+    let mut others: Vec<_> = all.iter().copied().filter(|it| !is_own(it.ip())).collect();
+    // An agent stops at the first that answers, so this spreads the load.
+    others.sort_by_cached_key(|it| weight(hash(&node.name), hash(&it.ip().to_string())));
+    others.truncate(MAX_OSDS);
+    others
+}
+
 fn backends(facts: &Facts, node: &Node, stored: &[BackendOrders]) -> Vec<BackendOrders> {
     let discovered = facts.backends_of(node).filter(|backend| !backend.monitors.is_empty());
     let mut orders: Vec<_> = discovered
@@ -94,6 +122,7 @@ fn backends(facts: &Facts, node: &Node, stored: &[BackendOrders]) -> Vec<Backend
             monitors: backend.monitors.clone(),
             network: backend.object.spec.network.clone(),
             last_addresses: right_addresses::for_the_record(facts, node, backend),
+            osds: osds_to_try(facts, node, backend, stored),
         })
         .collect();
     // A broken ConfigMap must not wipe the node's addresses, and a fenced node's proof needs a

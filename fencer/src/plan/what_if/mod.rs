@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use picket_api::failover::{Finding, Phase, Trigger};
 use serde::Serialize;
 
+pub use super::protection::PodProtection;
 use super::reason::finding;
 use super::timing::REHEARSAL_HORIZON;
 use crate::snapshot::Snapshot;

@@ -5,17 +5,16 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 use kube::ResourceExt;
 use picket_api::failover::{Finding, PodOutcome, PodRecord};
-use picket_api::failover_policy::Mode;
 use picket_api::node_health::PeerState;
 use serde::Serialize;
 
 use super::pods::{self, PodOutlook};
 use crate::plan::facts::{Facts, Timers, deleted_nodes, majority};
-use crate::plan::reason::{Reason, count, finding, names};
-use crate::plan::rules::no_stampede::{self, Limit};
+use crate::plan::protection::{self, Gaps, PodProtection, Protection, Tally};
+use crate::plan::reason::{Reason, finding, names};
 use crate::plan::rules::only_fenced::classify_unfenced;
 use crate::plan::rules::right_addresses;
-use crate::plan::upkeep::witnesses;
+use crate::plan::upkeep::{reviews, witnesses};
 use crate::snapshot::{Node, Snapshot};
 use crate::time::Now;
 
@@ -30,6 +29,20 @@ pub struct Outlook {
     pub is_governed: bool,
     /// The unfinished one that leads.
     pub failover: Option<String>,
+    /// As its condition `Protected` says it.
+    pub protected: bool,
+    /// Whether each of its pods with a Ceph volume would come back.
+    pub protection: Vec<PodProtection>,
+    pub is_down: bool,
+    /// A backend of which it reaches no monitor, though it is up.
+    pub cut_off_from: Option<String>,
+    /// The gaps with which the planner would go ahead all the same.
+    #[serde(skip)]
+    pub stalls: Vec<Finding>,
+    /// That Ceph sees it at an address which may not be its own.
+    pub translated: Option<Finding>,
+    /// What is wrong with the `picket.dev/` labels and annotations on it and on its pods.
+    pub unknown_keys: Vec<String>,
     /// What would keep its loss from leading to a fence.
     pub gaps: Vec<Finding>,
     /// Why no fence could be made, not even by hand. It is among the gaps too.
@@ -58,6 +71,16 @@ impl Outlook {
     /// Shows within a second, where Ready stays True for most of a minute.
     pub fn is_silent(&self) -> bool {
         self.reached_by.is_empty() && !self.silent_to.is_empty()
+    }
+
+    /// For a gap that the planner cannot know of, such as that no fencer runs.
+    pub fn add_gap(&mut self, gap: Finding) {
+        for pod in self.protection.iter_mut().filter(|pod| pod.comes_back) {
+            (pod.comes_back, pod.why) = (false, Some(gap.clone()));
+        }
+        self.protected = false;
+        self.gaps.insert(0, gap.clone());
+        self.stalls.insert(0, gap);
     }
 
     pub fn movable(&self) -> impl Iterator<Item = &PodRecord> {
@@ -93,7 +116,9 @@ pub(super) fn working_agents<'a>(facts: &Facts<'a>) -> BTreeSet<&'a str> {
 fn outlook(facts: &Facts, agents: &BTreeSet<&str>, node: &Node) -> Outlook {
     let targets = right_addresses::targets(facts, node);
     let unfenceable = targets.as_ref().err().map(Reason::finding);
-    let partly = targets.as_ref().ok().and_then(|it| it.gap.as_ref()).map(Reason::finding);
+    let (gaps, is_down) = (Gaps::of(facts, node), facts.is_down(node));
+    let is_cut_off =
+        |backend: &&String| !is_down && facts.reaches(&node.name, backend, 0) == Some(false);
     let pods = facts.snapshot.pods.get(&node.name).map_or(&[][..], |list| &list.pods);
     let classified = classify_unfenced(facts, node, pods);
     let finding_it = |state| {
@@ -107,11 +132,17 @@ fn outlook(facts: &Facts, agents: &BTreeSet<&str>, node: &Node) -> Outlook {
         policy: facts.selecting(node).map(|policy| policy.name.clone()),
         is_governed: facts.policy_of(node).is_some(),
         failover: facts.failover_of(&node.name).map(ResourceExt::name_any),
-        gaps: policy_gaps(facts, node)
-            .into_iter()
-            .chain(unfenceable.clone())
-            .chain(partly)
+        protected: Protection::of(facts, node, &gaps, &Tally::of(facts, node, pods, &gaps))
+            .is_protected,
+        protection: protection::of_pods(facts, node, pods, &gaps),
+        is_down,
+        cut_off_from: facts.backends_of(node).map(|it| &it.name).find(is_cut_off).cloned(),
+        translated: protection::translated_address(facts, node),
+        unknown_keys: reviews::unknown_keys_of_node(node)
+            .chain(reviews::unknown_keys_of(pods))
             .collect(),
+        gaps: gaps.all().cloned().collect(),
+        stalls: gaps.stalls,
         unfenceable,
         unwitnessed: unwitnessed(facts, agents, node),
         reached_by: finding_it(PeerState::Alive),
@@ -123,39 +154,6 @@ fn outlook(facts: &Facts, agents: &BTreeSet<&str>, node: &Node) -> Outlook {
         pods: classified.iter().map(|it| it.record()).collect(),
         all_pods: pods::outlooks(facts, node, pods, &classified),
     }
-}
-
-fn policy_gaps(facts: &Facts, node: &Node) -> Vec<Finding> {
-    let Some(policy) = facts.policy_of(node) else {
-        return vec![if node.has_opted_out() {
-            finding("OptedOut", "a label on the Node turns its automatic failovers off")
-        } else {
-            finding("NoPolicy", "no FailoverPolicy selects the node; create one")
-        }];
-    };
-    let (name, spec) = (&policy.name, &policy.object.spec);
-    let mut gaps = Vec::new();
-    if spec.mode == Mode::Observe {
-        let message = format!(
-            "FailoverPolicy {name} only records what it would do; set its spec.mode to Enforce"
-        );
-        gaps.push(finding("Observe", message));
-    }
-    if spec.silence().or(spec.unwitnessed()).is_none() {
-        let message =
-            format!("FailoverPolicy {name} has the triggers silence and unwitnessed both off");
-        gaps.push(finding("TriggersOff", message));
-    }
-    gaps.extend(no_stampede::pause(facts, policy, node).err().map(|limit| limit.finding()));
-    let budget = no_stampede::budget(facts, policy, &[node.name.clone()].into());
-    if let Err(full @ Limit::TooManyFenced { limit, fenced, .. }) = &budget {
-        let message = format!(
-            "FailoverPolicy {name} may have {} fenced at once, and has {fenced}; bring one back, delete its Node, or raise spec.limits.maxFenced",
-            count(*limit, "node")
-        );
-        gaps.push(finding(full.into(), message));
-    }
-    gaps
 }
 
 /// Stricter than the condition `Witnessed`, which takes a stopped agent at its last word.

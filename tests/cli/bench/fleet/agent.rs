@@ -108,6 +108,7 @@ impl Agent {
             name: backend.name.clone(),
             addresses: vec![self.member.storage_address().into()],
             local_addresses: vec![self.member.storage_address().into()],
+            floating_addresses: Vec::new(),
             monitors: backend.monitors.iter().map(monitor).collect(),
         }
     }

@@ -212,3 +212,40 @@ fn a_link_with_the_wrong_mtu() -> Result<()> {
         daemon.is_healthy(HEALTHY)
     })
 }
+
+#[test]
+fn a_monitor_behind_a_balancer_is_not_healthy() -> Result<()> {
+    with_monitors(|monitors| {
+        monitors[1].behave(Manner::BehindBalancer);
+        let found = ["StoragePath MonitorBehindBalancer 10.2.0.1:7002"];
+        check::finds("--monitor [v1:10.2.0.1:7001/0,v1:10.2.0.1:7002/0]", &found)?;
+        daemon(&["10.2.0.1:7002"], Value::Null)?.finds(&found).map(drop)
+    })
+}
+
+#[test]
+fn one_osd_has_to_answer_beside_the_monitors() -> Result<()> {
+    with_monitors(|_| {
+        let (_osd, both) =
+            (network::listen_far(6801)?, format!("{ONE} --osd 10.2.0.1:6800,10.2.0.1:6801"));
+        check::finds(&both, &[])?;
+        network::drop_ports(&[6800, 6801])?;
+        check::finds(&both, &["StoragePath AllOsdsUnreachable ceph"]).map(drop)
+    })
+}
+
+#[test]
+fn every_leg_of_a_route_is_judged() -> Result<()> {
+    with_monitors(|_| {
+        far("address add 10.3.0.1/32 dev lo")?;
+        ip("route add 10.3.0.1 nexthop via 10.1.0.1 dev eth0 nexthop via 10.2.0.1 dev eth1")?;
+        let mesh = "--monitor 10.3.0.1:7001 --mtu 1500";
+        assert_eq!(check::finds(mesh, &[])?.counts.links, 2);
+        for leg in ["eth0", "eth1"] {
+            ip(&format!("link set {leg} mtu 1400"))?;
+            check::finds(mesh, &[&format!("StoragePath MtuMismatch {leg}")])?;
+            ip(&format!("link set {leg} mtu 1500"))?;
+        }
+        Ok(())
+    })
+}

@@ -180,3 +180,18 @@ fn mounts_that_are_not_csis_are_left_alone() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn volumes_under_another_kubelet_directory_are_not_called_healthy() -> Result<()> {
+    sandbox::test(|| {
+        let disk = Disk::new(Format::Ext4)?;
+        Volume::of(DRIVER, "pv".as_ref(), &Pod::new("db-0")?)?.attach(|at| disk.mount(at))?;
+        ["pods", "plugins"]
+            .iter()
+            .try_for_each(|it| fs::create_dir_all(format!("/run/decoy/{it}")))?;
+        let printed = check::in_directory("/run/decoy", "")?;
+        let advice = format!("agent.kubeletDir, to {}", kubelet::DIRECTORY);
+        assert!(printed.code == Some(1) && printed.stdout.contains(&advice), "{printed:?}");
+        Ok(())
+    })
+}

@@ -9,6 +9,11 @@ use crate::expect::{self, DEADLINE};
 use crate::slow::shapes::manifests::workload;
 use crate::slow::shapes::run_on;
 
+/// Prints the id of the process that does so.
+const KEEP_A_FILE_OPEN: &str = r#"exec 3<"$(findmnt -nlo TARGET -t fuse.ceph-fuse | head -n 1)/ledger"
+    setsid sleep infinity >/dev/null 2>&1 &
+    echo $!"#;
+
 #[test]
 fn a_node_that_cannot_unmount_is_drained_and_rebooted() -> Result<()> {
     scenario(expect::tuned(), |lab| {
@@ -17,15 +22,15 @@ fn a_node_that_cannot_unmount_is_drained_and_rebooted() -> Result<()> {
         lab.apply(&[workload("Deployment", "web", idle_pod(lab)?)])?;
         run_on(lab, "n2", &["web"])?;
         let boot = lab.boot_id("n2")?;
+        let reader = lab.on("n2", &["sh", "-ec", KEEP_A_FILE_OPEN])?;
         lab.cut("n2", &[Network::Cluster])?;
         expect::moved_off("n2", &writers, 1)?;
-        // The writer cannot close its file now, so not even the kubelet's SIGKILL will end it.
-        lab.on("n2", &["sh", "-c", "kill -STOP $(pidof ceph-fuse)"])?;
-        lab.heal("n2")?;
-        wait_until("the old writer to be in uninterruptible sleep", DEADLINE, || {
-            let processes = lab.on("n2", &["sh", "-c", "cat /proc/[0-9]*/stat || :"])?;
-            Ok(processes.contains("(stand-in) D"))
+        // With its daemon stopped the file cannot be closed, so not even SIGKILL ends the reader.
+        lab.on("n2", &["sh", "-ec", &format!("kill -STOP $(pidof ceph-fuse); kill -KILL {reader}")])?;
+        wait_until("the reader to be in uninterruptible sleep", DEADLINE, || {
+            Ok(lab.on("n2", &["cat", &format!("/proc/{}/stat", reader.trim())])?.contains("(sleep) D"))
         })?;
+        lab.heal("n2")?;
 
         lab.follow_reboot("n2", 2 * DEADLINE)?;
         assert_ne!(lab.boot_id("n2")?, boot);

@@ -59,7 +59,9 @@ fn target_of(action: &Action) -> Option<Target> {
         | SetRemediationStatus(_)
         | DeleteFailover(_) => Some(Target::Failovers),
         SetPolicyStatus { .. } => Some(Target::Policies),
-        GiveOrders(_) | SetHealthConditions { .. } | DeleteHealth(_) => Some(Target::Healths),
+        GiveOrders(_) | SetHealthConditions { .. } | SetHealthSummary { .. } | DeleteHealth(_) => {
+            Some(Target::Healths)
+        }
         _ => None,
     }
 }

@@ -57,7 +57,10 @@ impl Storage<'_> {
         attachments.filter_map(move |(number, attachment)| {
             let uid = attachment.filter(|it| NODES[it.node] == node)?.uid.to_string();
             let volume = self.world.layout.volumes[number].name.clone();
-            Some((number, Attachment { name: format!("{volume}-{node}"), uid, volume }))
+            Some((
+                number,
+                Attachment { name: format!("{volume}-{node}"), uid, volume, ..Default::default() },
+            ))
         })
     }
 

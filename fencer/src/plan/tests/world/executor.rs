@@ -133,7 +133,9 @@ impl Cluster for World {
     }
 
     fn delete_attachment(&mut self, node: &str, attachment: &Attachment) -> Result<(), Error> {
-        self.machine(node).attachments.retain(|it| it != attachment);
+        let all = &mut self.machine(node).attachments;
+        all.retain(|it| it != attachment || !(it.is_being_deleted || it.finalizers.is_empty()));
+        all.iter_mut().filter(|it| *it == attachment).for_each(|it| it.is_being_deleted = true);
         Ok(())
     }
 
