@@ -386,8 +386,8 @@ pub struct FailoverPolicyStatus {
     #[serde(default)]
     pub fenceable_nodes: usize,
     /// How many of them have the condition `Protected`.
-    #[serde(default)]
-    pub protected_nodes: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protected_nodes: Option<usize>,
     /// The part of `maxFenced` that is in use. A failover claims its slot here before it fences.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slots: Vec<Slot>,

@@ -884,10 +884,10 @@ spec:
                 nullable: true
                 type: integer
               protectedNodes:
-                default: 0
                 description: How many of them have the condition `Protected`.
                 format: int64
                 minimum: 0.0
+                nullable: true
                 type: integer
               ready:
                 default: false

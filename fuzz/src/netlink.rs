@@ -71,6 +71,7 @@ prop_compose! {
             errors,
             carrier_changes,
             permanent_address: address.into(),
+            address: vec![2; 6],
             ..of_its_kind
         };
         (link, info)

@@ -1,7 +1,7 @@
 //! The planner: from a snapshot and the time to actions. It has no client, clock or randomness.
 //!
 //! Its layers are declared in order, and each imports only from those before it. A test enforces
-//! that. `docs/architecture.md` says what each is for.
+//! that. `docs/dev/architecture.md` says what each is for.
 
 mod timing;
 

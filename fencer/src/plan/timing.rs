@@ -232,6 +232,8 @@ pub const EVENT_LIFETIME: Duration = secs(45 * 60);
 pub const CONFIRM_EVERY: Duration = secs(60);
 /// How often a node's pods are listed to see whether they would come back, unless it has news.
 pub const REVIEW_EVERY: Duration = secs(30);
+/// However fast the API server answers, the lists of two nodes' pods are this far apart.
+pub const REVIEWS_APART: Duration = Duration::from_millis(50);
 /// In a large cluster, each node adds this to the time between its reviews, and between its confirmations.
 pub const TURN_OF_NODE: Duration = secs(1);
 /// After that long, a list that has not come makes way for the next node's.

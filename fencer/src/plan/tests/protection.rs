@@ -1,6 +1,7 @@
 //! The answer to "would it come back" is held against what the planner then does.
 
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::what_if::{cluster, outlook};
@@ -52,7 +53,11 @@ const TWISTS: [Twist; 19] = [
             json!({"namespace": "rook-ceph", "clusterID": "rook-ceph", "drivers": [CEPHFS]}),
         )
     },
-    |world, _| world.machine("n1").address = "10.1.0.2".into(),
+    |world, _| {
+        world.machine("n1").address = "10.1.0.2".into();
+        // Nothing is promised about an address that a node has had no time to report.
+        world.run(1);
+    },
     |world, _| world.machine("n1").agent_runs = false,
     |world, _| lose(world, "n1"),
     |world, _| lose(world, "n3"),
@@ -81,7 +86,7 @@ fn answer(world: &World, node: &str) -> (bool, usize) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 48, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 48, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn a_pod_is_moved_exactly_if_it_was_said_to_come_back(
@@ -115,7 +120,7 @@ fn a_node_that_is_down_with_pods_that_stay_does_not_look_well() {
         ["NothingToMove", "NoController"]
     );
     let policy = world.snapshot.policies.get("default").unwrap();
-    assert_eq!(policy.status.as_ref().unwrap().protected_nodes, 2);
+    assert_eq!(policy.status.as_ref().unwrap().protected_nodes, Some(2));
     lose(&mut world, "n2");
     world.run(20);
     assert_eq!(

@@ -351,12 +351,7 @@ fn a_policy_that_needs_privileged_agents_says_so_until_it_has_them() {
             is_ready && reason == "AgentNotPrivileged" && message.contains(lacking),
             "{message}"
         );
-        let spec = json!({"nodeName": node, "containers": [{"name": "agent", "args": ["--allow-cleanup"]}]});
-        let status = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-        world.put(
-            |s| &mut s.agents,
-            json!({"metadata": {"name": node}, "spec": spec, "status": status}),
-        );
+        world.machine(node).is_privileged = true;
     }
     world.run(1);
     assert_eq!(ready(&world).1, "Accepted");

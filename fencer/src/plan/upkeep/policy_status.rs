@@ -119,7 +119,7 @@ pub fn publish(facts: &Facts, plan: &mut Plan, to_update: &NodesToUpdate, claims
                 .unwrap_or_default(),
             nodes: nodes.len(),
             fenceable_nodes: count_fenceable(facts, &nodes, to_update),
-            protected_nodes: count_protected(facts, &nodes),
+            protected_nodes: Some(count_protected(facts, &nodes)),
             checked_at: Some(checked_at(
                 facts,
                 object.status.as_ref().and_then(|it| it.checked_at.as_ref()),

@@ -9,7 +9,7 @@ use foldhash::fast::FixedState;
 use super::nodes_to_update::NodesToUpdate;
 use crate::plan::facts::{Facts, Read};
 use crate::plan::protection::{Gaps, Tally};
-use crate::plan::timing::{REVIEW_EVERY, REVIEW_GIVEN_UP, TURN_OF_NODE};
+use crate::plan::timing::{REVIEW_EVERY, REVIEW_GIVEN_UP, REVIEWS_APART, TURN_OF_NODE};
 use crate::snapshot::{Node, Pod};
 use crate::time::Moment;
 
@@ -119,8 +119,8 @@ impl Reviews {
             let tally = Tally::of(facts, node, &list.pods, &Gaps::of(facts, node));
             let review = Review { tally, unknown_key: unknown_keys_of(&list.pods).next() };
             self.by_node.entry(name).or_default().review = Some(review);
-            self.rested =
-                list.received + (list.received.since(list.asked) * REST).min(REVIEW_EVERY);
+            let rest = list.received.since(list.asked) * REST;
+            self.rested = list.received + rest.clamp(REVIEWS_APART, REVIEW_EVERY);
         } else if facts.now.moment < since + REVIEW_GIVEN_UP {
             self.asking = Some((name, since));
         }

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use kube::Resource;
 use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
 use picket_api::Failover;
 use picket_api::failover::{FENCED_TAINT, FailoverStatus, Phase};
 use picket_api::node_health::ClientsReport;
@@ -409,6 +409,27 @@ impl World {
         }
     }
 
+    /// These writes never end, so a fencer that died at each could sit out no long wait.
+    fn is_routine(&self, action: &Action) -> bool {
+        let is_only_confirmed = |new: Value, stored: Value| {
+            let [new, stored] = [new, stored].map(|mut object| {
+                object["status"]["checkedAt"].take();
+                object["status"].take()
+            });
+            new == stored
+        };
+        let Snapshot { policies, backends, .. } = &self.snapshot;
+        match action {
+            Action::SetPolicyStatus { policy, .. } => {
+                is_only_confirmed(json!(policy), json!(policies.get(&policy.name_any())))
+            }
+            Action::SetBackendStatus { backend, .. } => {
+                is_only_confirmed(json!(backend), json!(backends.get(&backend.name_any())))
+            }
+            _ => matches!(action, Action::GiveOrders(_) | Action::SetHealthSummary { .. }),
+        }
+    }
+
     /// Returns whether there was anything to do.
     fn run_fencer(&mut self) -> bool {
         let now = Now { moment: self.now, wall: self.wall() };
@@ -419,11 +440,12 @@ impl World {
         self.events.extend(news.into_iter().map(|news| news.finding.reason));
         for action in &actions {
             self.writes += usize::from(!action.is_read());
+            let may_crash = !action.is_read() && !self.is_routine(action);
             if !self.execute(action) {
                 continue;
             }
             self.events.extend(action.news().iter().map(|news| news.finding.reason.clone()));
-            if self.crashes && !action.is_read() && !matches!(action, Action::GiveOrders(_)) {
+            if self.crashes && may_crash {
                 self.memory = Memory::default();
                 break;
             }
