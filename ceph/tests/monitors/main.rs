@@ -38,13 +38,19 @@ async fn blocks_reads_back_and_lifts(release: Release, mode: &str, key_begins: &
     for key in all {
         epoch = client.block(key, YEAR).await.unwrap();
     }
-    let map: Value = serde_json::from_str(&cluster.ceph(&["osd", "dump", "-f", "json"])).unwrap();
+    let dump = |epoch: u64| -> Value {
+        let text = cluster.ceph(&["osd", "dump", &epoch.to_string(), "-f", "json"]);
+        serde_json::from_str(&text).unwrap()
+    };
+    let map = dump(epoch);
     let ranges = Vec::from_iter(map["range_blocklist"].as_object().unwrap().keys());
     assert_eq!(ranges, ["cidr:192.0.2.7:0/32", "cidr:[2001:db8::7]:0/128"]);
     assert!(map["blocklist"]["192.0.2.7:0/0"].is_string());
     let list = client.blocklist(epoch).await.unwrap();
-    assert_eq!((list.fsid.to_string(), list.epoch), (cluster.fsid.clone(), epoch));
-    assert_eq!(map["epoch"], epoch);
+    assert_eq!((list.fsid.to_string(), &map["epoch"]), (cluster.fsid.clone(), &epoch.into()));
+    // A slow monitor is asked again, and may carry the command out again in a later epoch.
+    assert!(list.epoch >= epoch);
+    assert_eq!(dump(list.epoch)["epoch"], list.epoch);
     assert_eq!(keys(&client, epoch).await, all);
 
     // The second key still covers the address, and removing an absent one is no error.
