@@ -6,8 +6,8 @@ export PATH := $(PATH):$(CURDIR)/target/lab-tools/bin
 CHART = deploy/helm/picket
 
 # Cuts a node's power in the lab, and shows its volumes fail over.
-demo: setup
-	cargo lab demo
+demo:
+	@tests/demo.sh
 
 test: check faults
 	$(MAKE) scenarios ONLY='--skip slow::'
@@ -47,7 +47,7 @@ configuration:
 	cargo run --quiet --locked --package picket-api --example configuration > target/configuration.md
 	mv target/configuration.md docs/configuration.md
 
-# Installs what the lab needs.
+# Installs what the lab and the tests need.
 setup:
 	@tests/setup.sh
 
@@ -72,7 +72,7 @@ scenarios: setup
 # Plays the scenarios that the README names on the real ceph-csi and csi-addons, from the programs in DIR.
 originals:
 	$(if $(DIR),,$(error Name the folder with the programs, as in DIR=/opt/csi))
-	PICKET_LAB_CSI_FROM="$(abspath $(DIR))" $(MAKE) scenarios ONLY='power_cut:: zombie:: slow::attachments:: slow::fence_path::losing'
+	PICKET_LAB_CSI_FROM="$(abspath $(DIR))" $(MAKE) scenarios ONLY='power_cut:: zombie:: slow::attachments::a_deleted slow::fence_path::losing'
 
 # Measures failover speed, footprint and scale. ONLY=PART measures one part.
 bench: setup $(if $(ONLY),,bench-detection)
@@ -120,8 +120,9 @@ else
 endif
 
 # Removes each of the fencer's guards in turn, and requires a violation. Takes ONLY too.
-guards: $(SIMULATOR)
-	$(SIMULATOR) guards $(ONLY)
+guards:
+	cargo build --workspace --locked --bin picket-simulator
+	target/debug/picket-simulator guards $(ONLY)
 
 .PHONY: $(SIMULATOR)
 $(SIMULATOR):

@@ -1,8 +1,13 @@
 #!/bin/bash
-# Installs what the build and the lab need and do not have. Starts and enables no service.
+# Installs what the build, the lab and the tests need and do not have. Starts and enables no service.
+# With --lab-only, it leaves out what only the tests need.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
+for_tests=true
+if [[ ${1-} == --lab-only ]]; then
+    for_tests=false
+fi
 conda_prefix=$PWD/target/lab-tools
 guest_files=$PWD/target/lab-guest
 current_ceph=$PWD/target/lab-ceph
@@ -19,7 +24,9 @@ missing_from() {
         cat tests/tools.txt
         echo gcc debian gcc
         echo /usr/include/stdlib.h debian libc6-dev
-        echo shellcheck debian shellcheck
+        if $for_tests; then
+            cat tests/test-tools.txt
+        fi
     } | while read -r program source package; do
         if [[ $source == "$1" && ! -f $program ]] && ! command -v "$program" >/dev/null; then
             echo "$package"
@@ -135,13 +142,13 @@ if ((${#debian[@]})); then
     install_from_debian "${debian[@]}"
 fi
 
-if [[ ! -d $guest_files ]]; then
+if $for_tests && [[ ! -d $guest_files ]]; then
     command -v apt-get >/dev/null || fail "The lab's guest is made of Debian's packages, and needs apt."
     echo "Unpacking Debian's kernel, busybox and QEMU into target/lab-guest; installing QEMU's libraries"
     unpack_for_guest
 fi
 
-if [[ ! -f $current_ceph/usr/bin/ceph-mgr ]]; then
+if $for_tests && [[ ! -f $current_ceph/usr/bin/ceph-mgr ]]; then
     echo "Unpacking the Ceph of Debian's sid into target/lab-ceph"
     unpack_current_ceph
 fi

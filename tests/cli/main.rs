@@ -47,6 +47,14 @@ enum Verb {
         #[arg(long, value_enum, default_value_t)]
         ceph: CephRelease,
     },
+    /// Build Picket's image and put it on every node, in place of a push to a registry
+    LoadImage {
+        /// The image's name and tag
+        #[arg(default_value = picket_image::PICKET)]
+        name: String,
+    },
+    /// Stand in for Rook's operator: make the Ceph user and the Secret of the example's CephClient
+    Rook,
     /// Take the lab down, and remove all of it
     Down,
     /// Cut a node's power in a lab of its own, and show the failover and the rejoin
@@ -117,6 +125,11 @@ fn perform(verb: Verb) -> Result<ExitCode> {
             })?
             .keep()
         }
+        Verb::LoadImage { name } => {
+            Lab::open()?.load_picket_image(&name)?;
+            println!("{name} is on every node");
+        }
+        Verb::Rook => Lab::open()?.serve_ceph_client()?,
         Verb::Demo => picket_lab::demo()?,
         Verb::Bench(settings) => bench::run(&settings)?,
         Verb::Soak(settings) => return Ok(ExitCode::from(u8::from(!soak::run(&settings)?))),

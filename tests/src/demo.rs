@@ -1,14 +1,16 @@
 //! `make demo`: a power cut, told as it happens.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use picket_api::failover::Phase;
 
-use crate::{Lab, Options, Way, Writer, scenario, wait_until};
+use crate::{Lab, Options, Way, Writer, scenario, timeline, wait_until};
 
 const VICTIM: &str = "n2";
+const PICTURE: &str = "target/timeline.svg";
 const DEADLINE: Duration = Duration::from_secs(120);
 
 pub fn demo() -> Result<()> {
@@ -18,6 +20,7 @@ pub fn demo() -> Result<()> {
     scenario(options.clone(), |lab| {
         let mut story = Story::begin(lab)?;
         figures.push(("defaults", story.fail_over()?));
+        story.draw()?;
         story.rejoin()
     })?;
     println!(
@@ -32,6 +35,7 @@ pub fn demo() -> Result<()> {
     for (settings, Figures { released, writing }) in figures {
         println!("{settings:<10}  {released:>16.1}   {writing:>18.1}");
     }
+    println!("\nA picture of the first failover is in {PICTURE}.");
     Ok(())
 }
 
@@ -79,6 +83,24 @@ impl<'a> Story<'a> {
             released: self.seconds(released.time.0.into()),
             writing: self.seconds(writing),
         })
+    }
+
+    fn draw(&self) -> Result<()> {
+        const NAMES: [(&str, &str); 3] = [
+            ("NodeLost", "The node is found lost"),
+            ("FenceConfirmed", "Ceph has fenced it"),
+            ("VolumesReleased", "Its volumes are released"),
+        ];
+        let entries = self.lab.latest_failover(VICTIM)?.status.unwrap_or_default().timeline;
+        let named = entries.into_iter().filter_map(|entry| {
+            let (_, name) = NAMES.iter().find(|(reason, _)| entry.reason == *reason)?;
+            Some((entry.time.0.into(), (*name).to_owned()))
+        });
+        let mut steps = Vec::from_iter(named.chain(self.first_writes()?));
+        steps.sort();
+        let steps =
+            Vec::from_iter(steps.into_iter().map(|(time, name)| (name, self.seconds(time))));
+        Ok(fs::write(picket_image::checkout().join(PICTURE), timeline::draw(&steps)?)?)
     }
 
     fn show_both_ways(&self) -> Result<()> {

@@ -28,7 +28,10 @@ pub fn files_below(folder: &Path) -> Result<Vec<PathBuf>> {
 
 /// The documents of a YAML stream.
 pub fn documents(yaml: &str) -> Result<Vec<Value>> {
-    let documents: Vec<Value> = serde_saphyr::from_multiple(yaml)?;
+    // The tests of the alerts use two anchors over a hundred times.
+    let budget = serde_saphyr::budget! { enforce_alias_anchor_ratio: false };
+    let options = serde_saphyr::options! { budget: budget };
+    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(yaml, options)?;
     Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
 }
 

@@ -36,6 +36,7 @@ mod replicas;
 mod rook;
 mod second_ceph;
 mod stand_ins;
+mod timeline;
 mod tool;
 mod turns;
 mod volume;

@@ -28,7 +28,7 @@ pub(crate) fn check(folder: &Path) -> Result<()> {
         Vec::from_iter(PROGRAMS.into_iter().chain([CRDS]).filter(|it| !folder.join(it).is_file()));
     ensure!(
         missing.is_empty(),
-        "{} lacks {}; docs/lab.md says where each is from",
+        "{} lacks {}; docs/dev/testing.md says where each is from",
         folder.display(),
         missing.join(", ")
     );

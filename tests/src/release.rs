@@ -61,6 +61,10 @@ fn build_image(folder: &Path) -> Result<()> {
             make.env_remove(name);
         }
     }
+    // Optimising it would take several times as long as the scenario.
+    for (setting, value) in [("OPT_LEVEL", "0"), ("LTO", "off"), ("CODEGEN_UNITS", "16")] {
+        make.env(format!("CARGO_PROFILE_RELEASE_{setting}"), value);
+    }
     let status = make.arg("image").current_dir(folder).status().context("cannot run make")?;
     ensure!(status.success(), "`make image` has failed in {}", folder.display());
     Ok(())

@@ -22,12 +22,23 @@ pub fn checkout() -> PathBuf {
         .to_owned()
 }
 
+const DAEMONS: [&str; 2] = ["picket-agent", "picket-fencer"];
+
 /// Builds both daemons and returns an image of them.
 pub fn picket(name: &str) -> Result<Image> {
+    of_daemons(name, || build_static(&DAEMONS))
+}
+
+/// An image of the daemons in `folder`, which must be static.
+pub fn picket_from(name: &str, folder: &Path) -> Result<Image> {
+    of_daemons(name, || Ok(DAEMONS.map(|daemon| folder.join(daemon)).into()))
+}
+
+/// A bad name is refused before anything is built.
+fn of_daemons(name: &str, binaries: impl FnOnce() -> Result<Vec<PathBuf>>) -> Result<Image> {
     let mut image = Image::new(name)?;
-    let packages = ["picket-agent", "picket-fencer"];
-    for (package, binary) in packages.iter().zip(build_static(&packages)?) {
-        image.add_program(package, &binary)?;
+    for (daemon, binary) in DAEMONS.iter().zip(binaries()?) {
+        image.add_program(daemon, &binary)?;
     }
     Ok(image)
 }
