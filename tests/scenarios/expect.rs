@@ -95,6 +95,12 @@ pub fn rejoined(lab: &Lab, node: &str) -> Result<()> {
     nothing_fenced(lab)
 }
 
+/// Its fence is lifted, though the machine has not come back.
+pub fn released(lab: &Lab, node: &str) -> Result<()> {
+    lab.wait_for_failover(node, Phase::Completed, "Released", DEADLINE)?;
+    nothing_fenced(lab)
+}
+
 /// Whether each writer's pod is still its last owner, running, and not being deleted.
 pub fn untouched(lab: &Lab, writers: &[Writer]) -> Result<bool> {
     for writer in writers {

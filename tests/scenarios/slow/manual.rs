@@ -39,7 +39,7 @@ fn a_healthy_node_is_fenced_by_hand_and_a_dead_one_released_by_hand() -> Result<
             &format!("failover/{}", adopted.metadata.name.unwrap()),
             &json!({"spec": {"override": "NodeIsOff"}}),
         )?;
-        expect::rejoined(lab, "n3")?;
+        expect::released(lab, "n3")?;
         expect::clean_audits(&writers)
     })
 }

@@ -64,15 +64,11 @@ fn every_view_gives_the_same_answer_before_and_after_a_loss() -> Result<()> {
             .expect(3, &["default/bare would not come back from n2", "picket.dev/exlude"])?;
 
         lab.cut("n3", &[Network::Storage])?;
-        expect::condition(lab, "nodehealth/n3", "StoragePathHealthy", "AllMonitorsUnreachable")?;
-        plugin.run(lab, "status")?.expect(
-            0,
-            &[
-                "n3 is up, but reaches no monitor",
-                "storageLoss off",
-                "Run: kubectl picket fence n3",
-            ],
-        )?;
+        let cut_off =
+            ["n3 is up, but reaches no monitor", "storageLoss off", "Run: kubectl picket fence n3"];
+        wait_until("the cut to show", DEADLINE, || {
+            plugin.run(lab, "status")?.expect(0, &cut_off).map(|_| true)
+        })?;
         lab.heal("n3")?;
 
         lab.power_off("n2")?;

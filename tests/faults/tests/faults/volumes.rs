@@ -42,6 +42,7 @@ fn all_mounts_of_a_volume_are_one_finding_that_names_its_pods() -> Result<()> {
             handle: Some(kubelet::handle("pv")),
             claim: None,
             pods,
+            needs_new_mount: true,
         };
         assert_eq!(report.findings[0].volume, Some(names));
         let printed = check::text("")?;

@@ -83,6 +83,7 @@ fn with_bad_settings(plugin: &Plugin, lab: &Lab) -> Result<()> {
         "node/n2",
         &json!({"spec": {"podCIDR": "10.77.1.12/31", "podCIDRs": ["10.77.1.12/31"]}}),
     )?;
+    lab.kubectl(&["taint", "node", "n2", "node.kubernetes.io/out-of-service=:NoSchedule"])?;
     lab.spoil_fence_key()?;
     lab.patch("cephbackend/rook-ceph", &json!({"spec": {"drillEvery": "12h"}}))?;
     finds(
@@ -93,12 +94,13 @@ fn with_bad_settings(plugin: &Plugin, lab: &Lab) -> Result<()> {
             ("ceph-csi-version", "Problem", "v3.16.1"),
             ("ceph-tolerations", "Warning", "rook-ceph-mon"),
             ("force-detach", "Warning", "with no fence"),
-            ("exclusive", "Problem", "could lift a fence"),
+            ("exclusive", "Problem", "could lift that node's fence"),
             ("pod-cidr", "Warning", "n2 as 10.77.1.12"),
             ("pod-cidr", "Problem", "n3 as 10.77.1.13"),
             ("drill", "Problem", "could not fence"),
         ],
     )?;
+    lab.kubectl(&["taint", "node", "n2", "node.kubernetes.io/out-of-service-"])?;
     plugin.run(lab, "status")?.expect(0, &["0 of 3 nodes protected", "no: FenceFailed"]).map(drop)
 }
 

@@ -126,7 +126,7 @@ fn a_dead_node_is_released_only_as_confirmed(plugin: &Plugin, lab: &Lab) -> Resu
     assert_eq!(lab.latest_failover("n2")?.spec.override_, None);
     expect::only_fenced(lab, "n2")?;
     release(&|| Ok("n2"))?.expect(0, &["released"])?;
-    expect::rejoined(lab, "n2")?;
+    expect::released(lab, "n2")?;
     plugin.run(lab, "explain n2")?.expect(0, &["no running failover", "Overridden"]).map(drop)
 }
 
@@ -171,9 +171,11 @@ fn every_verb_works_across_a_real_failover() -> Result<()> {
         admit_reader(lab)?;
         let writers = lab.start_writers("n2")?;
         start_bare_pod(lab, "n2")?;
-        let quiet = ["3 of 3 nodes protected", "default/scratch on n2 NoController"];
+        let quiet = ["2 of 3 nodes protected", "default/scratch on n2 NoController"];
         plugin.run(lab, &format!("status {READER}"))?.expect(0, &quiet)?;
-        plugin.run(lab, "doctor")?.expect(0, &["0 problems", "at most 2s on 3 nodes"])?;
+        plugin
+            .run(lab, "doctor")?
+            .expect(3, &["1 problem,", "default/scratch", "at most 2s on 3 nodes"])?;
         observe_and_a_pause_are_no_protection(plugin, lab)?;
         a_loss_goes_as_foreseen(plugin, lab)?;
         expect::moved_off("n2", &writers, 1)?;
