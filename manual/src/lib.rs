@@ -11,7 +11,7 @@ const INTRODUCTION: &str = "\
 <!-- Generated from api/src by `make generate`. Do not edit. -->
 
 Every field that you can set. The kinds are cluster-scoped, in `picket.dev/v1`, and the API server refuses an
-invalid value. The [reference](reference.md) has their status, and the labels and annotations that Picket reads.
+invalid value. The [reference](reference.md) has a whole `Failover`, and the labels and annotations that Picket reads.
 The chart's [`values.yaml`](../deploy/helm/picket/values.yaml) explains each Helm value.
 ";
 

@@ -44,3 +44,13 @@ spec:
                 cephConfig:
                   type: object
                   additionalProperties: {type: object, additionalProperties: {type: string}}
+                placement:
+                  type: object
+                  additionalProperties:
+                    type: object
+                    properties:
+                      tolerations:
+                        type: array
+                        items:
+                          type: object
+                          properties: {key: {type: string}, operator: {type: string}}

@@ -1,6 +1,7 @@
 //! What is shipped under `deploy`. Only `strict` needs a lab, and of that only the control plane.
 
 mod chart;
+mod manual;
 mod permissions;
 mod platforms;
 mod strict;

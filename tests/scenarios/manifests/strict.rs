@@ -1,4 +1,4 @@
-//! The real API server accepts every shipped manifest, with strict validation.
+//! The real API server accepts every shipped manifest and every example in the manual, with strict validation.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,7 +12,7 @@ use picket_lab::installation::{
 use picket_lab::{Lab, Run, api_scenario, condition_is_true, wait_until};
 use serde_json::json;
 
-use super::every_value;
+use super::{every_value, manual};
 
 /// They have a kind, but are for Talos and for the kubelet. Every tuned lab's kubelets load the second.
 const MACHINE_CONFIGURATION: [&str; 2] = ["talos/firewall.yaml", "tuned/kubelet.yaml"];
@@ -43,7 +43,7 @@ fn manifests_of(file: &Path) -> Result<Vec<String>> {
     [Ok(text)].into_iter().chain(rendered).collect()
 }
 
-fn apply(lab: &Lab, manifest: &str) -> Result<()> {
+pub fn apply(lab: &Lab, manifest: &str) -> Result<()> {
     let mut kubectl = lab.admin_command("kubectl")?;
     kubectl.args(["apply", "--validate=strict", "--warnings-as-errors", "--filename=-"]);
     kubectl.args(["--server-side", "--force-conflicts"]).pipe(manifest.as_bytes()).map(drop)
@@ -101,6 +101,7 @@ fn the_api_server_accepts_every_shipped_manifest() -> Result<()> {
             refusals.extend(apply(lab, manifest).err().map(|error| format!("{name}: {error}")));
         }
         ensure!(refusals.is_empty(), "{}", refusals.join("\n"));
+        manual::apply_every_example(lab)?;
         control(lab)
     })
 }

@@ -4,18 +4,15 @@ mod connecting;
 mod doctor;
 mod verbs;
 
-use anyhow::{Context, Result};
-use picket_lab::{Lab, Run};
+use anyhow::Result;
+use picket_lab::Lab;
 use serde_json::{Value, json};
 
-/// The flags of a user who has the manual's role for reading, and no more.
+/// The flags of a user who has the example's role for reading, and no more.
 const READER: &str = "--as reader";
 
 fn admit_reader(lab: &Lab) -> Result<()> {
-    let manual = include_str!("../../../../docs/plugin.md");
-    let role = manual.split("```yaml").nth(1).and_then(|rest| rest.split("```").next());
-    let role = role.context("the manual has no role")?;
-    lab.admin_command("kubectl")?.args(["apply", "-f", "-"]).pipe(role.as_bytes())?;
+    lab.shell("kubectl apply -f deploy/examples/reader.yaml")?;
     let binding = ["clusterrolebinding", "reader", "--clusterrole=picket-reader", "--user=reader"];
     lab.kubectl(&[&["create"][..], &binding].concat()).map(drop)
 }

@@ -26,9 +26,14 @@ fn a_node_that_cannot_unmount_is_drained_and_rebooted() -> Result<()> {
         lab.cut("n2", &[Network::Cluster])?;
         expect::moved_off("n2", &writers, 1)?;
         // With its daemon stopped the file cannot be closed, so not even SIGKILL ends the reader.
-        lab.on("n2", &["sh", "-ec", &format!("kill -STOP $(pidof ceph-fuse); kill -KILL {reader}")])?;
+        lab.on(
+            "n2",
+            &["sh", "-ec", &format!("kill -STOP $(pidof ceph-fuse); kill -KILL {reader}")],
+        )?;
         wait_until("the reader to be in uninterruptible sleep", DEADLINE, || {
-            Ok(lab.on("n2", &["cat", &format!("/proc/{}/stat", reader.trim())])?.contains("(sleep) D"))
+            Ok(lab
+                .on("n2", &["cat", &format!("/proc/{}/stat", reader.trim())])?
+                .contains("(sleep) D"))
         })?;
         lab.heal("n2")?;
 

@@ -1,39 +1,81 @@
 //! What the design does not promise, and how often each may apply.
 
-/// docs/simulator.md defines each.
+/// `make simulate` counts the seeds in which each applies, and fails if that exceeds its cap.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr, strum::VariantArray,
 )]
 pub enum Exclusion {
+    /// An old client writes, because a person or Kubernetes moved its pod while it was not fenced.
     MovedBySomeoneElse,
+    /// The same during a graceful deletion by Picket: a ReplicaSet does not wait for the old pod.
     GracefulRestart,
+    /// Someone flipped or created an `Unfenced` object, and the fencer could not have seen it
+    /// before its write.
     UnfencedByHand,
+    /// With a key: someone cleared the blocklist, and the fencer could not have put the fence back
+    /// yet.
     BlocklistCleared,
+    /// A person overrode the fence of a machine that still had an old client.
     Overridden,
+    /// A clone shows all that a reboot of the fenced machine would: its system UUID and its
+    /// hardware addresses or, with none, its addresses.
     UnseenClone,
+    /// A request reached Ceph after csi-addons had stopped waiting for it.
     LingeringRequest,
+    /// A client is at an address of which the API had no sign.
     UnreportedAddress,
+    /// The API showed the new boot or address less than 2.1 s before the plan (9 s, if it was
+    /// slow).
     AddressTooNew,
+    /// A pod mounted on a fenced node, at a new address or during a flip. The node needs a reboot
+    /// to rejoin.
     MountedPastTheFence,
+    /// Another machine uses a fenced address, and its report of that was not in the fencer's
+    /// cache.
     AddressTakenUnseen,
+    /// No object is left to name a fence or a taint, so it is lifted by hand.
     EveryRecordDeleted,
+    /// An unfence was failing when an override ended its failover, or when the backend of its
+    /// drill was removed. So the entry is lifted by hand.
     FenceAbandoned,
+    /// Someone else's `NetworkFence` holds a workload up, or leaves an entry that is lifted by
+    /// hand.
     ForeignFence,
+    /// A machine with no hardware addresses comes back at a new address, and has a twin or a new
+    /// Node. It needs the override.
     MachineInDoubt,
+    /// Every node is lost or tainted, so csi-addons has to be given a place by hand.
     NoNodeForCsiAddons,
+    /// A held-up watch made renewals from before a loss look like a majority.
     LateLeases,
+    /// A workload is down, and P4 keeps its pod where it is.
     NotMovable,
+    /// A workload with no Ceph volume and no `picket.dev/move` is down.
     NoCephVolume,
+    /// Another driver's attachment holds a moved pod's replacement up.
     AttachmentHeld,
+    /// Picket may neither delete nor mark a pod. Its workload is down, or its client has to be
+    /// ended by hand.
     DeletionRefused,
+    /// A workload is down, because its pod tolerates the taint and was put back on the fenced
+    /// node.
     ComesBack,
+    /// A workload is down on a node that has opted out, or under `Observe`.
     NotEnforced,
+    /// A workload is down on a node with no current report, or with no address of its own.
     NotFenceable,
+    /// A workload is down, because one of its Ceph clusters cannot be fenced, or its node cannot
+    /// be unfenced on another.
     ClusterNotFenced,
+    /// A workload is down, with more nodes lost than `maxFenced`.
     OverBudget,
+    /// A workload is down, with more than half of the nodes lost.
     Minority,
+    /// A workload is down, with no live node that can reach Ceph.
     NowhereToRun,
+    /// A node's address was, or still is, fenced for another machine.
     AddressInherited,
+    /// A workload is down with a broken mount, and one of the rules of healing holds its pods.
     NotHealed,
 }
 

@@ -28,46 +28,88 @@ impl Guard {
     }
 }
 
+/// The comment above each says what happens without it.
 pub const GUARDS: &[Guard] = &[
+    // An unanswered fence counts as confirmed.
     guard("confirmation", P1, "!matches!(object.progress(), Progress::Failed(_))"),
+    // One cluster's fence lets every pod move.
     guard("every-cluster", P1, "Coverage::of_fences(failover.fences())"),
+    // A new address is not fenced before pods move.
     guard("new-addresses", P1, "Ok(Vec::new())"),
+    // The node's report is taken from the cache before a removal.
     guard("report-read", P1, "read"),
+    // The fences are not read again before a removal.
     guard("second-look", P1, "(None, &[])"),
+    // An `Unfenced` object for the same address is ignored.
     guard("leftover-unfence", P1, "None"),
+    // A fence that such an object may have lifted is not sent again.
     guard("fence-again", P1, "()"),
+    // A node is unfenced while the removal of one of its pods may still land.
     guard("late-removal", P1, "false"),
+    // A fence counts without being in the blocklist.
     guard("read-back", P1, "true").with(Monitors),
+    // Pods are removed on a blocklist that is up to 12 s old.
     guard("just-read", P1, "true").with(Monitors),
+    // A fence is only the range, which others may lift.
     guard("second-key", P1, "false").with(Both),
+    // An address that two nodes use is fenced.
     guard("shared-address", P2, "Ok(addresses.iter().copied().map(IpNet::from).collect())"),
+    // A report from another boot counts.
     guard("this-boot", P2, "true"),
+    // Old clients do not block the proof.
     guard("old-clients", P3, "Leftovers::default()"),
+    // The system UUID is not compared.
     guard("same-machine", P3, "true"),
+    // The addresses of a machine with the same UUID are not compared.
     guard("clone", P3, "true"),
+    // Any network cards match.
     guard("hardware-addresses", P3, "(!then.is_empty() && !now.is_empty()).then_some(true)"),
+    // A rollback ignores pods that have gone.
     guard("nothing-moved", P3, "true"),
+    // An override counts whenever it was set.
     guard("own-override", P3, "failover.spec.override_.is_some()"),
+    // A status from a backup is carried on.
     guard("restored-status", P3, "false"),
+    // An entry that was there before is lifted.
     guard("earlier-entry", P3, "true").with(Both),
+    // An entry that another fence needs is lifted.
     guard("entry-needed", P3, "false").with(Both),
+    // A pod with another driver's volume moves.
     guard("other-driver", P4, "None"),
+    // The annotation moves a pod whose Ceph cluster is not fenced.
     guard("never-ceph", P4, "pod.asks_to_move()"),
+    // A pod with a writable volume is evicted.
     guard("stateless", P4, "true"),
+    // A rollback deletes the pods of a node that is lost again.
     guard("in-touch", P4, "true"),
+    // A pod with no controller, or one that has opted out, is evicted for its sick volume.
     guard("heal-whole", P4, "Ok(())").with_every_option(),
+    // Two nodes reboot at once.
     guard("one-reboot", P5, "Vec::new()").with_every_option(),
+    // `maxFenced` is ignored.
     guard("budget", P5, "Ok(())"),
+    // The minority fences.
     guard("quorum", P5, "Ok(())"),
+    // A failover fences without claiming its slot.
     guard("slot", P5, "true"),
+    // The node's own answer does not count.
     guard("sign-of-life", P6, "false"),
+    // A witness's word from before the roll call counts.
     guard("fresh-witness", P6, "true"),
+    // A request counts from any namespace, and again after its failover.
     guard("open-request", P6, "self.snapshot.remediations.naming(node).next()").with_every_option(),
+    // A failover that is called off sends the fence that it had not sent.
     guard("unsent", P6, "true"),
+    // Any `Succeeded` confirms any operation.
     guard("exact-message", P7, "true"),
+    // An entry that lands after the unfence stays.
     guard("late-entry", P7, "()").with(Monitors),
+    // A fence with no `Failover` is ignored.
     guard("adoption", P8, "()"),
+    // The only record of a fence can be deleted.
     guard("finalizer", P8, "true").with(Monitors),
+    // Every Lease is taken to be renewed every 10 s.
     guard("lease-period", Liveness, "Self::DEFAULT"),
+    // A pod that may not be deleted holds the failover.
     guard("refused-pod", Liveness, "None"),
 ];
