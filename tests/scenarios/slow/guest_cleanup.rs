@@ -3,7 +3,6 @@
 
 use anyhow::Result;
 use picket_api::node_health::Report;
-use picket_lab::installation::documents;
 use picket_lab::{
     GUEST_ADDRESS, Guest, Lab, MONITOR_ADDRESS, Run, guest_scenario, wait_for, wait_until,
 };
@@ -107,7 +106,8 @@ fn clients_that_hang_in_the_kernel_outlast_an_unmount_but_not_a_reboot() -> Resu
     guest_scenario(|lab, guest| {
         attach(lab, guest)?;
         guest.start_control_plane()?;
-        lab.apply(&documents(&picket_api::crds::yaml().expect("the CRDs are plain data"))?)?;
+        let crds = picket_api::crds::yaml().expect("the CRDs are plain data");
+        lab.admin_command("kubectl")?.args(["create", "-f", "-"]).pipe(crds.as_bytes())?;
         lab.kubectl(&["wait", "--for=condition=Established", "crds", "--all"])?;
         let order = |spec: Value| {
             let metadata = json!({"name": "guest"});

@@ -136,8 +136,6 @@ fn a_stuck_failover_pages_once_and_the_dashboard_shows_the_outcome() -> Result<(
         let prometheus = lab.start_prometheus(9090, prometheus::scrape_config()?)?;
         let operated = lab.start_prometheus(9091, prometheus::scrape_config_of_pod_monitor()?)?;
         let writers = lab.start_writers("n2")?;
-        start_bare_pod(lab, "n2")?;
-        start_pod_that_fits_only_on(lab, "n2")?;
         assert_eq!(scraped(&prometheus)?, scraped(&operated)?);
         assert_eq!(label(&prometheus, "node", r#"up{job="picket-agent"}"#)?, lab.nodes());
         assert!(label(&prometheus, "node", r#"up{job="picket-fencer"}"#)?.is_empty());
@@ -146,6 +144,9 @@ fn a_stuck_failover_pages_once_and_the_dashboard_shows_the_outcome() -> Result<(
             ensure!(alerts.is_empty(), "there are {alerts:?}");
             Ok(true)
         })?;
+        start_bare_pod(lab, "n2")?;
+        start_pod_that_fits_only_on(lab, "n2")?;
+        one_alert(&prometheus, "PicketPodsUnprotected", "pending")?;
 
         every_live_daemon_passes_promtool(lab, &prometheus)?;
 

@@ -156,7 +156,7 @@ fn no_secret_can_be_read(lab: &Lab, account: &Account) -> Result<()> {
             let resource = rule.split(' ').next().unwrap_or_default();
             let is_a_way = match resource.split('/').collect::<Vec<_>>()[..] {
                 ["pods"] => ["create", "patch", "update", "*"].iter().any(|it| rule.contains(it)),
-                ["pods", part] => part != "status",
+                ["pods", part] => !["status", "eviction"].contains(&part),
                 _ => ["secrets", "serviceaccounts", "*", ".apps", ".batch", "rbac."]
                     .iter()
                     .any(|it| resource.contains(it)),
