@@ -15,7 +15,7 @@ use crate::plan::facts::{Facts, Topic};
 use crate::plan::reason::{RECOVERED, Reason, finding};
 use crate::plan::rules::only_fenced::MAX_WHY;
 use crate::plan::timing::{
-    NO_REPLACEMENT_FOR, PODS_TO_ACT, READ_REPLACEMENTS_OFTEN, READ_REPLACEMENTS_SELDOM,
+    NO_REPLACEMENT_FOR, PODS_TO_WAIT, READ_REPLACEMENTS_OFTEN, READ_REPLACEMENTS_SELDOM,
     REPLACEMENT_DUE, REPLACEMENT_LATE,
 };
 use crate::snapshot::{PodState, Stage};
@@ -139,7 +139,7 @@ fn likeliest<'p>(
 ) -> Option<&'p PodState> {
     // Someone else may have removed the old pod since the loss, and after our list was made.
     let lost =
-        draft.failover.creation_timestamp().map(|it| before(it.0, silence(draft) + PODS_TO_ACT));
+        draft.failover.creation_timestamp().map(|it| before(it.0, silence(draft) + PODS_TO_WAIT));
     let earliest = lost.into_iter().chain(last.not_before.as_ref().map(|it| it.0)).min();
     let is_sibling = |pod: &PodState| {
         Some(pod.created) >= earliest

@@ -128,7 +128,9 @@ impl Exclusion {
     /// The same for seeds with every option, which all have pods with other volumes.
     fn cap_with_every_option(self) -> u64 {
         match self {
-            Self::NotHealed => 100_000,
+            Self::NoCephVolume => 155_000,
+            Self::AttachmentHeld => 23_000,
+            Self::NotHealed => 65_000,
             _ => self.cap_with_key(),
         }
     }
