@@ -42,13 +42,14 @@ pub fn remove_each(words: &[String]) -> Result<bool> {
         |guard: &&Guard| words.is_empty() || words.iter().any(|word| guard.name.contains(word));
     let chosen: Vec<_> = GUARDS.iter().filter(is_chosen).collect();
     ensure!(!chosen.is_empty(), "no guard's name contains any of {words:?}");
-    let simulator = build_with_switches()?;
+    copy_with_switches()?;
+    let unoptimised = build_unoptimised()?;
     let mut all_found = true;
     for guard in chosen {
-        let mut found = first_violation(&simulator, guard, PLOTTED_SEEDS)?;
-        if found.is_none() {
-            found = first_violation(&simulator, guard, guard.from..guard.from + SEEDS)?;
-        }
+        let found = match first_violation(&unoptimised, guard, guard.seed..guard.seed + 1)? {
+            None => search(guard)?,
+            found => found,
+        };
         let verdict = match &found {
             None => format!("NOT FOUND in {SEEDS} seeds"),
             Some((seed, _)) if crate::run(*seed, false).violation.is_some() => {
@@ -60,6 +61,16 @@ pub fn remove_each(words: &[String]) -> Result<bool> {
         all_found &= found.is_some();
     }
     Ok(all_found)
+}
+
+/// A change to the world changes what happens in each seed.
+fn search(guard: &Guard) -> Result<Option<(u64, String)>> {
+    println!("Seed {} no longer shows {}. Put the next in table.rs.", guard.seed, guard.name);
+    let simulator = build_optimised()?;
+    match first_violation(&simulator, guard, PLOTTED_SEEDS)? {
+        None => first_violation(&simulator, guard, guard.from..guard.from + SEEDS),
+        found => Ok(found),
+    }
 }
 
 fn files_in(path: PathBuf) -> Result<Vec<PathBuf>> {
@@ -87,8 +98,12 @@ fn switched_files() -> Result<Vec<(PathBuf, String)>> {
     Ok(files)
 }
 
-fn build_with_switches() -> Result<PathBuf> {
-    let (copy, switched) = (checkout().join("target/guards"), switched_files()?);
+fn copy() -> PathBuf {
+    checkout().join("target/guards")
+}
+
+fn copy_with_switches() -> Result<()> {
+    let (copy, switched) = (copy(), switched_files()?);
     for source in SOURCES {
         for file in files_in(checkout().join(source))? {
             let content = match switched.iter().find(|(path, _)| *path == file) {
@@ -104,13 +119,32 @@ fn build_with_switches() -> Result<PathBuf> {
             }
         }
     }
-    let built = Command::new(env!("CARGO"))
-        .args(["build", "--quiet", "--locked", "--workspace", "--bin", "picket-simulator"])
-        .args(["--profile", "simulate", "--target-dir", "target"])
-        .current_dir(&copy)
-        .output()?;
+    Ok(())
+}
+
+/// With the checkout's compiled dependencies.
+fn build_unoptimised() -> Result<PathBuf> {
+    let mut cargo = cargo_build();
+    cargo.env("CARGO_BUILD_BUILD_DIR", checkout().join("target"));
+    // Any wrapper gives the copy's crates other file names than the checkout's have.
+    build(cargo.env("RUSTC_WORKSPACE_WRAPPER", "env"), "debug")
+}
+
+fn build_optimised() -> Result<PathBuf> {
+    build(cargo_build().args(["--profile", "simulate"]), "simulate")
+}
+
+fn cargo_build() -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--quiet", "--locked", "--workspace", "--bin", "picket-simulator"]);
+    cargo.args(["--target-dir", "target"]).current_dir(copy());
+    cargo
+}
+
+fn build(cargo: &mut Command, folder: &str) -> Result<PathBuf> {
+    let built = cargo.output()?;
     ensure!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    Ok(copy.join("target/simulate/picket-simulator"))
+    Ok(copy().join("target").join(folder).join("picket-simulator"))
 }
 
 fn first_violation(
