@@ -163,8 +163,14 @@ pub fn declared<'a>(facts: &Facts<'a>, node: &Node, suspicion: Suspicion) -> Opt
     let now = facts.now.moment;
     let is_read = facts.has_read_node(&node.name, suspicion.since.max(now - NODE_READ_LIFETIME));
     let verdict = || Verdict::new(facts, node, suspicion, 0, Vec::new());
-    // Nothing says when the node was lost, so any recent life of another counts.
-    is_read.then(|| Verdict { since: now - Duration::MAX, ..verdict() })
+    // Nothing says when the node was lost. Where a person has acted, any recent life of another
+    // counts. NodeHealthCheck may be on the minority side too, so there only life since its request.
+    let since = if suspicion.trigger == Trigger::Remediation {
+        suspicion.since
+    } else {
+        now - Duration::MAX
+    };
+    is_read.then(|| Verdict { since, ..verdict() })
 }
 
 /// If they are not, the trouble is more likely the control plane's than this node's.

@@ -25,7 +25,7 @@ fn answer(world: &World) -> Option<(&str, &str)> {
 fn a_request_is_good_for_one_failover() {
     let mut world = World::new(3);
     request(&mut world, json!({"name": "n2", "namespace": "picket-system"}));
-    world.run(5);
+    world.run(15);
     assert_eq!(world.failover().spec.trigger, Trigger::Remediation);
     assert_eq!(answer(&world), Some(("True", "FailedOver")));
     world.run(60);
@@ -43,6 +43,16 @@ fn its_deletion_lifts_no_fence() {
     world.snapshot.remediations.replace(Store::default());
     world.run(90);
     assert_eq!((world.status().phase, world.fenced()), (Phase::Quarantined, vec!["10.1.0.2/32"]));
+}
+
+#[test]
+fn it_fences_nobody_from_the_minority_side() {
+    let mut world = World::new(3);
+    world.cut("n2");
+    world.cut("n3");
+    request(&mut world, for_node("n2"));
+    world.run(40);
+    assert_eq!((world.state(), world.fenced()), ((Phase::Pending, "Minority"), vec![]));
 }
 
 #[test]

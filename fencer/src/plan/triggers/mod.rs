@@ -71,7 +71,11 @@ pub fn verdict<'a>(
         Trigger::StorageLoss => storage_loss::confirm(facts, node, suspicion),
         Trigger::NodeDeleted => node_deleted::confirm(facts, node, suspicion),
         Trigger::OutOfService => out_of_service::confirm(facts, node, suspicion),
-        Trigger::Remediation => remediation::confirm(facts, node, suspicion),
+        Trigger::Remediation => {
+            // The node may have fallen silent after the request, along with others.
+            let since = suspicions.iter().map(|it| it.since).fold(suspicion.since, Moment::max);
+            remediation::confirm(facts, node, Suspicion { since, ..suspicion })
+        }
         Trigger::Manual | Trigger::Adopted => None,
     });
     each.collect::<Vec<_>>().into_iter().next()
