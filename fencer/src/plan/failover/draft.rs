@@ -265,11 +265,7 @@ impl<'a> Draft<'a> {
     /// Asks for the taint to be there, or not. Returns whether it is as asked already.
     pub fn set_tainted(&mut self, node: &Node, tainted: bool) -> bool {
         let failover = Some(Seen::of(self.failover));
-        let request = scheduling::taint(failover, node, FENCED_TAINT, tainted);
-        if tainted && request.is_some() {
-            self.facts.restart(&node.name, Topic::Tainting(node.resource_version.clone()));
-        }
-        self.actions.extend(request);
+        self.actions.extend(scheduling::taint(failover, node, FENCED_TAINT, tainted));
         node.has_taint(FENCED_TAINT) == tainted
     }
 
@@ -386,7 +382,22 @@ impl<'a> Draft<'a> {
         } else if self.actions.is_empty() {
             Next::Wait
         } else {
+            self.actions.iter().for_each(|action| self.note_asked(action));
             Next::Act(self.actions)
+        }
+    }
+
+    /// An unfence waits while these writes may still land. Those of a turn that stores a status are
+    /// never sent, and so must not count.
+    fn note_asked(&self, action: &Action) {
+        match action {
+            Action::RemovePods { node, .. } => self.facts.restart(node, Topic::Removing),
+            Action::SetTaints { node, resource_version, taints, .. }
+                if taints.iter().any(|taint| taint.key == FENCED_TAINT) =>
+            {
+                self.facts.restart(node, Topic::Tainting(resource_version.clone()));
+            }
+            _ => {}
         }
     }
 }

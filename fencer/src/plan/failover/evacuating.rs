@@ -59,7 +59,7 @@ pub fn evacuate<'a>(draft: &mut Draft<'a>) -> Option<Remaining<'a>> {
     let (name, coverage) = (draft.node_name(), draft.coverage());
     let classified =
         only_fenced::classify_for_removal(facts, name, &draft.status.pods, pods, &coverage);
-    if fence_new_backends(draft, &classified) {
+    if fence_new_backends(draft, pods, &classified) {
         return None;
     }
     draft.record_pods(&classified);
@@ -166,7 +166,8 @@ fn act(draft: &mut Draft, behind: Fenced, pods: &[Pod], attachments: &[Attachmen
     }
     if let Some(behind) = movable {
         let pods = behind.pods().to_vec();
-        facts.restart(&node(), Topic::Removing);
+        // An earlier try stays on record, even if this one is not sent.
+        facts.recall(&node(), Topic::Removing);
         draft.actions.push(Action::RemovePods { behind, node: node(), pods });
     }
 }

@@ -3,11 +3,13 @@
 use picket_api::failover::Finding;
 
 use super::draft::Draft;
+use crate::plan::facts::Coverage;
 use crate::plan::reason::{Reason, finding, names};
 use crate::plan::rules::fence_first::NotFenced;
-use crate::plan::rules::only_fenced::{Classified, NotMovable};
+use crate::plan::rules::only_fenced::{Classified, NotMovable, Releasable};
 use crate::plan::rules::right_addresses::{self, Target, Unfenceable};
 use crate::plan::timing::PODS_TO_WAIT;
+use crate::snapshot::Pod;
 
 /// Adds to the status what the fence lacks, or says why that cannot be done.
 pub fn catch_up(draft: &mut Draft, why: NotFenced) {
@@ -52,20 +54,34 @@ pub fn try_other_clusters(draft: &mut Draft) {
         && (draft.node().is_some() || !draft.status.machine_replaced)
         && let Some(pods) = draft.facts.pods(draft.node_name(), PODS_TO_WAIT)
     {
-        fence_new_backends(draft, &draft.classify(pods));
+        fence_new_backends(draft, pods, &draft.classify(pods));
     }
 }
 
-/// A pod that stays for want of a CephBackend can move once there is one. Returns whether there is.
-pub fn fence_new_backends(draft: &mut Draft, pods: &[Classified]) -> bool {
-    let is_wanted = pods.iter().any(|it| matches!(it.stays, Some(NotMovable::UnfencedCluster(..))));
+/// A pod that stays for want of a CephBackend can move once there is one, and so can a volume whose
+/// pod has gone already. Returns whether there is one.
+pub fn fence_new_backends(draft: &mut Draft, pods: &[Pod], classified: &[Classified]) -> bool {
     let facts = draft.facts;
-    let node = facts.node(draft.node_name()).filter(|_| is_wanted && !draft.status.node_returned);
-    let targets = node.and_then(|node| right_addresses::targets(facts, node).ok());
-    let mut new = targets.map(|targets| targets.each).unwrap_or_default();
+    let Some(node) = facts.node(draft.node_name()).filter(|_| !draft.status.node_returned) else {
+        return false;
+    };
     let known = draft.status.fences.iter().chain(&draft.status.ceded);
     let known: Vec<_> = known.filter_map(|fence| facts.backend_for(fence)).collect();
-    new.retain(|target| known.iter().all(|backend| backend.name != target.backend));
+    let is_new = |name: &str| known.iter().all(|backend| backend.name != name);
+    if !facts.backends_of(node).any(|backend| is_new(&backend.name)) {
+        return false;
+    }
+    let mut new = right_addresses::targets(facts, node).map(|it| it.each).unwrap_or_default();
+    new.retain(|target| is_new(target.backend));
+    let is_wanted =
+        classified.iter().any(|it| matches!(it.stays, Some(NotMovable::UnfencedCluster(..))));
+    let frees_a_volume = |target: &Target| {
+        let (own, added) = (draft.coverage(), Coverage::of(target.covers));
+        let kept = |coverage| Releasable::new(facts, pods, coverage).to_keep(node);
+        // What the present fences free goes first.
+        kept(&own).is_none() && kept(&added).is_some()
+    };
+    new.retain(|target| is_wanted || frees_a_volume(target));
     let mut is_any = false;
     if right_addresses::once_all_have_reported(facts, &new).is_ok() {
         for target in new {
