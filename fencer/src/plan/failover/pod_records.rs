@@ -5,6 +5,7 @@ use kube::ResourceExt;
 use picket_api::failover::{Phase, PodOutcome, PodRecord, Replacement};
 
 use super::draft::Draft;
+use super::replacements;
 use crate::plan::action::News;
 use crate::plan::facts::LeftToKubernetes;
 use crate::plan::reason::{Reason, finding};
@@ -49,11 +50,14 @@ impl Draft<'_> {
     pub fn expect_replacement(&mut self, pod: &Pod) {
         // A pod that another pod owns, as with KubeVirt's hotplug, has no life of its own.
         let Some(controller) = pod.owner.clone().filter(|it| it.kind != "Pod") else { return };
-        // It is itself the replacement of a moved pod, and has come to this node again.
-        let has_come_back = self.status.phase > Phase::Fencing
-            && !self.facts.is_older_than_failover(self.node_name(), pod)
-            && (self.status.replacements.iter())
-                .any(|it| it.is_followed() && it.controller == controller);
+        // It is itself the replacement of a pod that has gone, and has come to this node again.
+        // A stale list can still show it after its own replacement is Ready.
+        let has_come_back = pod.created >= replacements::earliest_creation(self)
+            && self.failover.status.as_ref().is_some_and(|stored| {
+                let is_recorded = stored.record_of(&pod.uid).is_some();
+                (stored.replacements.iter())
+                    .any(|it| it.controller == controller && (it.is_followed() || is_recorded))
+            });
         let has_room = self.status.replacements.len() < MAX_FOLLOWED;
         if has_room && !has_come_back && self.status.replacement_of(&pod.uid).is_none() {
             let (replaces, not_before) = (pod.uid.clone(), pod.deleted_at.map(Time));

@@ -127,6 +127,12 @@ fn look_for<'a>(
     (new != *last && is_worth_a_write).then_some((new, pod))
 }
 
+/// No replacement is older. Someone else may have removed a pod since the loss, or after our list was
+/// made.
+pub fn earliest_creation(draft: &Draft) -> Option<Timestamp> {
+    draft.failover.creation_timestamp().map(|it| before(it.0, silence(draft) + PODS_TO_WAIT))
+}
+
 /// A pod of the same name, or else a new one of the same controller. That goes by its name, because
 /// KubeVirt makes a VM's instance anew. Two failovers share one only if there is no other, as when the
 /// second has moved the first one's replacement.
@@ -137,10 +143,8 @@ fn likeliest<'p>(
     pods: &'p [PodState],
     claimant: impl Fn(&PodState) -> Option<String>,
 ) -> Option<&'p PodState> {
-    // Someone else may have removed the old pod since the loss, and after our list was made.
-    let lost =
-        draft.failover.creation_timestamp().map(|it| before(it.0, silence(draft) + PODS_TO_WAIT));
-    let earliest = lost.into_iter().chain(last.not_before.as_ref().map(|it| it.0)).min();
+    let not_before = last.not_before.as_ref().map(|it| it.0);
+    let earliest = earliest_creation(draft).into_iter().chain(not_before).min();
     let is_sibling = |pod: &PodState| {
         Some(pod.created) >= earliest
             && claimant(pod) != draft.failover.uid()

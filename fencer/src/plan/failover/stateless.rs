@@ -36,11 +36,14 @@ pub fn choose(draft: &mut Draft, pods: &[Pod]) {
 
 pub fn evict(draft: &mut Draft, pods: &[Pod]) {
     let (facts, node) = (draft.facts, draft.node_name());
+    let is_another_machine = draft.node().is_none() && draft.status.machine_replaced;
     let mut records = std::mem::take(&mut draft.status.evicted);
     records.retain_mut(|record| {
         match pods.iter().find(|pod| pod.uid == record.uid && !pod.terminating) {
             _ if record.outcome != PodOutcome::Movable => true,
             Some(pod) => is_evictable(facts, node, pod),
+            // Its pods are not listed, and may run on there.
+            None if is_another_machine => false,
             None => {
                 record.outcome = PodOutcome::Moved;
                 draft.tell_moved(record, "Evicted", "evicted from");
