@@ -67,7 +67,11 @@ fn is_contested(world: &World, cluster: Option<usize>, address: IpAddr) -> bool 
 fn why_it_stays_fenced(world: &World, node: usize) -> Option<Exclusion> {
     let address = world.machines[world.machine_of(node)].address.into();
     let statuses = world.api.unfinished_failovers().flat_map(|failover| &failover.status);
-    let inherited = statuses.flat_map(|it| &it.ceded).filter(|it| it.cidrs.contains(&address));
+    let inherited = statuses.flat_map(|status| {
+        let lifting = status.fences.iter().filter(|_| status.phase == Phase::Unfencing);
+        status.ceded.iter().chain(lifting)
+    });
+    let inherited = inherited.filter(|it| it.cidrs.contains(&address));
     fences_of(world, node).flat_map(|it| it.fences()).chain(inherited).find_map(|fence| {
         let is_down = world.csi_addons.second_cluster_down.at(world.now);
         if is_down && cluster_named(&fence.backend) == Some(1) {

@@ -134,9 +134,9 @@ impl Checker {
     ) -> Result<(), Violation> {
         let machine = &world.machines[world.machine_of(suspect)];
         let outages = machine.hidden_from.iter().chain([&machine.off, &machine.cut_from_api]);
-        // Outages that overlap are one loss.
+        // Outages with no gap between them are one loss.
         let earlier = |moment: &Ms| {
-            let starts = outages.clone().filter(|it| it.since(*moment)).map(|it| it.from);
+            let starts = outages.clone().filter(|it| it.until >= *moment).map(|it| it.from);
             starts.min().filter(|start| start < moment)
         };
         let lost = std::iter::successors(earlier(&basis.planned), earlier).last();
