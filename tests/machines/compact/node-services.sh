@@ -16,7 +16,7 @@ start_control_plane() {
     await curl --fail --max-time 2 http://127.0.0.1:2379/health
     start_api_server "$own" 127.0.0.1
 
-    BALANCER_PORT=$balancer_port daemon haproxy -db -f /run/machines/compact/haproxy.cfg
+    BALANCER_PORT=$balancer_port BALANCER_FALL=2 daemon haproxy -db -f /run/machines/compact/haproxy.cfg
     local api="ip daddr . tcp dport { ${API_ADDRESS:?} . 6443, ${API_SERVICE:?} . 443 }"
     # Ahead of kube-proxy's rules, so that the pods use it too.
     nft -f - <<END

@@ -6,6 +6,7 @@ set -euo pipefail
 # shellcheck source=tests/machines/api-server.sh
 . /run/machines/api-server.sh
 
-BALANCER_PORT=6443 daemon haproxy -db -f /run/machines/compact/haproxy.cfg
+# It is more patient, or an API server on busy cores would fail a test's own commands.
+BALANCER_PORT=6443 BALANCER_FALL=8 daemon haproxy -db -f /run/machines/compact/haproxy.cfg
 await answers "${API_ADDRESS:?}"
 ready
