@@ -9,10 +9,11 @@ CHART = deploy/helm/picket
 demo:
 	@tests/demo.sh
 
-test: check faults
-	$(MAKE) scenarios ONLY='--skip slow::'
+test:
+	@tests/run.sh --skip slow::
 
-test-all: check faults scenarios
+test-all:
+	@tests/run.sh
 
 # Writes target/image/picket.tar. IMAGE=registry.example/picket:TAG names it.
 image:
@@ -65,7 +66,7 @@ faults: setup image
 	cargo test --workspace --locked --test faults -- --test-threads 32 $(ONLY)
 
 # ONLY=WORD plays those whose name contains the word. LABS=N plays that many at once.
-LABS = 1
+LABS = 3
 scenarios: setup
 	PICKET_LABS=$(LABS) cargo test --workspace --locked --test scenarios -- --test-threads $(LABS) $(ONLY)
 

@@ -47,6 +47,8 @@ enum Verb {
         #[arg(long, value_enum, default_value_t)]
         ceph: CephRelease,
     },
+    /// Build what the scenarios run, so that none has to wait for it
+    Build,
     /// Build Picket's image and put it on every node, in place of a push to a registry
     LoadImage {
         /// The image's name and tag
@@ -124,6 +126,10 @@ fn perform(verb: Verb) -> Result<ExitCode> {
                 ..Options::default()
             })?
             .keep()
+        }
+        Verb::Build => {
+            picket_lab::build_images(&Options::default())?;
+            picket_lab::Release::last()?;
         }
         Verb::LoadImage { name } => {
             Lab::open()?.load_picket_image(&name)?;

@@ -5,9 +5,9 @@ use picket_api::failover_policy::EXCLUDE;
 use picket_lab::{Lab, MONITOR_ADDRESS, Storage, Volume, holds_for, scenario, wait_until};
 use serde_json::json;
 
-use super::manifests::{custom_object, pod, with_claim, workload};
-use super::{holds_only, is_evacuated, run_on};
 use crate::expect::{self, DEADLINE, LONG_ENOUGH};
+use crate::slow::shapes::manifests::{custom_object, pod, with_claim, workload};
+use crate::slow::shapes::{holds_only, is_evacuated, run_on};
 
 /// Those that have a running pod on n2.
 const STAYING: [(&str, &str); 10] = [

@@ -11,7 +11,7 @@ use crate::Options;
 /// The stand-ins, the writer and the pods' sandbox. `containerd.toml` names it too.
 pub(crate) const STAND_INS: &str = "picket-stand-ins:lab";
 
-pub(crate) fn build(options: &Options) -> Result<Vec<Image>> {
+pub fn build(options: &Options) -> Result<Vec<Image>> {
     // `make demo` has built its own, which takes a fraction of the time.
     let built = env::var_os("PICKET_LAB_PROGRAMS").map(PathBuf::from);
     let program = match &built {

@@ -51,6 +51,7 @@ pub use ceph::Blocklist;
 pub use demo::demo;
 pub use fence_path::{Office, Part};
 pub use guest::{GUEST_ADDRESS, Guest};
+pub use images::build as build_images;
 pub use kubernetes::condition_is_true;
 pub use lifecycle::{Running, api_scenario, guest_scenario, scenario, scenario_alone};
 pub use load::Load;

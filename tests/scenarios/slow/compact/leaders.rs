@@ -9,7 +9,7 @@ use super::{DEADLINE, compact, healed, ranges_of};
 use crate::expect;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Loss {
+pub enum Loss {
     PowerCut,
     Partition,
 }
@@ -40,7 +40,7 @@ fn lose(lab: &Lab, writers: &[Writer], (node, standby): (&str, &str), loss: Loss
     expect::clean_audits(writers)
 }
 
-fn play(options: Options, losses: &[(&str, &str, Loss)]) -> Result<()> {
+pub fn play(options: Options, losses: &[(&str, &str, Loss)]) -> Result<()> {
     scenario(options, |lab| {
         expect::settle_quickly(lab)?;
         if losses.iter().any(|it| it.2 == Loss::Partition) {
@@ -67,11 +67,6 @@ fn each_node_loses_power_in_turn() -> Result<()> {
 fn each_node_is_cut_off_in_turn() -> Result<()> {
     let turns = [("n1", "n3"), ("n2", "n1"), ("n3", "n2")];
     play(compact(Way::Both), &turns.map(|(node, standby)| (node, standby, Loss::Partition)))
-}
-
-#[test]
-fn on_default_settings_with_csi_addons_alone() -> Result<()> {
-    play(Options { tuned: false, ..compact(Way::CsiAddons) }, &[("n1", "n3", Loss::PowerCut)])
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 mod addresses;
 mod evicted;
-mod leaders;
+pub mod leaders;
 mod marking;
 mod plugin;
 
@@ -18,7 +18,7 @@ use crate::expect;
 /// A lost controller manager, attacher and monitor each take their time, and then Ceph catches up.
 const DEADLINE: Duration = Duration::from_secs(240);
 
-fn compact(fence: Way) -> Options {
+pub fn compact(fence: Way) -> Options {
     Options { compact: true, ..expect::tuned_with(fence) }
 }
 

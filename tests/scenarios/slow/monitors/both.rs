@@ -15,7 +15,7 @@ fn network_fence_succeeds(lab: &Lab) -> Result<()> {
     })
 }
 
-fn fail_over_and_rejoin(lab: &Lab) -> Result<()> {
+pub fn fail_over_and_rejoin(lab: &Lab) -> Result<()> {
     expect::settle_quickly(lab)?;
     let drilled = expect::condition(lab, BACKEND, "Drilled", "Passed")?;
     assert!(drilled.ends_with("at the monitors, and through csi-addons"), "{drilled}");
@@ -33,12 +33,7 @@ fn fail_over_and_rejoin(lab: &Lab) -> Result<()> {
 }
 
 #[test]
-fn a_node_is_fenced_in_both_ways_and_rejoins() -> Result<()> {
-    scenario(expect::tuned_with(Way::Both), fail_over_and_rejoin)
-}
-
-#[test]
-fn so_it_is_on_a_current_ceph() -> Result<()> {
+fn a_node_is_fenced_and_rejoins_on_a_current_ceph() -> Result<()> {
     scenario(Options { ceph: CephRelease::Current, ..expect::tuned_with(Way::Both) }, |lab| {
         let version = lab.ceph(&["version"])?;
         let major = version.split([' ', '.']).nth(2).unwrap().parse::<u8>()?;

@@ -1,6 +1,6 @@
 //! Fences at Ceph's monitors.
 
-mod both;
+pub mod both;
 mod entries;
 mod errors;
 mod interruptions;

@@ -3,7 +3,6 @@
 pub mod clusters;
 mod controllers;
 pub mod manifests;
-mod staying;
 mod virtual_machines;
 
 use std::collections::BTreeSet;
