@@ -147,18 +147,16 @@ const PLOTS: [Plot; 9] = [
             (Cue::After(12 * SECOND), |world| strike(world, Fault::Return, 1)),
         ],
     },
-    // A fenced node gets a new address behind the cache's back, and then a pod that is bound late.
+    // A fenced node gets a new address behind the cache's back, just before its pods are removed.
     Plot {
         way: Way::CsiAddons,
         fencers: 1,
         script: &[
             (Cue::After(12 * SECOND), |world| strike(world, Fault::ManualFailover, 1)),
-            (Cue::Entered(Phase::Quarantined), |world| {
+            (Cue::Entered(Phase::Evacuating), |world| {
                 stall(world, 0, &[Kind::Healths]);
                 strike(world, Fault::NewAddress, 1);
                 world.fencers[0].cut_from_api.extend(world.now, world.now + 15 * SECOND);
-                let unbound = world.pods.iter_mut().filter(|pod| pod.node.is_none());
-                unbound.for_each(|pod| pod.chosen = Some(1));
             }),
         ],
     },

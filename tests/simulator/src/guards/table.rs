@@ -39,7 +39,7 @@ pub const GUARDS: &[Guard] = &[
     // A new address is not fenced before pods move.
     guard("new-addresses", P1, 1_000_000_060, "Ok(Vec::new())"),
     // The node's report is taken from the cache before a removal.
-    guard("report-read", P1, 8626, "read"),
+    guard("report-read", P1, 1_000_000_006, "read"),
     // The fences are not read again before a removal.
     guard("second-look", P1, 1_000_000_008, "(None, &[])"),
     // An `Unfenced` object for the same address is ignored.
