@@ -116,11 +116,8 @@ impl<'a> Facts<'a> {
         let own = self.snapshot.nodes.with_address(address);
         let mut users: Vec<_> = own.map(|node| (node, None)).collect();
         for (name, health) in self.snapshot.healths.mentioning(address) {
-            // A machine can outlive its Node. Once it is fenced, its addresses are free for another.
-            let is_fenced = self.failover_of(name).is_some_and(|it| it.phase() != Phase::Pending);
-            let Some(node) = self.node(name).filter(|node| !(node.is_deleted && is_fenced)) else {
-                continue;
-            };
+            let is_free = |node: &Node| node.is_deleted && self.has_given_up(name, address);
+            let Some(node) = self.node(name).filter(|node| !is_free(node)) else { continue };
             // A node that is away keeps its report, and a deleted one its orders, when a backend is
             // deleted and then applied again, perhaps under another name.
             let ordered = health.spec.backends.iter().map(|backend| backend.name.as_str());
@@ -138,6 +135,17 @@ impl<'a> Facts<'a> {
         users.retain(|(node, _)| !self.handed_over.contains(&(address, &node.name)));
         users.sort_by_key(|(node, _)| (node.is_deleted, &node.name));
         users
+    }
+
+    /// A machine can outlive its Node. Once it is fenced, its addresses are free for another, but
+    /// not one that it has booted at since.
+    fn has_given_up(&self, node: &str, address: IpAddr) -> bool {
+        let failover = self.failover_of(node).filter(|it| it.phase() != Phase::Pending);
+        let Some(status) = failover.and_then(|it| it.status.as_ref()) else { return false };
+        let mut fences = status.fences.iter().chain(&status.ceded);
+        (status.machine.as_ref().zip(self.report(node)))
+            .is_none_or(|(machine, report)| machine.boot_ids.contains(&report.boot_id))
+            || fences.any(|fence| fence.cidrs.contains(&address.into()))
     }
 
     fn are_one_cluster(&self, one: &str, other: &str) -> bool {

@@ -15,6 +15,7 @@ use crate::plan::timing::{PODS_TO_WAIT, WRITE_LINGERS};
 use crate::snapshot::{Attachment, Pod};
 
 pub fn advance(draft: &mut Draft) {
+    unanswered_removals(draft);
     if overriding::cuts_short(draft) {
         return;
     }
@@ -166,8 +167,6 @@ fn act(draft: &mut Draft, behind: Fenced, pods: &[Pod], attachments: &[Attachmen
     }
     if let Some(behind) = movable {
         let pods = behind.pods().to_vec();
-        // An earlier try stays on record, even if this one is not sent.
-        facts.recall(&node(), Topic::Removing);
         draft.actions.push(Action::RemovePods { behind, node: node(), pods });
     }
 }
@@ -191,8 +190,20 @@ pub fn unanswered_removals<'a>(draft: &Draft<'a>) -> Vec<&'a str> {
 /// The guard `late-removal`. Were such a removal to land after the unfence, it would take a pod that
 /// is writing again.
 pub fn removal_may_land(draft: &Draft, pods: &[Pod]) -> bool {
-    let (unanswered, facts) = (unanswered_removals(draft), draft.facts);
-    pods.iter().any(|pod| unanswered.contains(&pod.uid.as_str()))
-        && (facts.recall(draft.node_name(), Topic::Removing))
-            .is_some_and(|asked| !facts.reached(asked + WRITE_LINGERS))
+    let unanswered = unanswered_removals(draft);
+    pods.iter().any(|pod| unanswered.contains(&pod.uid.as_str())) && is_removal_recent(draft)
+}
+
+/// The same where another machine has the node's name. It runs the pods that are left, which are
+/// no longer listed.
+pub fn removal_may_hit_successor(draft: &Draft) -> bool {
+    let is_under_way = draft.status.pods.iter().any(|it| it.outcome == PodOutcome::Movable);
+    draft.status.machine_replaced
+        && (is_under_way || !unanswered_removals(draft).is_empty())
+        && is_removal_recent(draft)
+}
+
+fn is_removal_recent(draft: &Draft) -> bool {
+    let asked = draft.facts.recall(draft.node_name(), Topic::Removing);
+    asked.is_some_and(|asked| !draft.facts.reached(asked + WRITE_LINGERS))
 }

@@ -1,6 +1,6 @@
 //! Fences that a failover adds after it has begun, for a new address or another Ceph cluster.
 
-use picket_api::failover::Finding;
+use picket_api::failover::{FenceState, Finding};
 
 use super::draft::Draft;
 use crate::plan::facts::Coverage;
@@ -73,8 +73,12 @@ pub fn fence_new_backends(draft: &mut Draft, pods: &[Pod], classified: &[Classif
     }
     let mut new = right_addresses::targets(facts, node).map(|it| it.each).unwrap_or_default();
     new.retain(|target| is_new(target.backend));
-    let is_wanted =
-        classified.iter().any(|it| matches!(it.stays, Some(NotMovable::UnfencedCluster(..))));
+    let has_none = draft.status.fences.iter().all(|it| it.state != FenceState::Confirmed);
+    let is_wanted = classified.iter().any(|it| match it.stays {
+        // With no Ceph volume, it moves behind a fence on any cluster.
+        None => !it.is_cut_off && has_none,
+        Some(ref why) => matches!(why, NotMovable::UnfencedCluster(..)),
+    });
     let frees_a_volume = |target: &Target| {
         let (own, added) = (draft.coverage(), Coverage::of(target.covers));
         let kept = |coverage| Releasable::new(facts, pods, coverage).to_keep(node);

@@ -69,7 +69,8 @@ pub fn advance(draft: &mut Draft, cleanups: &mut BTreeMap<String, CleanupOrder>)
     let is_quiet = handover::lift(draft) && !blockers.is_empty();
     let is_settling = matches!(blockers[..], [Blocker::Settling(_)]);
     requests::reassert(draft, &standing, is_quiet && !is_settling);
-    if is_quiet && draft.status.retired.is_empty() {
+    if is_quiet && draft.status.retired.is_empty() && !evacuating::removal_may_hit_successor(draft)
+    {
         handover::consider(draft);
     }
 }

@@ -66,7 +66,7 @@ pub fn to_remove<'p>(
     classified: &[Classified<'p>],
 ) -> impl Iterator<Item = &'p Pod> {
     let is_away = failover.status.as_ref().is_none_or(|status| !status.node_returned)
-        || facts.node(&failover.spec.node_name).is_none_or(|node| node.ready.is_none());
+        || facts.node(&failover.spec.node_name).is_none_or(|node| facts.is_down(node));
     let is_due = move |it: &&Classified| {
         let last = facts.snapshot.refusals.get(&it.pod.uid);
         it.is_refused()

@@ -2,6 +2,7 @@
 
 use kube::ResourceExt;
 use picket_api::failover::Phase;
+use picket_api::failover_policy::MOVE;
 use serde_json::json;
 
 use super::world::{RBD, World, claim};
@@ -61,6 +62,21 @@ fn a_cluster_that_becomes_ready_is_fenced_while_the_other_still_fails() {
     world.add_class("far", RBD, "far", "secret");
     world.run(2);
     assert_eq!(world.deleted, [("far".to_owned(), true)]);
+}
+
+#[test]
+fn so_it_is_for_an_annotated_pod_with_no_ceph_volume() {
+    let mut world = two_clusters();
+    world.machine("n2").pods.truncate(1);
+    world.add_pod("n2", "queue", Some("StatefulSet"), json!([]));
+    world.machine("n2").pods[1]["metadata"]["annotations"][MOVE] = json!("true");
+    world.machine("n2").volumes_in_use.truncate(1);
+    world.remove(|s| &mut s.storage_classes, "far");
+    world.cluster_down = Some("rook-ceph");
+    world.lose_n2();
+    world.add_class("far", RBD, "far", "secret");
+    world.run(25);
+    assert_eq!(world.deleted, [("queue".to_owned(), true)]);
 }
 
 #[test]

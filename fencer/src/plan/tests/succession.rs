@@ -213,3 +213,16 @@ fn a_pod_range_counts_only_on_an_interface_and_once_the_old_node_is_deleted() {
         }
     }
 }
+
+#[test]
+fn a_replacement_with_the_old_address_waits_while_a_removal_may_land() {
+    let mut world = World::new(4);
+    world.unanswered.insert("RemovePods".into());
+    world.lose_n2();
+    list_in_node(&mut world, "n2", "10.1.0.2");
+    replace_n2(&mut world, "10.1.0.2");
+    world.run(30);
+    assert_eq!((world.status().phase, world.fenced()), (Phase::Quarantined, vec!["10.1.0.2/32"]));
+    world.run(40);
+    assert_eq!((world.status().phase, world.fenced().len()), (Phase::Completed, 0));
+}

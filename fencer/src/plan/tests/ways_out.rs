@@ -59,6 +59,22 @@ fn a_refused_pod_moves_once_that_is_allowed() {
 }
 
 #[test]
+fn a_refused_pod_is_tried_again_as_soon_as_its_returned_node_is_lost_again() {
+    let mut world = World::new(3);
+    world.denied.extend(["pod/db".to_owned(), "StopPods".to_owned()]);
+    world.lose_n2();
+    world.machine("n2").clients.incomplete = Some("so that it stays fenced".into());
+    world.heal("n2");
+    world.run(15);
+    assert!(world.status().node_returned && world.deleted.is_empty());
+    world.cut("n2");
+    world.denied.remove("pod/db");
+    world.run(15);
+    assert!(world.snapshot.nodes.get("n2").unwrap().ready.is_some());
+    assert_eq!(world.deleted, [("db".to_owned(), true)]);
+}
+
+#[test]
 fn a_node_stays_fenced_while_a_removal_with_no_answer_may_land() {
     let mut world = quick_to_settle();
     world.denied.insert("pod/db".into());

@@ -89,7 +89,21 @@ fn awaits_forced_detach(world: &World, node: usize) -> bool {
 fn needs_csi_addons(world: &World) -> bool {
     let mut fences = world.api.unfinished_failovers().flat_map(|failover| failover.fences());
     let is_over = world.api.unfinished_failovers().next().is_none() && lost(world).next().is_none();
-    !world.way.has_key() || is_over || fences.any(|fence| fence.monitors.is_none())
+    !world.way.has_key()
+        || is_over
+        || fences.any(|fence| fence.monitors.is_none())
+        || has_object_with_no_fence(world)
+}
+
+/// Its request may yet land, and only csi-addons' letting go of it says that it will not. Its
+/// failover has handed every fence over, or a person has deleted that.
+fn has_object_with_no_fence(world: &World) -> bool {
+    let statuses = world.api.unfinished_failovers().flat_map(|it| &it.status);
+    let retired = statuses.filter(|it| it.fences.is_empty()).flat_map(|it| &it.retired);
+    let deleted = world.api.failovers.history.iter().filter(|change| change.is_deletion);
+    let orphaned = deleted.flat_map(|change| change.object.fences()).map(|fence| &fence.name);
+    let mut objects = retired.chain(orphaned).filter_map(|name| world.api.fences.get(name));
+    objects.any(|object| object.metadata.deletion_timestamp.is_some())
 }
 
 /// It has no second verdict coming, so its pods that need no Ceph go only once it is Ready=Unknown.
