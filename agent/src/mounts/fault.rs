@@ -20,7 +20,7 @@ pub fn blocklisted() -> Fault {
     (
         Reason::ClientBlocklisted,
         format!(
-            "has a client that Ceph has blocklisted; once `ceph osd blocklist ls` no longer names this node, {REMOUNT}"
+            "has a client that Ceph has blocklisted; if the node has a Failover, follow that. Otherwise, once `ceph osd blocklist ls` no longer names this node, {REMOUNT}"
         ),
     )
 }

@@ -150,7 +150,9 @@ impl Story {
                 let replacement = self.replacements.iter().find(|it| it.replaces == pod.uid);
                 let (lead, then) = match pod.outcome {
                     PodOutcome::Movable => (before, None),
-                    PodOutcome::Moved => (after, replacement.and_then(progress)),
+                    PodOutcome::Moved => {
+                        (after, replacement.and_then(|it| progress(it, self.trigger)))
+                    }
                     PodOutcome::Left => ("left", None),
                 };
                 let named = with_reason(&pod.namespace, &pod.name, &pod.why);
@@ -188,11 +190,12 @@ impl Story {
 }
 
 /// `None` in the first seconds.
-fn progress(replacement: &Replacement) -> Option<String> {
+fn progress(replacement: &Replacement, trigger: Trigger) -> Option<String> {
+    let start = if trigger == Trigger::Manual { "the failover began" } else { "the loss" };
     let name = replacement.name.as_deref().unwrap_or("its replacement");
     let on = replacement.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
     Some(match (replacement.ready_after_seconds, &replacement.waiting) {
-        (Some(seconds), _) => format!(": {name} was Ready{on} {seconds} s after the loss"),
+        (Some(seconds), _) => format!(": {name} was Ready{on} {seconds} s after {start}"),
         (None, Some(why)) => format!(": {name} is NOT READY{on} ({}: {})", why.reason, why.message),
         (None, None) => return None,
     })
@@ -214,7 +217,10 @@ fn advice(node: &str, phase: Phase, reason: &str) -> Option<String> {
         | (_, "PodsStopping" | "OtherFailover") => {
             "Nothing. It goes on by itself. If it does not, run `kubectl picket doctor`.".to_owned()
         }
-        (Phase::Pending, "Paused" | "InvalidPause" | "TooManyFenced" | "Storm" | "Minority") => {
+        (Phase::Pending, "Paused") => format!(
+            "Nothing is fenced yet. If {node} is really down, run `kubectl picket fence {node}`, or end the pause with `kubectl picket resume {node}`. For a policy's pause, leave the node out."
+        ),
+        (Phase::Pending, "InvalidPause" | "TooManyFenced" | "Storm" | "Minority") => {
             format!(
                 "Nothing is fenced yet. If {node} is really down, run `kubectl picket fence {node}`."
             )

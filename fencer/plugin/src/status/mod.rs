@@ -4,6 +4,7 @@ mod incidents;
 mod text;
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::ResourceExt;
 use picket_api::ceph_backend::{BLOCKLIST_READABLE, DRILLED, DRIVER_LEFT_OUT, EXCLUSIVE};
@@ -126,11 +127,13 @@ impl Status {
         failovers.sort_by_key(|failover| failover.phase);
         let (sick_volumes, sick_paths) = sicknesses(inventory, &outlooks)
             .partition(|sickness| sickness.problem.volume.is_some());
+        // One that was evicted from a lost node stays there, beside its replacement.
+        let is_wanted = |pod: &&Pod| pod.metadata.deletion_timestamp.is_none();
         Self {
             incidents: outlooks.iter().filter_map(|it| Incident::of(inventory, it)).collect(),
             fencer: Fencer {
-                pods: inventory.fencers.len(),
-                working: inventory.working_fencers().count(),
+                pods: inventory.fencers.iter().filter(is_wanted).count(),
+                working: inventory.working_fencers().filter(is_wanted).count(),
                 trouble: inventory.fencer_trouble(),
             },
             failovers,

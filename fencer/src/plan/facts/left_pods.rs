@@ -26,6 +26,8 @@ pub enum LeftToKubernetes {
     StaysTerminating(u64),
     #[error("Kubernetes deletes it about {0} s after the loss, and nothing recreates it")]
     NotRecreated(u64),
+    #[error("it is being deleted already, so its controller does not wait for it")]
+    BeingDeleted,
 }
 
 impl LeftToKubernetes {
@@ -34,6 +36,7 @@ impl LeftToKubernetes {
         let after = pod.tolerates_loss_for.map(|it| it.saturating_add(UNKNOWN_AFTER.as_secs()));
         match (kind, after) {
             (Some("DaemonSet" | "Node"), _) => Self::BelongsToNode,
+            (Some(kind), _) if pod.terminating && DO_NOT_WAIT.contains(&kind) => Self::BeingDeleted,
             (_, None) => Self::NeverEvicted,
             (None, Some(after)) => Self::NotRecreated(after),
             (Some(kind), Some(after)) if DO_NOT_WAIT.contains(&kind) => Self::ReplacedLater(after),
@@ -43,7 +46,7 @@ impl LeftToKubernetes {
 
     pub fn after_seconds(&self) -> Option<u64> {
         match *self {
-            Self::BelongsToNode | Self::NeverEvicted => None,
+            Self::BelongsToNode | Self::NeverEvicted | Self::BeingDeleted => None,
             Self::ReplacedLater(after)
             | Self::StaysTerminating(after)
             | Self::NotRecreated(after) => Some(after),

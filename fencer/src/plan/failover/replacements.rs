@@ -71,10 +71,12 @@ pub fn follow(draft: &mut Draft, claims: &mut Claims) {
     for (old, (replacement, pod)) in found {
         if let Some((pod, seconds)) = pod.zip(replacement.ready_after_seconds) {
             let (lost, node) = (draft.node_name(), pod.node.as_deref().unwrap_or_default());
-            let message = format!(
-                "Ready on {node} in place of {}, {seconds} s after {lost} was lost",
-                old.name
-            );
+            let start = match draft.failover.spec.evidence {
+                Some(_) => format!("{lost} was lost"),
+                None => format!("the failover of {lost} began"),
+            };
+            let message =
+                format!("Ready on {node} in place of {}, {seconds} s after {start}", old.name);
             let (about, controller) =
                 ([&*old.namespace, &pod.name, &pod.uid], pod.controller.as_ref());
             draft.tell(News::about_pod(about, controller, false, finding(RECOVERED, message)));

@@ -42,7 +42,7 @@ impl Admitted {
 #[derive(Clone, Debug, thiserror::Error, strum::IntoStaticStr)]
 pub enum Limit {
     #[error(
-        "{by} pauses failovers until {until}; to fence this node sooner, create a Failover for it by hand"
+        "{by} pauses failovers until {until}; end that with `kubectl picket resume`, or if this node is down, create a Failover for it by hand"
     )]
     Paused { by: String, until: Timestamp },
     #[error(

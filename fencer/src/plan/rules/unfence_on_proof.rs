@@ -96,7 +96,7 @@ pub enum Blocker {
     #[error("an old Ceph client is still on the node, and could write again: {name}; {}, or reboot the node", remedy(*kind))]
     OldClient { kind: ClientKind, name: String },
     #[error(
-        "the kubelet has not cleaned up volume {volume} of a removed pod; if that lasts and nothing is mounted there, delete pods/{pod_uid}/volumes/kubernetes.io~csi/{volume} in its directory, or reboot the node"
+        "the kubelet has not cleaned up volume {volume} of a removed pod; if it has not after a minute and nothing is mounted there, delete pods/{pod_uid}/volumes/kubernetes.io~csi/{volume} under the kubelet's directory (usually /var/lib/kubelet), or reboot the node"
     )]
     VolumeDirectory { pod_uid: String, volume: String },
     #[error("the agent could not carry out the policy's rejoin.cleanup: {0}")]
@@ -115,7 +115,7 @@ pub enum Blocker {
 
 fn remedy(kind: ClientKind) -> &'static str {
     match kind {
-        ClientKind::Mount => "unmount it",
+        ClientKind::Mount => "unmount it wherever it is mounted",
         ClientKind::DetachedMount => "end the process that holds it open",
         ClientKind::Mapping => "unmap it",
         ClientKind::Process => "end it",
