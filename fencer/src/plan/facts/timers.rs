@@ -28,7 +28,7 @@ pub enum Topic {
     PathObstructed,
     SchedulingBlocked,
     Detaching,
-    /// A removal of the node's pods was last asked for.
+    /// A removal of the pod was last asked for.
     Removing,
     /// The last removal of this pod was known to have been refused.
     Refused,

@@ -391,7 +391,9 @@ impl<'a> Draft<'a> {
     /// never sent, and so must not count.
     fn note_asked(&self, action: &Action) {
         match action {
-            Action::RemovePods { node, .. } => self.facts.restart(node, Topic::Removing),
+            Action::RemovePods { pods, .. } => {
+                pods.iter().for_each(|pod| self.facts.restart(&pod.uid, Topic::Removing));
+            }
             Action::SetTaints { node, resource_version, taints, .. }
                 if taints.iter().any(|taint| taint.key == FENCED_TAINT) =>
             {

@@ -171,39 +171,33 @@ fn act(draft: &mut Draft, behind: Fenced, pods: &[Pod], attachments: &[Attachmen
     }
 }
 
-/// The pods whose refused removal was tried again, with no answer so far. It has to be asked in every
+/// The pods whose removal got no answer, and may still be carried out. It has to be asked in every
 /// pass, because the snapshot forgets an answer sooner than a request can land.
 pub fn unanswered_removals<'a>(draft: &Draft<'a>) -> Vec<&'a str> {
     let facts = draft.facts;
-    let Some(asked) = facts.recall(draft.node_name(), Topic::Removing) else { return Vec::new() };
     let records = draft.failover.status.iter().flat_map(|status| &status.pods);
-    let refused = records.filter(|it| only_fenced::refusal_in(it).is_some());
+    let tried = records
+        .filter(|it| it.outcome == PodOutcome::Movable || only_fenced::refusal_in(it).is_some());
     let is_unanswered = |uid: &&str| {
+        let Some(asked) = facts.recall(uid, Topic::Removing) else { return false };
         if facts.snapshot.refusals.get(*uid).is_some_and(|it| it.received >= asked) {
             facts.restart(uid, Topic::Refused);
         }
         facts.recall(uid, Topic::Refused).is_none_or(|refused| refused <= asked)
+            && !facts.reached(asked + WRITE_LINGERS)
     };
-    refused.map(|record| record.uid.as_str()).filter(is_unanswered).collect()
+    tried.map(|record| record.uid.as_str()).filter(is_unanswered).collect()
 }
 
 /// The guard `late-removal`. Were such a removal to land after the unfence, it would take a pod that
 /// is writing again.
 pub fn removal_may_land(draft: &Draft, pods: &[Pod]) -> bool {
     let unanswered = unanswered_removals(draft);
-    pods.iter().any(|pod| unanswered.contains(&pod.uid.as_str())) && is_removal_recent(draft)
+    pods.iter().any(|pod| unanswered.contains(&pod.uid.as_str()))
 }
 
 /// The same where another machine has the node's name. It runs the pods that are left, which are
 /// no longer listed.
 pub fn removal_may_hit_successor(draft: &Draft) -> bool {
-    let is_under_way = draft.status.pods.iter().any(|it| it.outcome == PodOutcome::Movable);
-    draft.status.machine_replaced
-        && (is_under_way || !unanswered_removals(draft).is_empty())
-        && is_removal_recent(draft)
-}
-
-fn is_removal_recent(draft: &Draft) -> bool {
-    let asked = draft.facts.recall(draft.node_name(), Topic::Removing);
-    asked.is_some_and(|asked| !draft.facts.reached(asked + WRITE_LINGERS))
+    draft.status.machine_replaced && !unanswered_removals(draft).is_empty()
 }

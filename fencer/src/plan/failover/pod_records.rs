@@ -55,8 +55,16 @@ impl Draft<'_> {
         let has_come_back = pod.created >= replacements::earliest_creation(self)
             && self.failover.status.as_ref().is_some_and(|stored| {
                 let is_recorded = stored.record_of(&pod.uid).is_some();
-                (stored.replacements.iter())
-                    .any(|it| it.controller == controller && (it.is_followed() || is_recorded))
+                let could_be = |it: &&Replacement| {
+                    it.controller == controller
+                        && (controller.kind != "StatefulSet"
+                            || stored.record_of(&it.replaces).is_some_and(|it| it.name == pod.name))
+                };
+                stored
+                    .replacements
+                    .iter()
+                    .filter(could_be)
+                    .any(|it| it.is_followed() || is_recorded)
             });
         let has_room = self.status.replacements.len() < MAX_FOLLOWED;
         if has_room && !has_come_back && self.status.replacement_of(&pod.uid).is_none() {

@@ -15,8 +15,8 @@ use crate::plan::facts::{Facts, Topic};
 use crate::plan::reason::{RECOVERED, Reason, finding};
 use crate::plan::rules::only_fenced::MAX_WHY;
 use crate::plan::timing::{
-    NO_REPLACEMENT_FOR, PODS_TO_WAIT, READ_REPLACEMENTS_OFTEN, READ_REPLACEMENTS_SELDOM,
-    REPLACEMENT_DUE, REPLACEMENT_LATE,
+    NO_REPLACEMENT_FOR, PODS_TO_ACT, PODS_TO_WAIT, READ_REPLACEMENTS_OFTEN,
+    READ_REPLACEMENTS_SELDOM, REPLACEMENT_DUE, REPLACEMENT_LATE,
 };
 use crate::snapshot::{PodState, Stage};
 
@@ -132,7 +132,8 @@ fn look_for<'a>(
 /// No replacement is older. Someone else may have removed a pod since the loss, or after our list was
 /// made.
 pub fn earliest_creation(draft: &Draft) -> Option<Timestamp> {
-    draft.failover.creation_timestamp().map(|it| before(it.0, silence(draft) + PODS_TO_WAIT))
+    let longest = (silence(draft) + PODS_TO_ACT).max(PODS_TO_WAIT);
+    draft.failover.creation_timestamp().map(|it| before(it.0, longest))
 }
 
 /// A pod of the same name, or else a new one of the same controller. That goes by its name, because
