@@ -12,11 +12,12 @@ use super::draft::{Draft, Entry};
 use super::opening;
 use crate::network_fence::{Progress, Record};
 use crate::plan::action::{Action, Plan};
-use crate::plan::facts::{Facts, Identity, Seen, Sighting, Topic};
+use crate::plan::facts::{Facts, Identity, Seen, Sighting, Topic, is_restored};
+use crate::plan::fence::scheduling;
 use crate::plan::reason::{OVERRIDE, finding, names};
 use crate::plan::rules::right_addresses::size_of_fence;
 use crate::plan::rules::unfence_on_proof::overridden;
-use crate::plan::timing::ORPHANED_FOR;
+use crate::plan::timing::{ORPHANED_FOR, WRITE_LINGERS};
 
 fn is_same_machine(own: &Machine, fences: &[Fence], other: &Machine, fence: &Fence) -> bool {
     Sighting::fenced(own, fences).compare(&Sighting::fenced(other, [fence])) == Identity::Same
@@ -40,7 +41,11 @@ pub fn open(facts: &Facts, plan: &mut Plan) {
         if facts.failovers_of(name).next().is_none() && facts.orphans_of(name).next().is_none() {
             let due = facts.since(name, Topic::TaintOnly) + ORPHANED_FOR;
             if facts.reached(due) && facts.has_read_node(name, due) {
-                by_node.entry(name).or_default();
+                if is_taint_late(facts, name) {
+                    plan.actions.extend(scheduling::taint(None, node, FENCED_TAINT, false));
+                } else {
+                    by_node.entry(name).or_default();
+                }
             }
         }
     }
@@ -52,6 +57,20 @@ pub fn open(facts: &Facts, plan: &mut Plan) {
         };
         opening::create(facts, plan, spec, fences);
     }
+}
+
+/// Whether the node's last failover has just been called off before it sent a fence. The request to
+/// taint can land after that, if the fencer that made it has died and its successor did not know.
+fn is_taint_late(facts: &Facts, node: &str) -> bool {
+    let own = facts.snapshot.failovers.values().filter(|it| it.spec.node_name == node);
+    let last = own.max_by_key(|it| it.creation_timestamp()).filter(|it| !is_restored(it));
+    last.and_then(|it| it.status.as_ref()).is_some_and(|status| {
+        let ended = status.timeline.last().map(|entry| facts.now.wall.duration_since(entry.time.0));
+        status.called_off
+            && !status.fences.is_empty()
+            && status.fences.iter().all(|fence| status.unsent.contains(&fence.name))
+            && ended.is_some_and(|ago| ago.unsigned_abs() < WRITE_LINGERS + ORPHANED_FOR)
+    })
 }
 
 /// A failover that is under way takes an orphan over, unless it is `Unfencing`. Then it either deletes

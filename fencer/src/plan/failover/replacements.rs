@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
-use picket_api::failover::{Finding, PodRecord, Replacement, Trigger};
+use picket_api::failover::{Finding, PodOutcome, PodRecord, Replacement, Trigger};
 use picket_daemon::clip;
 
 use super::draft::{Draft, api_error};
@@ -62,6 +62,13 @@ pub fn follow(draft: &mut Draft, claims: &mut Claims) {
     let mut followed: Vec<_> = draft.status.followed().collect();
     // A pod that was being deleted anyway may have no replacement, so the others choose first.
     followed.sort_by_key(|(_, it)| it.not_before.is_some());
+    let is_yet_to_move = |it: &&Replacement| {
+        draft.status.record_of(&it.replaces).is_some_and(|old| old.outcome == PodOutcome::Movable)
+    };
+    followed.retain(|(_, it)| {
+        let mut others = draft.status.replacements.iter().filter(is_yet_to_move);
+        it.not_before.is_none() || others.all(|other| other.controller != it.controller)
+    });
     let found: Vec<_> = (followed.into_iter())
         .filter_map(|(old, last)| Some((old.clone(), look_for(draft, old, last, claims)?)))
         .collect();

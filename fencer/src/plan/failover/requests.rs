@@ -207,7 +207,10 @@ pub fn lift_all(
         // Its creation timed out, and has landed since.
         let is_back = || match &fence.monitors {
             Some(at) => monitors::is_back(facts, (failover, fence), at),
-            None => object.is_some_and(|it| it.spec.fence_state == Wanted::Fenced),
+            None => object.is_some_and(|it| {
+                it.spec.fence_state == Wanted::Fenced
+                    || (it.progress() == Progress::Unanswered && !it.is_being_deleted())
+            }),
         };
         if fence.state == FenceState::Lifted && is_back() {
             fence.state = FenceState::Planned;

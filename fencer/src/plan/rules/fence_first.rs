@@ -296,25 +296,28 @@ fn new_addresses(
     fence: &Fence,
 ) -> Result<Vec<IpNet>, Unfenceable> {
     let is_known_boot = machine.boot_ids.contains(&node.boot_id);
+    let unfenced_in = |report| {
+        let reported = facts.reports_on(report, fence).into_iter().flat_map(|it| &it.addresses);
+        let fences = failover.fences().iter().filter(|it| it.backend == fence.backend);
+        let is_new = |it: &IpAddr| fences.clone().all(|fence| !fence.cidrs.contains(&(*it).into()));
+        Vec::from_iter(BTreeSet::from_iter(reported.copied().filter(is_new)))
+    };
     let report = match facts.current_report(node) {
         Ok(report) => report,
         // What this boot reported is fenced, and a lost report takes nothing away from that.
         Err(_)
             if is_known_boot
                 && failover.status.as_ref().is_some_and(|status| status.ceded.is_empty())
-                && facts.report(&node.name).is_none_or(|it| it.boot_id == node.boot_id) =>
+                && (facts.report(&node.name))
+                    .is_none_or(|it| it.boot_id == node.boot_id && unfenced_in(it).is_empty()) =>
         {
             return Ok(Vec::new());
         }
         Err(out_of_date) => return Err(out_of_date.into()),
     };
-    let reported = facts.reports_on(report, fence).into_iter().flat_map(|it| &it.addresses);
-    let mut new = Vec::from_iter(BTreeSet::from_iter(reported.copied()));
-    if new.is_empty() && !is_known_boot {
+    if !is_known_boot && facts.reports_on(report, fence).iter().all(|it| it.addresses.is_empty()) {
         return Err(Unfenceable::NoAddress(fence.backend.clone()));
     }
-    let fences = failover.fences().iter().filter(|it| it.backend == fence.backend);
-    new.retain(|address| fences.clone().all(|it| !it.cidrs.contains(&(*address).into())));
     let backend = facts.backend_for(fence).map_or(&fence.backend, |backend| &backend.name);
-    right_addresses::cidrs(facts, node, backend, &new)
+    right_addresses::cidrs(facts, node, backend, &unfenced_in(report))
 }

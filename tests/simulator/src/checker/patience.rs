@@ -124,6 +124,7 @@ fn waits_for_others(world: &World, began: Ms) -> bool {
         || world.clients().any(|(_, client)| client.broken_since.is_some())
         || world.has_call_from_before(began)
         || (needs_csi_addons(world) && world.csi_addons_bides_its_time())
+        || (needs_csi_addons(world) && world.csi_addons.has_late_unfence())
         || lost(world).any(|node| awaits_forced_detach(world, node))
         || (lacks_witnesses(world) && lost(world).any(is_still_ready))
 }

@@ -57,6 +57,14 @@ impl CsiAddons {
         self.on_their_way.is_empty()
     }
 
+    /// Whether an unfence that it no longer waits for has yet to reach Ceph.
+    pub fn has_late_unfence(&self) -> bool {
+        let waiting = || self.attempts.values().flat_map(|attempt| &attempt.waiting);
+        self.on_their_way.iter().any(|(request, fence)| {
+            fence.spec.fence_state == Wanted::Unfenced && waiting().all(|it| it.request != *request)
+        })
+    }
+
     fn cannot_reach(&self, fence: &NetworkFence, now: Ms) -> bool {
         self.second_cluster_down.at(now) && cluster_of(fence) == Some(1)
     }
