@@ -147,7 +147,8 @@ const PLOTS: [Plot; 9] = [
             (Cue::After(12 * SECOND), |world| strike(world, Fault::Return, 1)),
         ],
     },
-    // A fenced node gets a new address behind the cache's back, just before its pods are removed.
+    // A fenced node's client reconnects from a new address behind the cache's back, just before its
+    // pod is removed.
     Plot {
         way: Way::CsiAddons,
         fencers: 1,
@@ -155,7 +156,13 @@ const PLOTS: [Plot; 9] = [
             (Cue::After(12 * SECOND), |world| strike(world, Fault::ManualFailover, 1)),
             (Cue::Entered(Phase::Evacuating), |world| {
                 stall(world, 0, &[Kind::Healths]);
+                // The answer to a write would bring the report too.
+                let (symptom, until) = (Symptom::IsDenied, world.now + THROUGHOUT);
+                world.api.trouble = Some(Trouble { target: Target::Healths, symptom, until });
                 strike(world, Fault::NewAddress, 1);
+                let number = world.machine_of(1);
+                let machine = &mut world.machines[number];
+                machine.clients.iter_mut().for_each(|client| client.address = machine.address);
                 world.fencers[0].cut_from_api.extend(world.now, world.now + 15 * SECOND);
             }),
         ],

@@ -59,15 +59,14 @@ pub fn open(facts: &Facts, plan: &mut Plan) {
     }
 }
 
-/// Whether the node's last failover has just been called off before it sent a fence. The request to
-/// taint can land after that, if the fencer that made it has died and its successor did not know.
+/// Whether the node's last failover has just ended before it sent a fence. The request to taint can
+/// land after that, if it was another fencer's.
 fn is_taint_late(facts: &Facts, node: &str) -> bool {
     let own = facts.snapshot.failovers.values().filter(|it| it.spec.node_name == node);
     let last = own.max_by_key(|it| it.creation_timestamp()).filter(|it| !is_restored(it));
     last.and_then(|it| it.status.as_ref()).is_some_and(|status| {
         let ended = status.timeline.last().map(|entry| facts.now.wall.duration_since(entry.time.0));
-        status.called_off
-            && !status.fences.is_empty()
+        !status.fences.is_empty()
             && status.fences.iter().all(|fence| status.unsent.contains(&fence.name))
             && ended.is_some_and(|ago| ago.unsigned_abs() < WRITE_LINGERS + ORPHANED_FOR)
     })

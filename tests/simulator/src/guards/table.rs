@@ -35,9 +35,9 @@ pub const GUARDS: &[Guard] = &[
     // An unanswered fence counts as confirmed.
     guard("confirmation", P1, 1_000_000_000, "!matches!(object.progress(), Progress::Failed(_))"),
     // One cluster's fence lets every pod move.
-    guard("every-cluster", P1, 1_000_000_060, "Coverage::of_fences(failover.fences())"),
+    guard("every-cluster", P1, 145, "Coverage::of_fences(failover.fences())"),
     // A new address is not fenced before pods move.
-    guard("new-addresses", P1, 1_000_000_060, "Ok(Vec::new())"),
+    guard("new-addresses", P1, 511, "Ok(Vec::new())"),
     // The node's report is taken from the cache before a removal.
     guard("report-read", P1, 1_000_000_006, "read"),
     // The fences are not read again before a removal.
@@ -99,7 +99,7 @@ pub const GUARDS: &[Guard] = &[
     // A witness's word from before the roll call counts.
     guard("fresh-witness", P6, 1_000_000_001, "true"),
     // A request counts from any namespace, and again after its failover.
-    guard("open-request", P6, 4_000_000_032, "self.snapshot.remediations.naming(node).next()")
+    guard("open-request", P6, 4_000_000_245, "self.snapshot.remediations.naming(node).next()")
         .with_every_option(),
     // A failover that is called off sends the fence that it had not sent.
     guard("unsent", P6, 110, "true"),
