@@ -12,7 +12,7 @@ use picket_image::{Image, build_static};
 
 use crate::diagnostics::children;
 use crate::machine::{CEPH, CONTROL, Machine, SWITCH};
-use crate::turns::{Place, take_turn};
+use crate::turns::{Place, take_compact_turn, take_turn};
 use crate::wait::{catch_interrupts, check_interrupt};
 use crate::{Guest, Lab, Options, credentials, folder, images, tool};
 
@@ -66,6 +66,7 @@ impl Drop for Running {
 ///
 /// Stories take turns, unless `PICKET_LABS` allows several at once.
 pub fn scenario(options: Options, story: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
+    let _turn = options.compact.then(take_compact_turn);
     let _place = Place::take()?;
     play(options, story)
 }

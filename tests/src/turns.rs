@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 static QUEUE: Mutex<()> = Mutex::new(());
 static TAKEN: Mutex<BTreeSet<u8>> = Mutex::new(BTreeSet::new());
 static FREED: Condvar = Condvar::new();
+static COMPACT: Mutex<()> = Mutex::new(());
 
 thread_local! {
     /// The place of the scenario that this thread plays.
@@ -45,6 +46,12 @@ pub fn take_turn() -> MutexGuard<'static, ()> {
     let turn = lock(&QUEUE);
     drop(FREED.wait_while(lock(&TAKEN), |taken| !taken.is_empty()));
     turn
+}
+
+/// Waits until no other scenario has a compact lab. Each runs three control planes, and several
+/// of them on two cores starve one another until Leases run out.
+pub(crate) fn take_compact_turn() -> MutexGuard<'static, ()> {
+    lock(&COMPACT)
 }
 
 /// One of the `PICKET_LABS` places for a lab. Until it is dropped, [`folder`] is that lab's.
