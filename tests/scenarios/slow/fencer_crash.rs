@@ -69,6 +69,8 @@ fn fail_over(lab: &Lab, writers: &[Writer], meanwhile: fn(&Lab) -> Result<()>) -
 
 /// Returns when another process leads. Its pod goes too, or the kubelet would restart it ever later.
 pub fn kill_the_leader(lab: &Lab) -> Result<()> {
+    // Until the dead n2 is tainted, the scheduler may put the next standby there.
+    lab.kubectl(&["cordon", "n2"])?;
     wait_until("a standby", DEADLINE, || {
         let fencer = lab.get(&format!("-n {PICKET_NAMESPACE} deployment/picket-fencer"))?;
         Ok(fencer["status"]["readyReplicas"] == 2)
