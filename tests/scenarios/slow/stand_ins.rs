@@ -10,6 +10,9 @@ use crate::by_hand::{
     DEADLINE, FENCED, UNFENCED, fence_status, move_by_force, set_fence, wait_for_success,
     without_picket,
 };
+use crate::expect::LONG_ENOUGH;
+use crate::slow::shapes::manifests::workload;
+use crate::slow::shapes::run_on;
 
 fn fences(lab: &Lab) -> Result<Vec<String>> {
     Ok(lab.blocklist()?.ranges.into_iter().collect())
@@ -86,5 +89,26 @@ fn csi_addons_is_as_awkward_as_the_original() -> Result<()> {
         lab.kubectl(&["delete", "networkfence", "by-hand"])?;
         assert_eq!(fences(lab)?, fenced);
         Ok(())
+    })
+}
+
+#[test]
+fn an_rbd_volume_whose_client_is_stuck_is_unmounted_once_it_is_fenced() -> Result<()> {
+    scenario(without_picket(), |lab| {
+        let writer = lab.start_writer("db", Storage::Rbd, "n2")?;
+        // It keeps the volume staged, and can be stopped while the device hangs.
+        lab.apply(&[workload("Deployment", "idler", writer.idle_pod_spec())])?;
+        run_on(lab, "n2", &["idler"])?;
+        lab.kubectl(&["delete", "statefulset", "db", "--cascade=foreground"])?;
+        lab.on("n2", &["sh", "-c", "kill -STOP $(pidof rbd-fuse)"])?;
+        lab.kubectl(&["delete", "deployment", "idler", "--cascade=foreground"])?;
+
+        let has_client = || Ok(!lab.on("n2", &["sh", "-c", "pidof rbd-fuse || true"])?.is_empty());
+        holds_for("the client stays while it could write", 2 * LONG_ENOUGH, has_client)?;
+        set_fence(lab, lab.address_seen_by_ceph("n2")?, "Fenced")?;
+        wait_until("the client to end", DEADLINE, || Ok(!has_client()?))?;
+        wait_until("the kubelet to let go of the volume", DEADLINE, || {
+            Ok(lab.get("node/n2")?["status"]["volumesInUse"].is_null())
+        })
     })
 }

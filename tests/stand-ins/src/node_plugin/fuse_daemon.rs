@@ -9,8 +9,13 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::time::{sleep, timeout};
 
+use crate::ceph::{Login, run};
+
 /// Time for a healthy one to close its image.
 const GRACE: Duration = Duration::from_secs(2);
+const ASK_CEPH_EVERY: Duration = Duration::from_secs(5);
+/// How Ceph's tools print the error of a blocklisted client.
+const BLOCKLISTED: &str = "(108)";
 
 /// For a mapping that has been unmounted. A blocklisted rbd-fuse that was once asked for a stat is
 /// stuck in it for good, and never exits by itself.
@@ -28,6 +33,19 @@ pub async fn end(mapping: &Path) {
             mapping.display(),
             kill(pid, Signal::SIGKILL)
         );
+    }
+}
+
+/// For a mapping whose filesystem is being unmounted. The kernel's client fails every request once
+/// it is blocklisted, so the unmount ends. An rbd-fuse that is stuck would hold it up for good.
+pub async fn end_once_blocklisted(mapping: &Path, login: &Login, pool: &str) {
+    loop {
+        sleep(ASK_CEPH_EVERY).await;
+        let mut stat = login.command("rados");
+        let answer = timeout(ASK_CEPH_EVERY, run(stat.args(["-p", pool, "stat", "rbd_directory"])));
+        if matches!(answer.await, Ok(Err(error)) if error.to_string().contains(BLOCKLISTED)) {
+            return end(mapping).await;
+        }
     }
 }
 

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 use tokio::process::Command;
 use tokio::sync::Mutex;
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinHandle, spawn, spawn_blocking};
 
 use super::fuse_daemon;
 use super::loop_device::LoopDevice;
@@ -20,6 +21,9 @@ const OTHER_DRIVER: &str = "disk.lab.picket.dev";
 
 /// The devices of staged raw block volumes, which no filesystem keeps in being.
 static RAW_DEVICES: Mutex<BTreeMap<String, LoopDevice>> = Mutex::const_new(BTreeMap::new());
+
+/// The login and the pool of each mapping, as a request to unstage has neither.
+static MAPPED: Mutex<BTreeMap<String, Arc<(Login, String)>>> = Mutex::const_new(BTreeMap::new());
 
 #[derive(Clone, Copy)]
 pub enum Storage {
@@ -86,17 +90,9 @@ impl Storage {
 
     pub async fn unstage(self, request: Release) -> Result<()> {
         let staged = self.staged(&request.path, &request.volume_id);
-        release(&staged).await?;
         match self {
-            Self::Rbd => {
-                let device = RAW_DEVICES.lock().await.remove(&request.volume_id);
-                spawn_blocking(|| drop(device)).await?;
-                let mapping = mapping(&request.volume_id);
-                unmount(&mapping).await?;
-                fuse_daemon::end(&mapping).await;
-                Ok(())
-            }
-            Self::CephFs | Self::Other => Ok(()),
+            Self::Rbd => unmap(&staged, &request.volume_id).await,
+            Self::CephFs | Self::Other => release(&staged).await,
         }
     }
 }
@@ -117,11 +113,36 @@ async fn map(request: &Stage) -> Result<LoopDevice> {
         fs::create_dir_all(&mapping)?;
         let login = log_in(request)?;
         // Ceph 20's rbd-fuse crashes on `-p`, which its default pool does not need.
-        let pool = if pool == "rbd" { vec![] } else { vec!["-p", pool] };
-        run(login.command("rbd-fuse").args(pool).args(["-r", image]).arg(&mapping)).await?;
+        let in_pool = if pool == "rbd" { vec![] } else { vec!["-p", pool] };
+        run(login.command("rbd-fuse").args(in_pool).args(["-r", image]).arg(&mapping)).await?;
+        MAPPED.lock().await.insert(request.volume_id.clone(), Arc::new((login, pool.to_owned())));
     }
     let image = mapping.join(image);
     spawn_blocking(move || LoopDevice::attach(&image)).await?.context("cannot attach a loop device")
+}
+
+async fn unmap(staged: &Path, volume_id: &str) -> Result<()> {
+    let mapping = mapping(volume_id);
+    let mapped = MAPPED.lock().await.get(volume_id).cloned();
+    // A task of its own, as the kubelet gives up a request that hangs.
+    let rescue = mapped.map(|mapped| {
+        let mapping = mapping.clone();
+        spawn(
+            async move { fuse_daemon::end_once_blocklisted(&mapping, &mapped.0, &mapped.1).await },
+        )
+    });
+    let unmounted = async {
+        release(staged).await?;
+        let device = RAW_DEVICES.lock().await.remove(volume_id);
+        spawn_blocking(|| drop(device)).await?;
+        unmount(&mapping).await
+    }
+    .await;
+    rescue.inspect(JoinHandle::abort);
+    unmounted?;
+    fuse_daemon::end(&mapping).await;
+    MAPPED.lock().await.remove(volume_id);
+    Ok(())
 }
 
 fn is_raw(capability: Option<&VolumeCapability>) -> bool {
