@@ -88,8 +88,8 @@ fn each_kind_of_sick_volume_serves_again() -> Result<()> {
         assert_ne!(uids(lab, "app=sharer")?, sharer);
         told(lab, "Healing", &[("Pod", "evicted"), ("Pod", "sharer"), ("StatefulSet", "evicted")])?;
 
-        // The MDS keeps a dead client's files for this long, which is a minute by default.
-        lab.ceph(&["fs", "set", "myfs", "session_timeout", "30"])?;
+        // Without this, the MDS keeps a dead client's files for a minute.
+        lab.ceph(&["config", "set", "mds", "mds_cap_revoke_eviction_timeout", "10"])?;
         let orphan = lab.start_writer("orphan", Storage::CephFs, "n2")?;
         kill_fuse_daemon(lab, "n2")?;
         is_reported(lab, "n2", &orphan)?;
