@@ -61,6 +61,7 @@ spec:
     # Pods of Deployments with no writable volume leave a fenced node at once, not after five minutes.
     evictStateless: true
   # Evicts the pods of a Ceph volume that only a new mount can mend, within their disruption budgets.
+  # If you mount CephFS through FUSE, docs/recovery.md has a Ceph setting that makes this quicker.
   healVolumes: true
   # With the Helm value agent.privileged, add these, and a node that was cut off needs nobody either:
   #   rejoin: {cleanup: UnmountThenReboot, stopOldPods: true}
