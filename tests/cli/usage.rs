@@ -14,7 +14,7 @@ pub struct Usage {
     pub peak_mib: f64,
     /// What no other process of the same program shares.
     pub private_mib: f64,
-    /// With that of the children that it has waited for.
+    /// With that of its children, whether they have ended or not.
     pub cpu_seconds: f64,
 }
 
@@ -26,19 +26,17 @@ impl Usage {
 
     /// Of the oldest process of a program on a node.
     pub fn on(lab: &Lab, node: &str, program: &str) -> Result<Self> {
-        let script =
-            r#"cd "/proc/$(pidof "$0" | tr ' ' '\n' | sort -n | head -n 1)"; cat stat status"#;
-        let files = lab.on(node, &["sh", "-ec", script, program]);
-        Self::parse(&files.with_context(|| format!("{program} does not run on {node}"))?)
+        let script = r#"cd "/proc/$0"; cat stat status; grep -hs ") . $0 " ../[0-9]*/stat || true"#;
+        Self::parse(&lab.on(node, &["sh", "-ec", script, &lab.pid_of(node, program)?])?)
     }
 
-    /// From `stat`, followed by `status`.
+    /// From `stat`, followed by `status` and by the `stat` of each child that still runs.
     fn parse(files: &str) -> Result<Self> {
-        let (stat, status) = files.split_once('\n').context("there is no status")?;
-        let (_, fields) = stat.rsplit_once(") ").context("the stat has no name")?;
-        let ticks = fields.split(' ').skip(11).take(4).map(str::parse::<f64>);
+        let stats = files.lines().filter(|line| line.starts_with(|it: char| it.is_ascii_digit()));
+        let fields = stats.filter_map(|stat| Some(stat.rsplit_once(") ")?.1));
+        let ticks = fields.flat_map(|it| it.split(' ').skip(11).take(4)).map(str::parse::<f64>);
         let mib = |key: &str| -> Result<f64> {
-            let line = status.lines().find_map(|line| line.strip_prefix(key));
+            let line = files.lines().find_map(|line| line.strip_prefix(key));
             let kib = line.with_context(|| format!("there is no {key}"))?.trim_end_matches("kB");
             Ok(kib.trim().parse::<f64>()? / 1024.0)
         };
@@ -62,9 +60,10 @@ mod tests {
     #[test]
     fn the_childrens_time_counts() {
         let files = "7 (a) b) S 1 7 7 0 -1 4 9 9 9 9 100 20 3 2 20 0\n\
-                     VmHWM:\t 4096 kB\nVmRSS:\t 2048 kB\nRssAnon:\t 512 kB\n";
+                     VmHWM:\t 4096 kB\nVmRSS:\t 2048 kB\nRssAnon:\t 512 kB\n\
+                     8 (exe) S 7 7 7 0 -1 4 9 9 9 9 40 10 0 0 20 0\n";
         let expected =
-            Usage { resident_mib: 2.0, peak_mib: 4.0, private_mib: 0.5, cpu_seconds: 1.25 };
+            Usage { resident_mib: 2.0, peak_mib: 4.0, private_mib: 0.5, cpu_seconds: 1.75 };
         assert_eq!(Usage::parse(files).unwrap(), expected);
     }
 }

@@ -172,6 +172,13 @@ impl Lab {
         tool::Run::run(self.command_on(machine, program)?.args(args))
     }
 
+    /// The id of the oldest process of a program, as that machine sees it.
+    pub fn pid_of(&self, machine: &str, program: &str) -> Result<String> {
+        let pids = self.on(machine, &["pidof", program]).unwrap_or_default();
+        let oldest = pids.split_whitespace().filter_map(|pid| pid.parse::<u32>().ok()).min();
+        Ok(oldest.with_context(|| format!("{program} does not run on {machine}"))?.to_string())
+    }
+
     /// Calls `work` on a thread whose sockets are on that machine's network.
     pub fn within<T: Send>(&self, machine: &str, work: impl FnOnce() -> T + Send) -> Result<T> {
         let pid = self.named_machine(machine)?.pid()?;

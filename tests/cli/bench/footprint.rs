@@ -110,7 +110,7 @@ fn prepare(lab: &Lab) -> Result<Helper> {
     Ok(exporter)
 }
 
-/// A probing process lives for milliseconds, so one is started here and looked at while it waits.
+/// A node with no block device has no probing process that stays, so one is started here.
 fn probe_mib() -> Result<f64> {
     let agent = &picket_image::build_static(&["picket-agent", "picket-fencer"])?[0];
     let mut command = Command::new(agent);

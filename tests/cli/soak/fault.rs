@@ -129,10 +129,9 @@ fn kill(lab: &Lab, namespace: &str, pod: &str) -> Result<()> {
     lab.kubectl(&["-n", namespace, "delete", "pod", pod]).map(drop)
 }
 
-/// A node sees no processes but its own.
 fn signal_program(lab: &Lab, node: &str, program: &str, signal: &str) -> Result<()> {
-    let script = r#"kill -s "$0" "$(pidof "$1" | tr ' ' '\n' | sort -n | head -n 1)""#;
-    lab.on(node, &["sh", "-c", script, signal, program]).map(drop)
+    lab.on(node, &["sh", "-c", r#"kill -s "$0" "$1""#, signal, &lab.pid_of(node, program)?])
+        .map(drop)
 }
 
 impl Loss {

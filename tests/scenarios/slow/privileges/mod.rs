@@ -168,7 +168,7 @@ fn no_secret_can_be_read(lab: &Lab, account: &Account) -> Result<()> {
 }
 
 fn the_agent_sees_only_volumes_of_the_kubelets_directory(lab: &Lab) -> Result<()> {
-    let agent = format!("/proc/{}", lab.on("n1", &["pidof", "-s", "picket-agent"])?.trim());
+    let agent = format!("/proc/{}", lab.pid_of("n1", "picket-agent")?);
     let run = |script: String| lab.on("n1", &["sh", "-c", &script]);
     let seen = run(format!("cd {agent}/root/var/lib/kubelet && echo * plugins/*"))?;
     assert_eq!(seen.trim(), "plugins pods plugins/kubernetes.io");
