@@ -9,8 +9,8 @@ use picket_api::node_health::{
 };
 
 use crate::host::kernel::KernelClients;
-use crate::host::kubelet::Kubelet;
-use crate::host::mountinfo::{FUSE_CEPHFS, KERNEL_CEPHFS, Mount, Table};
+use crate::host::layout::Layout;
+use crate::host::mountinfo::{FUSE_CEPHFS, KERNEL_CEPHFS};
 use crate::host::processes::Process;
 
 #[derive(Default)]
@@ -25,13 +25,8 @@ pub struct Census {
 }
 
 impl Census {
-    pub(super) fn take(
-        table: &Table,
-        kubelet: &Kubelet,
-        kernel: &KernelClients,
-        processes: &[Process],
-    ) -> Self {
-        let mut mounted = by_filesystem(&table.mounts, kubelet);
+    pub(super) fn take(layout: &Layout, kernel: &KernelClients, processes: &[Process]) -> Self {
+        let mut mounted = by_filesystem(layout);
         let mut traces: BTreeSet<String> = kernel.filesystems.iter().cloned().collect();
         let mut clients = Vec::new();
         for mapping in &kernel.mappings {
@@ -45,7 +40,7 @@ impl Census {
         }
         traces.extend(mounted.keys().map(|device| format!("mount {device}")));
         clients.extend(mounted.into_values());
-        for _ in 0..kernel.detached(&table.mounts) {
+        for _ in 0..kernel.detached(layout.mounts()) {
             let name = "a CephFS filesystem that is unmounted but still open".to_owned();
             clients.push(CephClient { kind: ClientKind::DetachedMount, name, volume: None });
         }
@@ -55,7 +50,8 @@ impl Census {
             clients.push(CephClient { kind: ClientKind::Process, name, volume: None });
         }
         // A directory that cannot say whose it is may be Ceph's.
-        let of_ceph = kubelet
+        let of_ceph = layout
+            .kubelet
             .directories
             .iter()
             .filter(|directory| directory.id.as_ref().map_or(true, is_ceph));
@@ -70,7 +66,7 @@ impl Census {
             pod_volumes: pod_volumes.collect(),
             kernel_addresses: kernel.addresses.clone(),
             traces,
-            malformed_mounts: table.malformed,
+            malformed_mounts: layout.hosts.malformed + layout.own.malformed,
         }
     }
 
@@ -94,17 +90,15 @@ fn is_ceph(id: &VolumeId) -> bool {
 }
 
 /// One client for each filesystem on Ceph, named by its first mount that belongs to a volume.
-pub(super) fn by_filesystem<'a>(
-    mounts: &'a [Mount],
-    kubelet: &Kubelet,
-) -> BTreeMap<&'a str, CephClient> {
-    let directories = kubelet
+pub(super) fn by_filesystem(layout: &Layout) -> BTreeMap<&str, CephClient> {
+    let directories = layout
+        .kubelet
         .directories
         .iter()
         .filter_map(|directory| Some((directory.path.as_path(), directory.id.as_ref().ok()?)));
     let volumes: BTreeMap<_, _> = directories.filter(|(_, id)| is_ceph(id)).collect();
     let mut clients = BTreeMap::<&str, CephClient>::new();
-    for mount in mounts {
+    for mount in layout.mounts() {
         let volume =
             mount.mount_point.ancestors().find_map(|directory| volumes.get(directory).copied());
         let is_cephfs = [KERNEL_CEPHFS, FUSE_CEPHFS].contains(&mount.fs_type.as_str());

@@ -12,7 +12,6 @@ use tokio::time::timeout;
 
 use crate::host::kernel::{self, KernelClients};
 use crate::host::layout::{Layout, LayoutCache};
-use crate::host::mountinfo::Table;
 use crate::host::processes::{self, Process};
 use crate::host::{Host, Reader};
 use crate::observation::{Observation, Observations, Orders, Seen};
@@ -23,8 +22,6 @@ const SEARCH_EVERY: Duration = Duration::from_secs(10);
 
 /// All that a search reads.
 pub(crate) struct Sighting {
-    /// The host's mounts, then the agent's own.
-    table: Table,
     pub layout: Arc<Layout>,
     pub kernel: KernelClients,
     processes: Vec<Process>,
@@ -37,23 +34,20 @@ impl Sighting {
 
     fn take_with(host: &Host, cache: &mut LayoutCache) -> anyhow::Result<Self> {
         let layout = cache.read(host)?;
-        let Layout { kubelet, hosts, own } = &*layout;
-        if let Some((folder, why)) = kubelet.unlisted.first() {
+        if let Some((folder, why)) = layout.kubelet.unlisted.first() {
             anyhow::bail!("cannot read {}: {why}", folder.display());
         }
-        let mounts = [&hosts.mounts[..], &own.mounts].concat();
-        let table = Table { mounts, malformed: hosts.malformed + own.malformed };
         let kernel = kernel::clients(&host.sys)?;
-        Ok(Self { table, layout, kernel, processes: processes::clients(&host.proc)? })
+        Ok(Self { layout, kernel, processes: processes::clients(&host.proc)? })
     }
 
     pub fn census(&self) -> Census {
-        Census::take(&self.table, &self.layout.kubelet, &self.kernel, &self.processes)
+        Census::take(&self.layout, &self.kernel, &self.processes)
     }
 
     /// The mounted clients, by device number.
     pub fn filesystems(&self) -> BTreeMap<&str, CephClient> {
-        census::by_filesystem(&self.table.mounts, &self.layout.kubelet)
+        census::by_filesystem(&self.layout)
     }
 }
 

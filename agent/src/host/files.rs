@@ -34,10 +34,21 @@ pub fn text_up_to(path: &Path, max: u64) -> anyhow::Result<Option<String>> {
 
 /// The names and paths in a directory, sorted. A directory that is gone is empty.
 pub fn entries(directory: &Path) -> anyhow::Result<Vec<(String, PathBuf)>> {
-    let named =
-        |entry: fs::DirEntry| (entry.file_name().to_string_lossy().into_owned(), entry.path());
-    let listed =
-        fs::read_dir(directory).and_then(|entries| entries.map(|entry| entry.map(named)).collect());
+    entries_where(directory, |_| true)
+}
+
+/// The same for those whose name is wanted.
+pub fn entries_where(
+    directory: &Path,
+    is_wanted: impl Fn(&str) -> bool,
+) -> anyhow::Result<Vec<(String, PathBuf)>> {
+    let named = |entry: fs::DirEntry| {
+        let name = entry.file_name();
+        let name = name.to_string_lossy();
+        is_wanted(&name).then(|| (name.into_owned(), entry.path()))
+    };
+    let listed = fs::read_dir(directory)
+        .and_then(|entries| entries.filter_map(|entry| entry.map(named).transpose()).collect());
     let mut entries: Vec<_> = unless_gone(listed, directory)?.unwrap_or_default();
     entries.sort();
     Ok(entries)

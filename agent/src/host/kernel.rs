@@ -55,9 +55,8 @@ pub(crate) fn clients(sys: &Path) -> anyhow::Result<KernelClients> {
             clients.addresses.insert(ip);
         }
     }
-    let backing_devices = files::entries(&sys.join("class/bdi"))?.into_iter();
-    clients.filesystems =
-        backing_devices.map(|(name, _)| name).filter(|name| name.starts_with("ceph-")).collect();
+    let of_ceph = files::entries_where(&sys.join("class/bdi"), |name| name.starts_with("ceph-"))?;
+    clients.filesystems = of_ceph.into_iter().map(|(name, _)| name).collect();
     // Many hosts do not mount debugfs, or lock it down. The handshakes cover for it there.
     for (_, directory) in files::entries(&sys.join("kernel/debug/ceph")).unwrap_or_default() {
         let status = files::text(&directory.join("status")).ok().flatten().unwrap_or_default();

@@ -44,7 +44,7 @@ pub enum Role {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadData {
     #[error("is missing")]
     Missing,

@@ -6,9 +6,10 @@ pub mod kernel;
 pub mod kubelet;
 pub(crate) mod layout;
 pub mod mountinfo;
+mod open_table;
 pub mod processes;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -31,15 +32,6 @@ impl Host {
     pub fn boot_id(&self) -> anyhow::Result<String> {
         let path = self.proc.join("sys/kernel/random/boot_id");
         files::text(&path)?.with_context(|| format!("{} is missing", path.display()))
-    }
-
-    /// The host's mounts, and the agent's own. OpenShift can hide the kubelet's mounts from PID 1,
-    /// but they still propagate to the agent.
-    fn mount_table_texts(&self) -> anyhow::Result<[Vec<u8>; 2]> {
-        Ok([
-            mountinfo::text(&self.proc.join("1/mountinfo"))?,
-            mountinfo::text(Path::new("/proc/self/mountinfo"))?,
-        ])
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Table {
     pub malformed: usize,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mount {
     pub id: u32,
     /// `major:minor`, the same for every mount of one filesystem.

@@ -17,8 +17,8 @@ pub struct Process {
 }
 
 fn directories(proc: &Path) -> anyhow::Result<impl Iterator<Item = PathBuf>> {
-    let is_process = |(name, _): &(String, PathBuf)| name.bytes().all(|byte| byte.is_ascii_digit());
-    Ok(files::entries(proc)?.into_iter().filter(is_process).map(|(_, directory)| directory))
+    let is_process = |name: &str| name.bytes().all(|byte| byte.is_ascii_digit());
+    Ok(files::entries_where(proc, is_process)?.into_iter().map(|(_, directory)| directory))
 }
 
 /// A client can outlive its mount, and still write. Reads `stat` alone: a command line can hold a key.

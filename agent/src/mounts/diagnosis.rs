@@ -1,5 +1,6 @@
 //! Judges volumes from surveys and the answers to probes. No I/O, and no clock.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -63,6 +64,14 @@ pub struct Diagnosis {
     /// The mounts that were writable at some time.
     once_writable: BTreeSet<Identity>,
     answers: Option<BTreeMap<Key, (Target, Answer)>>,
+    conclusions: Conclusions,
+}
+
+/// What follows from the rest of a diagnosis. Most rounds change nothing, and so leave it standing.
+#[derive(Default)]
+struct Conclusions {
+    targets: OnceCell<Vec<Target>>,
+    outcome: OnceCell<Outcome>,
 }
 
 /// A mount's id, device and place can all recur when its volume is staged again.
@@ -88,8 +97,12 @@ impl Diagnosis {
     pub fn take_in(&mut self, survey: Survey, now: Instant) {
         let first_seen = |doubt: &Doubt| self.doubts.get(doubt).map_or(now, |(since, _)| *since);
         let doubts = doubts(&survey).into_iter().map(|doubt| (first_seen(&doubt), doubt));
-        self.doubts =
+        let doubts =
             doubts.map(|(since, doubt)| (doubt, (since, now - since >= CONFIRM_AFTER))).collect();
+        if doubts != self.doubts || survey != self.survey {
+            self.conclusions = Conclusions::default();
+        }
+        self.doubts = doubts;
         if Arc::ptr_eq(&survey.volumes, &self.survey.volumes)
             && survey.rbd.mappings == self.survey.rbd.mappings
         {
@@ -123,6 +136,10 @@ impl Diagnosis {
 
     /// One for each key. Those that answered last time come first.
     pub fn targets(&self) -> Vec<Target> {
+        self.conclusions.targets.get_or_init(|| self.choose_targets()).clone()
+    }
+
+    fn choose_targets(&self) -> Vec<Target> {
         let mut keys = BTreeSet::new();
         // A probe of a stalled device would only hang, and block its unmount.
         let live = self.candidates().filter(|target| !self.is_stalled(&target.key.lane.0));
@@ -133,6 +150,14 @@ impl Diagnosis {
 
     /// Returns whether a probe has newly failed.
     pub fn hear(&mut self, answers: Vec<(Target, Answer)>) -> bool {
+        let is_repeated = |known: &BTreeMap<_, _>| {
+            known.len() == answers.len()
+                && answers.iter().all(|it| known.get(&it.0.key) == Some(it))
+        };
+        if self.answers.as_ref().is_some_and(is_repeated) {
+            return false;
+        }
+        self.conclusions = Conclusions::default();
         let any = answers.iter().any(|(target, answer)| {
             matches!(answer, Answer::Failed(_)) && self.answer(&target.key) != Some(answer)
         });
@@ -143,6 +168,10 @@ impl Diagnosis {
     }
 
     pub fn outcome(&self) -> Outcome {
+        self.conclusions.outcome.get_or_init(|| self.conclude()).clone()
+    }
+
+    fn conclude(&self) -> Outcome {
         let mut outcome = Outcome {
             findings: self.loose_ends(),
             checks_off: self.survey.rbd.checks_off.clone(),
@@ -397,6 +426,22 @@ mod tests {
             let volume = outcome.findings[0].volume.as_ref().unwrap();
             assert_eq!(volume.needs_new_mount, needs_new_mount, "{answer:?}");
         }
+    }
+
+    #[test]
+    fn the_outcome_follows_a_new_answer_a_new_survey_and_a_doubt_that_has_lasted() {
+        let (mut diagnosis, now) = (Diagnosis::default(), Instant::now());
+        let detached = || Survey { detached: 1, ..survey("a", &["/first"]) };
+        diagnosis.take_in(detached(), now);
+        for (answer, findings) in [(Answer::Fine, 0), (Answer::Hung, 1), (Answer::Hung, 1)] {
+            diagnosis.hear(vec![(diagnosis.targets().remove(0), answer)]);
+            assert_eq!(diagnosis.outcome().findings.len(), findings);
+        }
+        diagnosis.take_in(detached(), now + CONFIRM_AFTER);
+        assert_eq!(diagnosis.outcome().findings.len(), 2);
+        diagnosis.take_in(Survey { detached: 1, ..survey("a", &["/second"]) }, now + CONFIRM_AFTER);
+        assert_eq!(diagnosis.outcome().findings.len(), 1);
+        assert_eq!(diagnosis.targets()[0].path.as_os_str(), "/second");
     }
 
     #[test]

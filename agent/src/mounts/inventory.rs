@@ -8,7 +8,7 @@ use picket_api::node_health::VolumeId;
 use crate::host::kubelet::{BadData, CSI_PLUGINS, DEVICES, Kubelet, Role, VolumeDirectory};
 use crate::host::mountinfo::Mount;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Volume {
     /// Of its PersistentVolume.
     pub name: Option<String>,

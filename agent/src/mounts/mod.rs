@@ -1,6 +1,8 @@
 //! Checks the CSI mounts of every driver. Passive signals come first; then each filesystem gets
 //! one probe at a time, which only asks for the attributes of what is mounted.
 
+mod batch;
+mod device;
 mod diagnosis;
 mod fault;
 mod inventory;
@@ -18,12 +20,12 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use crate::host::{Host, Reader};
 use crate::observation::{Observation, Observations, Seen};
+pub use device::Device;
 use diagnosis::Diagnosis;
 pub(crate) use diagnosis::{CONFIRM_AFTER, Outcome, VolumeHealth};
 pub(crate) use probe::answers;
 pub use probe::serve as serve_probes;
 use prober::Prober;
-pub use survey::Device;
 
 /// Two rounds confirm a fault, which is then still reported within 15 s.
 const ROUND_EVERY: Duration = Duration::from_secs(5);

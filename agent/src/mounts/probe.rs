@@ -5,10 +5,11 @@ use std::ffi::OsStr;
 use std::io::{self, BufRead, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{ExitCode, Stdio};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
+use tokio::process::Command;
 
 /// A multiple of every sector size, as a direct read needs.
 const BLOCK: usize = 4096;
@@ -41,9 +42,21 @@ pub struct Key {
 pub type Lane = (String, Method);
 
 impl Target {
+    /// Whether the kernel answers from its cache, as it does for a filesystem on a block device.
+    pub fn is_cached(&self) -> bool {
+        self.key.root.is_none() && self.key.lane.1 != Method::ReadDevice
+    }
+
     pub fn request(&self) -> Vec<u8> {
         [&[self.key.lane.1 as u8], self.path.as_os_str().as_bytes(), &[0]].concat()
     }
+}
+
+/// It shares no output with us, or whoever reads ours would wait for a hung probe too.
+pub fn command() -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("picket-agent").arg("probe").kill_on_drop(true).stderr(Stdio::null());
+    command
 }
 
 /// Answers each request on standard input with an errno, or with 0.

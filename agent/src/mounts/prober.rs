@@ -5,14 +5,15 @@ use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use nix::errno::Errno;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio::time::{Instant, timeout};
 
-use super::probe::{Lane, Target};
+use super::batch::{self, Batch};
+use super::probe::{self, Lane, Target};
 
 /// A healthy filesystem answers in microseconds, and a busy MDS in well under a second.
 pub const HUNG_AFTER: Duration = Duration::from_secs(4);
@@ -31,19 +32,35 @@ pub enum Answer {
     NotProbed(String),
 }
 
+impl Answer {
+    fn of(errno: i32) -> Self {
+        if errno == 0 { Self::Fine } else { Self::Failed(Errno::from_raw(errno)) }
+    }
+}
+
 #[derive(Default)]
 pub struct Prober {
+    batch: Option<Batch>,
     /// Killed, but still in the kernel.
     hung: BTreeMap<Lane, Child>,
 }
 
 impl Prober {
-    pub async fn probe(&mut self, mut waiting: Vec<Target>) -> Vec<(Target, Answer)> {
+    pub async fn probe(&mut self, targets: Vec<Target>) -> Vec<(Target, Answer)> {
         self.hung.retain(|_, process| matches!(process.try_wait(), Ok(None)));
         let last_start = Instant::now() + LAST_START;
         let (mut running, mut idle, mut answers) =
             (FuturesUnordered::new(), Vec::new(), Vec::new());
         let mut busy: BTreeSet<Lane> = self.hung.keys().cloned().collect();
+        let (mut cached, mut waiting): (Vec<_>, Vec<_>) =
+            targets.into_iter().partition(|it| it.is_cached() && !busy.contains(&it.key.lane));
+        if busy.len() < MAX_PROCESSES
+            && let Some((target, process)) = self.probe_cached(&mut cached, &mut answers).await
+        {
+            busy.insert(target.key.lane.clone());
+            running.push(ask_after(process, target).right_future());
+        }
+        waiting.splice(..0, cached);
         loop {
             let has_room = !idle.is_empty() || busy.len() < MAX_PROCESSES;
             if has_room
@@ -53,7 +70,7 @@ impl Prober {
             {
                 let target = waiting.remove(next);
                 busy.insert(target.key.lane.clone());
-                running.push(ask(idle.pop(), target));
+                running.push(ask(idle.pop(), target).left_future());
             }
             match timeout(if waiting.is_empty() { Duration::MAX } else { PATIENCE }, running.next())
                 .await
@@ -88,6 +105,36 @@ impl Prober {
         }
         answers
     }
+
+    /// Takes what it has probed out of `waiting`. It stops at the first target that is slow, and
+    /// returns that with the process that is probing it.
+    async fn probe_cached(
+        &mut self,
+        waiting: &mut Vec<Target>,
+        answers: &mut Vec<(Target, Answer)>,
+    ) -> Option<(Target, Child)> {
+        while !waiting.is_empty() {
+            let asked = waiting.len().min(batch::MAX_TARGETS);
+            let mut batch = self.batch.take().map_or_else(Batch::start, Ok).ok()?;
+            let errnos = batch.probe(&waiting[..asked], PATIENCE).await.ok()?;
+            let answered = errnos.len().min(asked);
+            answers.extend(waiting.drain(..answered).zip(errnos.into_iter().map(Answer::of)));
+            if answered < asked {
+                return Some((waiting.remove(0), batch.into_process()));
+            }
+            self.batch = Some(batch);
+        }
+        None
+    }
+}
+
+/// A filesystem gets one probe at a time, so this waits for the process that is in it to end.
+async fn ask_after(mut process: Child, target: Target) -> (Target, Answer, Option<Child>) {
+    if timeout(HUNG_AFTER, process.wait()).await.is_ok() {
+        return ask(None, target).await;
+    }
+    let _ = process.start_kill();
+    (target, Answer::Hung, Some(process))
 }
 
 async fn ask(process: Option<Child>, target: Target) -> (Target, Answer, Option<Child>) {
@@ -98,8 +145,7 @@ async fn ask(process: Option<Child>, target: Target) -> (Target, Answer, Option<
         Err(error) => return (target, not_probed(error), None),
     };
     let answer = match timeout(HUNG_AFTER, exchange(&mut process, &target)).await {
-        Ok(Ok(0)) => Answer::Fine,
-        Ok(Ok(errno)) => Answer::Failed(Errno::from_raw(errno)),
+        Ok(Ok(errno)) => Answer::of(errno),
         Ok(Err(error)) => return (target, not_probed(error), None),
         Err(_) => {
             // Where the wait can be killed, this frees the mount for the kubelet to unmount.
@@ -118,9 +164,6 @@ async fn exchange(process: &mut Child, target: &Target) -> io::Result<i32> {
     output.read_i32_le().await
 }
 
-/// It shares no output with us, or whoever reads ours would wait for a hung probe too.
 fn spawn() -> io::Result<Child> {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("picket-agent").arg("probe").kill_on_drop(true);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()
+    probe::command().stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()
 }

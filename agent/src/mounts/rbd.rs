@@ -14,7 +14,7 @@ use crate::host::{Host, files};
 /// With an object map, even a read takes the image's lock away from another node.
 const OBJECT_MAP: u64 = 1 << 3;
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub(crate) struct Rbd {
     pub mappings: Vec<State>,
     pub checks_off: Vec<CheckOff>,

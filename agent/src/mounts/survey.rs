@@ -2,20 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use nix::sys::stat::{major, minor};
 
+use super::device::{Device, OpenDevices};
 use super::inventory::{self, Volume};
 use super::rbd::{self, Rbd};
 use super::unseen::{self, Unseen};
 use crate::host::layout::{Layout, LayoutCache};
 use crate::host::mountinfo::Mount;
-use crate::host::{Host, files, kernel, kubelet, processes};
+use crate::host::{Host, kernel, kubelet, processes};
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct Survey {
     /// The very same as in the last survey, if nothing has been mounted, unmounted or remounted.
     pub volumes: Arc<[Volume]>,
@@ -35,19 +36,12 @@ pub struct Survey {
     pub running_pods: BTreeSet<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Device {
-    pub in_flight: u64,
-    /// A survey counts it only while there is I/O in flight.
-    pub completed: u64,
-    pub ext4_errors: u64,
-}
-
 /// What one survey leaves to the next.
 #[derive(Default)]
 pub struct Kept {
     layout: LayoutCache,
     inventory: Option<Inventory>,
+    devices: OpenDevices,
 }
 
 /// What follows from a layout.
@@ -77,27 +71,22 @@ impl Inventory {
 }
 
 pub fn take(host: &Host, kept: &mut Kept) -> anyhow::Result<Survey> {
-    let layout = kept.layout.read(host)?;
-    kept.inventory.take_if(|it| !Arc::ptr_eq(&it.layout, &layout));
+    let layout = kept.layout.read_with_states(host)?;
+    if kept.inventory.take_if(|it| !Arc::ptr_eq(&it.layout, &layout)).is_some() {
+        kept.devices = OpenDevices::default();
+    }
     let Inventory { layout, volumes, staged_at, unseen } =
         kept.inventory.get_or_insert_with(|| Inventory::of(layout)).clone();
     let Layout { kubelet, hosts, own } = &*layout;
-    let mut devices = BTreeMap::new();
-    for mount in volumes.iter().flat_map(|volume| &volume.mounts) {
-        if !devices.contains_key(&mount.device) {
-            devices.extend(
-                device(&host.sys, &mount.device).map(|found| (mount.device.clone(), found)),
-            );
-        }
-    }
-    let all_mounts = || hosts.mounts.iter().chain(&own.mounts);
+    let numbers = volumes.iter().flat_map(|volume| &volume.mounts).map(|it| it.device.as_str());
+    let devices = kept.devices.read(&host.sys, numbers);
     let clients = kernel::clients(&host.sys)?;
     let lacking: BTreeSet<_> =
         volumes.iter().flat_map(|volume| &volume.unmounted_for).cloned().collect();
     Ok(Survey {
         staged_at,
-        rbd: rbd::survey(host, &clients.mappings, all_mounts(), &volumes),
-        detached: clients.detached(all_mounts()),
+        rbd: rbd::survey(host, &clients.mappings, layout.mounts(), &volumes),
+        detached: clients.detached(layout.mounts()),
         malformed_lines: hosts.malformed.max(own.malformed),
         running_pods: processes::running_pods(&host.proc, &lacking)?,
         unlisted: kubelet.unlisted.clone(),
@@ -117,40 +106,4 @@ fn name_by_device_node(mount: &mut Mount) -> bool {
     let Some(node) = node.filter(|node| node.file_type().is_block_device()) else { return false };
     mount.device = format!("{}:{}", major(node.rdev()), minor(node.rdev()));
     true
-}
-
-/// `None` for a filesystem that has no block device, or a device that is gone.
-fn device(sys: &Path, number: &str) -> Option<Device> {
-    let directory = sys.join("dev/block").join(number);
-    let text = |path: PathBuf| files::text(&path).ok().flatten();
-    let name = directory.read_link().ok()?;
-    let errors = text(sys.join("fs/ext4").join(name.file_name()?).join("errors_count"));
-    let inflight = || text(directory.join("inflight"));
-    let errors = errors.unwrap_or_default();
-    // Most devices are idle, and then what they have completed is of no use.
-    let glance = Device::parse("", &inflight()?, &errors)?;
-    if glance.in_flight == 0 {
-        return Some(glance);
-    }
-    // In this order, what is in flight cannot have been counted as completed.
-    Device::parse(&text(directory.join("stat"))?, &inflight()?, &errors)
-}
-
-impl Device {
-    /// From the files of these names in sysfs.
-    pub fn parse(stat: &str, inflight: &str, errors_count: &str) -> Option<Self> {
-        let numbers = |text: &str| -> Option<Vec<u64>> {
-            text.split_whitespace().map(|number| number.parse().ok()).collect()
-        };
-        let stat = numbers(stat)?;
-        Some(Self {
-            in_flight: numbers(inflight)?.into_iter().fold(0, u64::saturating_add),
-            // Reads, writes, discards and flushes.
-            completed: [0, 4, 11, 15]
-                .iter()
-                .filter_map(|field| stat.get(*field).copied())
-                .fold(0, u64::wrapping_add),
-            ext4_errors: errors_count.trim().parse().unwrap_or(0),
-        })
-    }
 }

@@ -7,9 +7,12 @@ pub mod netlink;
 mod topology;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
+use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::host::Reader;
@@ -34,6 +37,8 @@ pub(crate) struct Examiner {
     diagnosis: Diagnosis,
     /// Those of the last scan.
     links: Option<BTreeMap<u32, Link>>,
+    /// Shared with the thread that glances at the links.
+    glancing: Arc<()>,
 }
 
 impl Examiner {
@@ -50,15 +55,22 @@ impl Examiner {
         Ok(outcome)
     }
 
-    /// Ends when one of these links has changed, or cannot be read.
-    async fn until_changed(&mut self, links: Vec<Link>) {
-        loop {
-            sleep(GLANCE_EVERY).await;
-            let links = links.clone();
-            if self.reader.read(move || netlink::have_changed(&links)).await != Ok(false) {
-                return;
-            }
+    /// Ends when one of these links has changed, or cannot be read. One thread does the waiting
+    /// too, so that a glance wakes no other.
+    async fn until_changed(&self, links: Vec<Link>) {
+        // The last thread still waits for the kernel, which a scan then reports.
+        if Arc::strong_count(&self.glancing) > 1 {
+            return;
         }
+        let glancing = self.glancing.clone();
+        // Dropping this future drops the sender, which ends the thread's wait.
+        let (_wanted, cancelled) = mpsc::channel::<()>();
+        let glances = spawn_blocking(move || {
+            let _glancing = glancing;
+            let pause = || cancelled.recv_timeout(GLANCE_EVERY) == Err(RecvTimeoutError::Timeout);
+            netlink::while_unchanged(&links, pause)
+        });
+        drop(glances.await);
     }
 }
 

@@ -93,20 +93,23 @@ pub(crate) fn scan(
     Ok(scan)
 }
 
-/// Whether any of these links is no longer as it was. Unlike a scan, it costs nothing per pod.
-pub(crate) fn have_changed(links: &[Link]) -> anyhow::Result<bool> {
+/// Looks at these links after each `pause`, until one is no longer as it was or `pause` returns false.
+/// Unlike a scan, it costs nothing per pod.
+pub(crate) fn while_unchanged(links: &[Link], pause: impl Fn() -> bool) -> io::Result<()> {
     let socket = Socket::new(NETLINK_ROUTE)?;
-    for known in links {
-        let (mut request, mut now) = (LinkMessage::default(), None);
-        request.header.index = known.index;
-        ask(&socket, RouteNetlinkMessage::GetLink(request), 0, |payload| {
-            now = Link::decode(payload)
-        })?;
-        if now.as_ref() != Some(known) {
-            return Ok(true);
+    while pause() {
+        for known in links {
+            let (mut request, mut now) = (LinkMessage::default(), None);
+            request.header.index = known.index;
+            ask(&socket, RouteNetlinkMessage::GetLink(request), 0, |payload| {
+                now = Link::decode(payload)
+            })?;
+            if now.as_ref() != Some(known) {
+                return Ok(());
+            }
         }
     }
-    Ok(false)
+    Ok(())
 }
 
 /// If every try is interrupted, only what all of them lack counts as absent. The latest comes first.

@@ -1,5 +1,6 @@
 //! Probes the nodes that this one is a witness of.
 
+mod ticks;
 mod witness_report;
 mod witnessed;
 
@@ -12,9 +13,10 @@ use futures::stream::FuturesUnordered;
 use nix::errno::Errno;
 use picket_api::node_health::{MAX_PEERS, PROBE_WINDOW, Peer};
 use tokio::net::TcpStream;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::observation::{Observation, Observations, Orders, Seen};
+use ticks::Ticks;
 pub use witness_report::WitnessReport;
 /// The name that it was released under.
 pub use witness_report::WitnessReport as Testimony;
@@ -37,17 +39,26 @@ pub enum Echo {
     OwnTrouble,
 }
 
-pub async fn observe(agent_port: u16, mut orders: Orders, observations: Observations) {
+pub async fn observe(agent_port: u16, orders: Orders, observations: Observations) {
+    if let Err(error) = keep_probing(agent_port, orders, observations).await {
+        tracing::error!(%error, "cannot set a timer for probing other nodes");
+    }
+}
+
+async fn keep_probing(
+    agent_port: u16,
+    mut orders: Orders,
+    observations: Observations,
+) -> io::Result<()> {
     let mut in_flight = FuturesUnordered::new();
-    let mut ticks = interval(PROBE_EVERY);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut ticks = Ticks::every(PROBE_EVERY)?;
     loop {
         tokio::select! {
-            Ok(()) = orders.changed() => ticks.reset(),
-            _ = ticks.tick() => {}
+            Ok(()) = orders.changed() => ticks.restart(PROBE_EVERY)?,
+            tick = ticks.next() => tick?,
             Some(observation) = in_flight.next() => {
                 if observations.send(observation).await.is_err() {
-                    return;
+                    return Ok(());
                 }
                 continue;
             }

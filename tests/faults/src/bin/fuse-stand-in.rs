@@ -55,7 +55,10 @@ fn main() -> Result<()> {
     let device = open("/dev/fuse".as_ref())?;
     let options = format!("fd={},rootmode=40000,user_id=0,group_id=0", device.as_raw_fd());
     let options = options + ",allow_other";
-    mount(Some("stand-in"), &**target, Some(&**kind), MsFlags::empty(), Some(&*options))?;
+    // That kind is mounted from a block device, as ntfs-3g is.
+    let source = arguments.get(2).filter(|_| kind == "fuseblk");
+    let source = source.map_or(OsStr::new("stand-in"), |device| device);
+    mount(Some(source), &**target, Some(&**kind), MsFlags::empty(), Some(&*options))?;
     // The last process in a namespace unmounts it, and this one would then wait for itself.
     unshare(CloneFlags::CLONE_NEWNS)?;
     umount2(sandbox::ROOT, MntFlags::MNT_DETACH)?;

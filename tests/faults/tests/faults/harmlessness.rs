@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, FileTimes, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Result, ensure};
@@ -66,6 +67,36 @@ fn a_hung_filesystem_gets_one_probe_however_many_volumes_share_it() -> Result<()
         daemon.keeps_finding(&expected)?;
         assert_eq!(fuse.order(Order::Report)?.held, 1);
         Ok(())
+    })
+}
+
+#[test]
+fn hung_filesystems_on_block_devices_get_one_probe_each_and_hide_no_other_fault() -> Result<()> {
+    sandbox::test(|| {
+        let attach = |name: &str| -> Result<(Fuse, Disk)> {
+            let disk = Disk::new(Format::Ext4)?;
+            let mount = |at: &Path| Fuse::mount_as("fuseblk", at, Some(disk.path()));
+            Ok((Volume::new(name)?.attach(mount)?, disk))
+        };
+        let names = ["a", "b", "c"];
+        let hanging: Vec<_> = names.into_iter().map(attach).collect::<Result<_>>()?;
+        let (mut other, _disk) = attach("other")?;
+        let daemon = Daemon::start()?;
+        names.iter().try_for_each(|name| daemon.finds_healthy(name))?;
+        let order_all = |order| -> Result<Vec<usize>> {
+            hanging.iter().map(|(fuse, _)| Ok(fuse.order(order)?.held)).collect()
+        };
+
+        order_all(Order::Hang)?;
+        let mut expected = vec!["Mounts MountHung a", "Mounts MountHung b", "Mounts MountHung c"];
+        daemon.finds(&expected)?;
+        other.kill()?;
+        expected.push("Mounts FuseDisconnected other");
+        daemon.finds(&expected)?;
+        assert_eq!(order_all(Order::Report)?, [1; 3]);
+
+        order_all(Order::Serve)?;
+        daemon.finds(&["Mounts FuseDisconnected other"])
     })
 }
 
