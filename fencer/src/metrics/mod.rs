@@ -1,5 +1,7 @@
 //! The fencer's Prometheus metrics. They show what the objects' status says.
 
+mod by_reason;
+
 use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -19,19 +21,20 @@ use crate::plan::reason::{BLOCKLIST_EVENTS, RECOVERED};
 use crate::plan::{Action, News, is_restored};
 use crate::retry::Outcome;
 use crate::snapshot::Snapshot;
+use by_reason::ByReason;
 
 pub struct Metrics {
     leader: IntGauge,
     backend_ready: IntGaugeVec,
-    drilled: IntGaugeVec,
-    exclusive: IntGaugeVec,
-    readable: IntGaugeVec,
-    blocklisted: IntGaugeVec,
+    drilled: ByReason,
+    exclusive: ByReason,
+    readable: ByReason,
+    blocklisted: ByReason,
     blocklist_events: IntCounterVec,
-    fenceable: IntGaugeVec,
-    witnessed: IntGaugeVec,
-    protected: IntGaugeVec,
-    unprotected_pods: IntGaugeVec,
+    fenceable: ByReason,
+    witnessed: ByReason,
+    protected: ByReason,
+    unprotected_pods: ByReason,
     node_pause: GaugeVec,
     policy_ready: IntGaugeVec,
     enforcing: IntGaugeVec,
@@ -53,6 +56,8 @@ impl Metrics {
         let gauge = |name: &str, help: &str, labels| {
             register(registry, IntGaugeVec::new(opts!(name, help), labels))
         };
+        let by_reason =
+            |name, help, subject| register(registry, ByReason::new(name, help, subject));
         let counter = |name: &str, help: &str, labels| {
             register(registry, IntCounterVec::new(opts!(name, help), labels))
         };
@@ -72,54 +77,54 @@ impl Metrics {
         BLOCKLIST_EVENTS.iter().for_each(|it| blocklist_events.with_label_values(&[it]).reset());
         Ok(Self {
             blocklist_events,
-            readable: gauge(
+            readable: by_reason(
                 "picket_backend_blocklist_readable",
                 "Whether the fencer can read the blocklist of a CephBackend that has a key.",
-                &["backend", "reason"],
+                "backend",
             )?,
-            blocklisted: gauge(
+            blocklisted: by_reason(
                 "picket_node_blocklisted",
                 "1 for a node that Ceph blocklists with no Failover to explain it.",
-                &["node", "reason"],
+                "node",
             )?,
             leader: register(
                 registry,
                 IntGauge::new("picket_fencer_leader", "Whether this replica is the one that acts."),
             )?,
-            drilled: gauge(
+            drilled: by_reason(
                 "picket_backend_drilled",
                 "Whether the latest drill on a CephBackend passed.",
-                &["backend", "reason"],
+                "backend",
             )?,
-            exclusive: gauge(
+            exclusive: by_reason(
                 "picket_backend_exclusive",
                 "0 if ceph-csi could lift a fence on a CephBackend.",
-                &["backend", "reason"],
+                "backend",
             )?,
             backend_ready: gauge(
                 "picket_backend_ready",
                 "Whether a CephBackend can be fenced on.",
                 &["backend"],
             )?,
-            fenceable: gauge(
+            fenceable: by_reason(
                 "picket_node_fenceable",
                 "Whether a node could be fenced now.",
-                &["node", "reason"],
+                "node",
             )?,
-            witnessed: gauge(
+            witnessed: by_reason(
                 "picket_node_witnessed",
                 "Whether a node's witnesses could confirm its silence.",
-                &["node", "reason"],
+                "node",
             )?,
-            protected: gauge(
+            protected: by_reason(
                 "picket_node_protected",
                 "Whether a node's pods with Ceph volumes would come back if it died now.",
-                &["node", "reason"],
+                "node",
             )?,
-            unprotected_pods: gauge(
+            unprotected_pods: by_reason(
                 "picket_node_unprotected_pods",
                 "A node's pods with Ceph volumes that would not come back, or that are down with it.",
-                &["node", "reason"],
+                "node",
             )?,
             node_pause: register(registry, GaugeVec::new(node_pause, &["node"]))?,
             policy_ready: gauge(
@@ -205,7 +210,6 @@ impl Metrics {
         self.leader.set(0);
         self.node_pause.reset();
         [
-            &self.backend_ready,
             &self.drilled,
             &self.exclusive,
             &self.readable,
@@ -214,6 +218,11 @@ impl Metrics {
             &self.witnessed,
             &self.protected,
             &self.unprotected_pods,
+        ]
+        .iter()
+        .for_each(|gauge| gauge.reset());
+        [
+            &self.backend_ready,
             &self.policy_ready,
             &self.enforcing,
             &self.policy_pause,
@@ -233,8 +242,7 @@ impl Metrics {
             self.show_conditions(node, status.conditions.iter());
             let protected = status.conditions.iter().find(|it| it.type_ == PROTECTED);
             if let Some((why, summary)) = protected.zip(status.summary.as_ref()) {
-                let pods = self.unprotected_pods.with_label_values(&[node, &why.reason]);
-                pods.set(summary.unprotected_pods as i64);
+                self.unprotected_pods.set(node, &why.reason, summary.unprotected_pods as f64);
             }
         }
         for (name, node) in snapshot.nodes.iter() {
@@ -310,7 +318,7 @@ impl Metrics {
                 _ => continue,
             };
             let holds = condition.status == "True";
-            gauge.with_label_values(&[subject, &condition.reason]).set(holds.into());
+            gauge.set(subject, &condition.reason, holds.into());
         }
     }
 

@@ -66,6 +66,34 @@ fn pauses_policies_and_failovers_are_shown_once() {
 }
 
 #[test]
+fn a_nodes_condition_has_one_series_with_its_present_reason() {
+    let registry = Registry::new();
+    let metrics = Metrics::new(&registry).unwrap();
+    let condition = |status, reason| json!({"type": FENCEABLE, "status": status, "reason": reason, "message": "", "lastTransitionTime": "2030-01-01T00:00:00Z"});
+    for reason in ["NoReport", "a \"quoted\" one"] {
+        let mut snapshot = Snapshot::default();
+        for (name, conditions) in [
+            ("n1", json!([condition("True", "AddressKnown"), condition("True", "AddressKnown")])),
+            ("n2", json!([condition("False", reason)])),
+        ] {
+            let (spec, status) = (json!({"nodeUID": "1"}), json!({"conditions": conditions}));
+            snapshot.healths.put(object(json!({"name": name}), spec, status), Moment::default());
+        }
+        metrics.show(&snapshot, true);
+    }
+    assert_eq!(
+        series(&registry, &["picket_node", "# TYPE picket_node"]),
+        [
+            "# TYPE picket_node_fenceable gauge",
+            r#"picket_node_fenceable{node="n1",reason="AddressKnown"} 1"#,
+            r#"picket_node_fenceable{node="n2",reason="a \"quoted\" one"} 0"#,
+        ]
+    );
+    metrics.show_idle();
+    assert_eq!(series(&registry, &["picket_node"]), [""; 0]);
+}
+
+#[test]
 fn an_idle_replica_neither_leads_nor_repeats_what_it_knew() {
     let registry = Registry::new();
     let metrics = Metrics::new(&registry).unwrap();

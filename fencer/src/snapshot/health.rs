@@ -140,4 +140,16 @@ mod tests {
             assert_eq!(json!(store.clients_of("n1")), *clients);
         }
     }
+
+    #[test]
+    fn the_answer_to_a_write_stays_packed_when_it_comes_after_the_watchs_event() {
+        let report = json!({"time": "2030-01-01T00:00:00Z", "nodeUID": "1", "bootID": "1", "rollCall": 0, "clients": {"rollCall": 7}});
+        let health = json!({"metadata": {"name": "n1", "resourceVersion": "5"}, "spec": {"nodeUID": "1"}, "status": {"report": report}});
+        let mut store = Store::<NodeHealth>::default();
+        for put in [Store::put_packed, Store::learn] {
+            put(&mut store, serde_json::from_value(health.clone()).unwrap(), Moment::default());
+            assert_eq!(store.get("n1").unwrap().report().unwrap().clients, None);
+            assert_eq!(store.clients_of("n1").unwrap().roll_call, 7);
+        }
+    }
 }

@@ -250,7 +250,11 @@ impl<T: Cached> Store<T> {
     /// later event would remove it again.
     pub(crate) fn learn(&mut self, object: T::Object, seen: Moment) {
         let is_new = version_of(object.resource_version()) > self.deleted_up_to;
-        if is_new || self.get(&T::key(object.meta())).is_some() {
+        let key = T::key(object.meta());
+        // The watch may have brought this version already, and then will not pack it again.
+        if !self.packed(&key).is_empty() {
+            self.put_packed(object, seen);
+        } else if is_new || self.get(&key).is_some() {
             self.put(object, seen);
         }
     }
