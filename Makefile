@@ -75,9 +75,10 @@ originals:
 	$(if $(DIR),,$(error Name the folder with the programs, as in DIR=/opt/csi))
 	PICKET_LAB_CSI_FROM="$(abspath $(DIR))" $(MAKE) scenarios ONLY='power_cut:: zombie:: slow::attachments::a_deleted slow::fence_path::losing'
 
-# Measures failover speed, footprint and scale. ONLY=PART measures one part.
+# Measures failover speed, footprint and scale. ONLY=PART measures one part. TRIALS=N times each
+# failover that often.
 bench: setup $(if $(ONLY),,bench-detection)
-	cargo lab bench $(ONLY)
+	cargo lab bench $(ONLY) $(if $(TRIALS),--trials $(TRIALS))
 
 # Plays random faults for MINUTES. SEED=N chooses others, and COMPACT=1 the compact lab.
 MINUTES = 60
