@@ -9,10 +9,16 @@ use std::time::Duration;
 use tokio::process::Child;
 use tokio::time::sleep;
 
-use super::probe::{self, Target};
+use super::probe::{self, Method, Target};
 
-/// So many requests, and their answers, fit into a socket's buffer.
+/// So many requests with paths of this length, and their answers, fit into a socket's buffer.
 pub const MAX_TARGETS: usize = 128;
+const MAX_PATH: usize = 512;
+
+/// Only a filesystem on a block device, for which the kernel answers from its cache.
+pub fn takes(Target { key, path }: &Target) -> bool {
+    key.root.is_none() && key.lane.1 != Method::ReadDevice && path.as_os_str().len() <= MAX_PATH
+}
 
 pub struct Batch {
     /// First, so that it is killed before it can take half a request for a whole one.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io::ErrorKind;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -80,10 +81,11 @@ impl Files {
     fn open(sys: &Path, number: &str) -> Option<Self> {
         let directory = sys.join("dev/block").join(number);
         let ext4 = sys.join("fs/ext4").join(directory.read_link().ok()?.file_name()?);
-        Some(Self {
-            inflight: File::open(directory.join("inflight")).ok()?,
-            errors_count: File::open(ext4.join("errors_count")).ok(),
-        })
+        let errors_count = match File::open(ext4.join("errors_count")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            opened => Some(opened.ok()?),
+        };
+        Some(Self { inflight: File::open(directory.join("inflight")).ok()?, errors_count })
     }
 
     fn read(&self, sys: &Path, number: &str) -> Option<Device> {

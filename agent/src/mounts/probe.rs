@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::io::{self, BufRead, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{ExitCode, Stdio};
+use std::process::{ExitCode, ExitStatus, Stdio};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags};
 use rustix::io::Errno;
@@ -13,6 +13,8 @@ use tokio::process::Command;
 
 /// A multiple of every sector size, as a direct read needs.
 const BLOCK: usize = 4096;
+/// An exit status from this one on is an errno plus this. It is above that of a panic.
+const ANSWER_STATUS: i32 = 110;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::FromRepr)]
 #[repr(u8)]
@@ -42,11 +44,6 @@ pub struct Key {
 pub type Lane = (String, Method);
 
 impl Target {
-    /// Whether the kernel answers from its cache, as it does for a filesystem on a block device.
-    pub fn is_cached(&self) -> bool {
-        self.key.root.is_none() && self.key.lane.1 != Method::ReadDevice
-    }
-
     pub fn request(&self) -> Vec<u8> {
         [&[self.key.lane.1 as u8], self.path.as_os_str().as_bytes(), &[0]].concat()
     }
@@ -57,6 +54,11 @@ pub fn command() -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("picket-agent").arg("probe").kill_on_drop(true).stderr(Stdio::null());
     command
+}
+
+/// The errno, or 0, of a process that has ended because its answer was no longer read.
+pub fn last_answer(status: ExitStatus) -> Option<i32> {
+    Some(status.code()? - ANSWER_STATUS).filter(|errno| *errno >= 0)
 }
 
 /// Answers each request on standard input with an errno, or with 0.
@@ -74,7 +76,7 @@ pub fn serve() -> ExitCode {
         let errno =
             probe(method, Path::new(OsStr::from_bytes(path))).err().map_or(0, Errno::raw_os_error);
         if output.write_all(&errno.to_le_bytes()).and_then(|()| output.flush()).is_err() {
-            return ExitCode::FAILURE;
+            return u8::try_from(ANSWER_STATUS + errno).map_or(ExitCode::FAILURE, ExitCode::from);
         }
     }
     ExitCode::SUCCESS

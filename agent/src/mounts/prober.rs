@@ -41,6 +41,8 @@ impl Answer {
 #[derive(Default)]
 pub struct Prober {
     batch: Option<Batch>,
+    /// These stay out of the batch, so that they do not go before the others.
+    hung_last_round: BTreeSet<Lane>,
     /// Killed, but still in the kernel.
     hung: BTreeMap<Lane, Child>,
 }
@@ -52,8 +54,10 @@ impl Prober {
         let (mut running, mut idle, mut answers) =
             (FuturesUnordered::new(), Vec::new(), Vec::new());
         let mut busy: BTreeSet<Lane> = self.hung.keys().cloned().collect();
-        let (mut cached, mut waiting): (Vec<_>, Vec<_>) =
-            targets.into_iter().partition(|it| it.is_cached() && !busy.contains(&it.key.lane));
+        let (mut cached, mut waiting): (Vec<_>, Vec<_>) = targets.into_iter().partition(|it| {
+            let lane = &it.key.lane;
+            batch::takes(it) && !busy.contains(lane) && !self.hung_last_round.contains(lane)
+        });
         if busy.len() < MAX_PROCESSES
             && let Some((target, process)) = self.probe_cached(&mut cached, &mut answers).await
         {
@@ -99,6 +103,8 @@ impl Prober {
             };
             (target, answer)
         }));
+        let hung = answers.iter().filter(|(_, answer)| *answer == Answer::Hung);
+        self.hung_last_round = hung.map(|(target, _)| target.key.lane.clone()).collect();
         for mut process in idle {
             // Waiting closes its input, which ends it.
             let _ = timeout(HUNG_AFTER, process.wait()).await;
@@ -130,11 +136,14 @@ impl Prober {
 
 /// A filesystem gets one probe at a time, so this waits for the process that is in it to end.
 async fn ask_after(mut process: Child, target: Target) -> (Target, Answer, Option<Child>) {
-    if timeout(HUNG_AFTER, process.wait()).await.is_ok() {
-        return ask(None, target).await;
+    let Ok(status) = timeout(HUNG_AFTER, process.wait()).await else {
+        let _ = process.start_kill();
+        return (target, Answer::Hung, Some(process));
+    };
+    match status.ok().and_then(probe::last_answer) {
+        Some(errno) => (target, Answer::of(errno), None),
+        None => ask(None, target).await,
     }
-    let _ = process.start_kill();
-    (target, Answer::Hung, Some(process))
 }
 
 async fn ask(process: Option<Child>, target: Target) -> (Target, Answer, Option<Child>) {

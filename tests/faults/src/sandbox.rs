@@ -30,7 +30,7 @@ static AGENT: LazyLock<Result<PathBuf>> = LazyLock::new(|| {
     Ok(picket_image::build_static(&["picket-agent", "picket-fencer"])?.swap_remove(0))
 });
 
-pub(crate) fn agent() -> Result<&'static Path> {
+pub fn agent() -> Result<&'static Path> {
     AGENT.as_deref().map_err(|error| anyhow!("no agent to test: {error:#}"))
 }
 

@@ -1,8 +1,13 @@
 //! Probing must hurt neither a volume nor the agent.
 
 use std::fs::{self, File, FileTimes, Permissions};
+use std::io::Write;
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::process::Command;
 use std::time::UNIX_EPOCH;
 
 use anyhow::{Result, ensure};
@@ -97,6 +102,24 @@ fn hung_filesystems_on_block_devices_get_one_probe_each_and_hide_no_other_fault(
 
         order_all(Order::Serve)?;
         daemon.finds(&["Mounts FuseDisconnected other"])
+    })
+}
+
+#[test]
+fn a_probe_whose_answer_is_no_longer_read_exits_with_it_and_touches_nothing_else() -> Result<()> {
+    sandbox::test(|| {
+        let volume = Volume::new("pv")?;
+        let fuse = volume.attach(Fuse::mount)?;
+        let before = fuse.order(Order::Report)?.seen;
+        let (mut ours, theirs) = UnixStream::pair()?;
+        ours.shutdown(Shutdown::Read)?;
+        write!(ours, "s/missing\0s{}\0", volume.staged.display())?;
+        let (input, output) = (OwnedFd::from(theirs.try_clone()?), OwnedFd::from(theirs));
+        let mut probe = Command::new(sandbox::agent()?);
+        let status = probe.arg("probe").stdin(input).stdout(output).status()?;
+        assert_eq!(status.code(), Some(110 + nix::libc::ENOENT));
+        assert_eq!(fuse.order(Order::Report)?.seen, before);
+        Ok(())
     })
 }
 
