@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use picket_api::node_health::{
-    BackendOrders, BackendReport, ClientsReport, FENCEABLE, MonitorReport, NodeHealthSpec,
-    PROBE_WINDOW, Peer, PeerReport, PeerState, Report, WITNESSED,
+    BackendOrders, BackendReport, ClientsReport, FENCERS_CONDITIONS, MonitorReport, NodeHealthSpec,
+    PROBE_WINDOW, Peer, PeerReport, PeerState, Report,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -71,7 +71,7 @@ impl Agent {
                 object["status"]["conditions"].as_array().cloned().unwrap_or_default()
             };
             let mut own = conditions(specimen);
-            own.retain(|it| it["type"] != FENCEABLE && it["type"] != WITNESSED);
+            own.retain(|it| FENCERS_CONDITIONS.iter().all(|theirs| it["type"] != *theirs));
             own.extend(conditions(&object));
             object["status"] = specimen["status"].clone();
             object["status"]["conditions"] = own.into();
