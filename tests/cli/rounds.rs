@@ -18,10 +18,12 @@ pub fn forget_failovers(lab: &Lab) -> Result<()> {
     lab.kubectl(&["delete", "failovers", "--all"]).map(drop)
 }
 
-/// Returns when every node is protected again.
+/// Returns when every node is protected again, and can mount a volume.
 pub fn start_afresh(lab: &Lab) -> Result<()> {
     forget_failovers(lab)?;
     lab.wait_for_rollout(picket_lab::PICKET_NAMESPACE)?;
+    // Until a node's CSI plugin is back, its kubelet retries a mount after ever longer pauses.
+    lab.wait_for_rollout("rook-ceph")?;
     wait_until("every node to be protected", DEADLINE, || {
         for health in lab.list("nodehealths")? {
             let is_protected =

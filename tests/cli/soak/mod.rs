@@ -20,6 +20,7 @@ use report::Report;
 
 /// It is never lost and has no writer, so that its daemons' memory can be followed.
 const SPARED: &str = "n1";
+const DAEMONS: [&str; 2] = ["picket-agent", "picket-fencer"];
 const DEADLINE: Duration = Duration::from_secs(300);
 /// A writer's ledger holds about 100 minutes, and reading a long one is slow.
 const WRITERS_LAST: Duration = Duration::from_secs(15 * 60);
@@ -55,6 +56,7 @@ pub fn run(settings: &Settings) -> Result<bool> {
     let outcome = scenario(options, |lab| {
         lab.patch("failoverpolicy/default", &json!({"spec": {"triggers": {"silence": "10s"}}}))?;
         rounds::settle_quickly(lab)?;
+        DAEMONS.iter().try_for_each(|daemon| keep_code_in_memory(lab, daemon))?;
         let chance = Rng::with_seed(settings.seed);
         Soak { lab, chance, writers: Vec::new(), report: &mut report }
             .play(Duration::from_secs(60 * settings.minutes))
@@ -108,13 +110,11 @@ impl Soak<'_> {
         fenced.retain(|range| !may_be_fenced.contains(range) && range.starts_with("10."));
         self.report.false_fences.extend(fenced);
         rounds::start_afresh(lab)?;
-        lab.wait_for_rollout("rook-ceph")?;
         if lab.is_compact() {
             lab.wait_until_ceph_warns_only_of(&SLOW_PINGS)?;
         }
-        for daemon in ["picket-agent", "picket-fencer"] {
+        for daemon in DAEMONS {
             let usage = Usage::on(lab, SPARED, daemon)?;
-            // The kernel may take unused code back, which would hide a growing heap.
             for (kind, mib) in [("resident", usage.resident_mib), ("private", usage.private_mib)] {
                 self.report.memory.entry(format!("{daemon}, {kind}")).or_default().push(mib);
             }
@@ -177,6 +177,13 @@ impl Soak<'_> {
         ensure!(self.report.acknowledged > 0, "nothing was written");
         Ok(())
     }
+}
+
+/// A kernel may take unused code back and read it in again later, which would look like growth.
+/// The lock ends with the node.
+fn keep_code_in_memory(lab: &Lab, daemon: &str) -> Result<()> {
+    let program = format!("/proc/{}/exe", lab.pid_of(SPARED, daemon)?);
+    lab.on(SPARED, &["vmtouch", "-dlwf", &program]).map(drop)
 }
 
 /// With every node back and every writer gone.
