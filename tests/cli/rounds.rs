@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use picket_api::node_health::{FENCEABLE, WITNESSED};
-use picket_lab::{Lab, Writer, condition_is_true, wait_until};
+use picket_lab::{Lab, Storage, Writer, condition_is_true, wait_until};
 use serde_json::json;
 
 const DEADLINE: Duration = Duration::from_secs(180);
@@ -22,8 +22,8 @@ pub fn forget_failovers(lab: &Lab) -> Result<()> {
 pub fn start_afresh(lab: &Lab) -> Result<()> {
     forget_failovers(lab)?;
     lab.wait_for_rollout(picket_lab::PICKET_NAMESPACE)?;
-    // Until a node's CSI plugin is back, its kubelet retries a mount after ever longer pauses.
     lab.wait_for_rollout("rook-ceph")?;
+    lab.nodes().iter().try_for_each(|node| wait_for_csi_drivers(lab, node))?;
     wait_until("every node to be protected", DEADLINE, || {
         for health in lab.list("nodehealths")? {
             let is_protected =
@@ -36,6 +36,21 @@ pub fn start_afresh(lab: &Lab) -> Result<()> {
             );
         }
         Ok(true)
+    })
+}
+
+/// After a boot that takes longer than a quick rejoin, and until then the kubelet retries each mount
+/// after ever longer pauses. The plugins' pods and the CSINode may still show the boot before.
+fn wait_for_csi_drivers(lab: &Lab, node: &str) -> Result<()> {
+    wait_until(&format!("the kubelet of {node} to register the CSI drivers"), DEADLINE, || {
+        let path = format!("/api/v1/nodes/{node}/proxy/metrics");
+        let metrics = lab.kubectl(&["get", "--raw", &path])?;
+        let registered = metrics.lines().filter(|line| {
+            line.starts_with("plugin_manager_total_plugins") && line.contains("actual_state")
+        });
+        Ok(Storage::BOTH
+            .iter()
+            .all(|it| registered.clone().any(|line| line.contains(&it.driver()))))
     })
 }
 

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
+use picket_api::checks::NODE_CONDITION_PREFIX;
 use picket_api::node_health::{CephClient, ClientKind, PodVolume, VolumeId};
 use picket_lab::{Lab, Options, PICKET_NAMESPACE, Storage, scenario, wait_until};
 use serde_json::{Value, json};
@@ -96,7 +97,10 @@ impl Specimens {
             wait_until("the node to be found healthy", super::DEADLINE, || {
                 let node = lab.get(&format!("node/{NODE}"))?;
                 let conditions = node["status"]["conditions"].as_array().into_iter().flatten();
-                Ok(conditions.into_iter().all(|it| it["status"] != "Unknown"))
+                // Without Picket's, each simulated kubelet would wipe what the fencer has written.
+                let mut types = conditions.clone().filter_map(|it| it["type"].as_str());
+                let has_ours = types.any(|it| it.starts_with(NODE_CONDITION_PREFIX));
+                Ok(has_ours && conditions.into_iter().all(|it| it["status"] != "Unknown"))
             })?;
             specimens = Self::from(lab, &pod)?;
             Ok(())
