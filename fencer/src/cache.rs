@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use crate::network_fence::NetworkFence;
 use crate::snapshot::{
-    AGENT_LABELS, AnyFailover, CSI_CONFIG_MAPS, Cached, NODE_FEATURE_CRD, Snapshot, Store,
+    AGENT_LABELS, AnyFailover, CSI_CONFIG_MAPS, Cached, NODE_FEATURE_CRD, Reduced, Snapshot, Store,
 };
 use crate::time::Clock;
 
@@ -133,7 +133,8 @@ impl Watches {
                 Ok(Event::Apply(object)) => match decoded(object).map(K::into) {
                     Ok(object) => {
                         is_routine = T::is_routine(&object);
-                        Box::new(move |snapshot| store(snapshot).put_packed(object, seen))
+                        let reduced = Reduced::from_api(object, seen);
+                        Box::new(move |snapshot| store(snapshot).put_reduced(reduced))
                     }
                     Err(metadata) => Box::new(move |snapshot| store(snapshot).remove(&metadata)),
                 },

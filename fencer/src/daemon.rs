@@ -147,8 +147,11 @@ async fn plan_for_ever(
             tokio::select! {
                 update = updates.recv() => {
                     let Some(Update { change, is_routine }) = update else { return };
+                    let unanswered = state.snapshot.healths.unanswered();
                     change(&mut state.snapshot);
-                    due = due.min(state.due_after_change(is_routine));
+                    // A failover may be waiting for the answer to a roll call.
+                    let is_answer = state.snapshot.healths.unanswered() < unanswered;
+                    due = due.min(state.due_after_change(is_routine && !is_answer));
                 }
                 Some(done) = answers.recv() => {
                     due = due.min(state.due_after_answer(done.pool));
@@ -212,6 +215,7 @@ impl<'a> State<'a> {
         let (now, started) = (self.clock.now(), Instant::now());
         let leads = leader::leads(&term, now.moment);
         self.snapshot.failures = self.lanes.failures(now.moment);
+        self.lanes.withdraw();
         let plan = plan::plan(&self.snapshot, &mut self.memory, now);
         self.metrics.count_pass(started.elapsed());
         self.lanes.offer(plan.actions, &self.snapshot, now.moment);

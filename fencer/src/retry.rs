@@ -25,7 +25,8 @@ pub enum Outcome {
 pub struct Retries(BTreeMap<String, Try>);
 
 struct Try {
-    action: Action,
+    /// Dropped when the pause is over, as a large cluster has thousands of tries on record.
+    action: Option<Box<Action>>,
     outcome: Outcome,
     at: Moment,
     pause: Duration,
@@ -35,7 +36,8 @@ impl Retries {
     pub fn allows(&self, action: &Action, now: Moment) -> bool {
         self.0.get(&action.key()).is_none_or(|last| {
             let failed = matches!(last.outcome, Outcome::Error(_));
-            now >= last.at + last.pause || (!failed && (last.action != *action || action.is_read()))
+            let is_other = last.action.as_deref() != Some(action);
+            now >= last.at + last.pause || (!failed && (is_other || action.is_read()))
         })
     }
 
@@ -52,7 +54,7 @@ impl Retries {
                 pause = last.map_or(pause, |last| (last.pause * 2).min(LONGEST_BACKOFF));
             }
         }
-        self.0.insert(key, Try { action: action.clone(), outcome, at, pause });
+        self.0.insert(key, Try { action: Some(Box::new(action.clone())), outcome, at, pause });
     }
 
     /// The error of each action that is still failing, by its key.
@@ -66,6 +68,9 @@ impl Retries {
         keep: impl Fn(&str) -> bool,
     ) -> BTreeMap<String, String> {
         self.0.retain(|key, last| now < last.at + FORGET_AFTER || keep(key));
+        for last in self.0.values_mut().filter(|last| now >= last.at + last.pause) {
+            last.action = None;
+        }
         let failure = |(key, last): (&String, &Try)| match &last.outcome {
             Outcome::Error(error) => Some((key.clone(), error.clone())),
             _ => None,
@@ -95,6 +100,7 @@ mod tests {
     fn a_conflict_is_retried_as_soon_as_the_object_has_changed() {
         let mut retries = Retries::default();
         retries.note(&taint("1"), Outcome::Conflict, at(0));
+        assert!(retries.failures(at(1)).is_empty());
         assert!(!retries.allows(&taint("1"), at(1)) && retries.allows(&taint("2"), at(1)));
     }
 

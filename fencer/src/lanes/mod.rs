@@ -84,6 +84,8 @@ struct Running {
 pub struct Lanes {
     /// What is left of the latest plan, with the longest wait first.
     waiting: Vec<Waiting>,
+    /// Since when each withdrawn action had waited, by key.
+    waited: BTreeMap<String, Moment>,
     /// By key.
     running: BTreeMap<String, Running>,
     retries: Retries,
@@ -95,12 +97,20 @@ impl Lanes {
         self.retries.failures_keeping(now, |key| self.running.contains_key(key))
     }
 
+    /// Drops all that waits, so that two large plans are never in memory together. What the next
+    /// plan has again keeps its place in the queue.
+    pub(crate) fn withdraw(&mut self) {
+        self.waited
+            .extend(std::mem::take(&mut self.waiting).into_iter().map(|it| (it.key, it.since)));
+    }
+
     /// Replaces all that waits with a new plan's actions.
     ///
     /// One whose key is running is dropped, not queued: it was planned without that answer, and
     /// the pass after the answer plans it again if it is still needed.
     pub fn offer(&mut self, actions: Vec<Action>, snapshot: &Snapshot, now: Moment) {
-        let before: BTreeMap<_, _> = self.waiting.drain(..).map(|it| (it.key, it.since)).collect();
+        self.withdraw();
+        let before = std::mem::take(&mut self.waited);
         let is_failing_over = snapshot.failovers.values().any(|it| !it.phase().is_finished());
         for action in actions {
             let key = action.key();

@@ -2,18 +2,24 @@
 //!
 //! The library's own keeps 700 bytes for a series, as each has a copy of the name and the help.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::{Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
-/// The subject and the reason, and the value.
-type Series = ([Box<str>; 2], f64);
+/// All series are set anew several times a second, so their labels share one buffer.
+#[derive(Default)]
+struct Series {
+    labels: String,
+    /// Where the subject and the reason are in `labels`, and the value.
+    each: Vec<([Range<usize>; 2], f64)>,
+}
 
 #[derive(Clone)]
 pub struct ByReason {
     description: Desc,
-    series: Arc<Mutex<Vec<Series>>>,
+    series: Arc<Mutex<Series>>,
 }
 
 impl ByReason {
@@ -25,29 +31,35 @@ impl ByReason {
 
     /// A subject's series are set one after the other, and its last one stands.
     pub fn set(&self, subject: &str, reason: &str, value: f64) {
-        let mut series = self.series();
-        series.pop_if(|([last, _], _)| **last == *subject);
-        series.push(([subject.into(), reason.into()], value));
+        let Series { labels, each } = &mut *self.series();
+        each.pop_if(|([last, _], _)| labels[last.clone()] == *subject);
+        let places = [subject, reason].map(|label| {
+            labels.push_str(label);
+            labels.len() - label.len()..labels.len()
+        });
+        each.push((places, value));
     }
 
     pub fn reset(&self) {
-        self.series().clear();
+        let Series { labels, each } = &mut *self.series();
+        labels.clear();
+        each.clear();
     }
 
-    fn series(&self) -> MutexGuard<'_, Vec<Series>> {
+    fn series(&self) -> MutexGuard<'_, Series> {
         self.series.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn metric(&self, (values, value): &Series) -> Metric {
+    fn metric(&self, values: [&str; 2], value: f64) -> Metric {
         let label = |(name, value): (&String, &str)| {
             let mut label = LabelPair::default();
             label.set_name(name.clone());
             label.set_value(value.to_owned());
             label
         };
-        let labels = self.description.variable_labels.iter().zip(values.iter().map(Box::as_ref));
+        let labels = self.description.variable_labels.iter().zip(values);
         let mut gauge = Gauge::default();
-        gauge.set_value(*value);
+        gauge.set_value(value);
         let mut metric = Metric::from_gauge(gauge);
         metric.set_label(labels.map(label).collect());
         metric
@@ -64,7 +76,10 @@ impl Collector for ByReason {
         family.set_name(self.description.fq_name.clone());
         family.set_help(self.description.help.clone());
         family.set_field_type(MetricType::GAUGE);
-        family.set_metric(self.series().iter().map(|series| self.metric(series)).collect());
+        let Series { labels, each } = &*self.series();
+        let metrics =
+            each.iter().map(|(at, value)| self.metric(at.clone().map(|at| &labels[at]), *value));
+        family.set_metric(metrics.collect());
         vec![family]
     }
 }

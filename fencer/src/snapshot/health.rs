@@ -8,6 +8,7 @@ use picket_api::checks::{Problem, VolumeNames};
 use picket_api::node_health::{ClientsReport, FENCEABLE, PROTECTED, PeerState};
 
 use super::{Cached, Store, Tag, packing};
+use crate::network_fence::MANAGED_BY;
 use crate::time::Moment;
 
 const BY_PEER: u8 = 0;
@@ -16,6 +17,7 @@ const WITH_SILENT_PEER: u8 = 2;
 const NOT_FENCEABLE: u8 = 3;
 const SICK_OR_HEALING: u8 = 4;
 const NOT_PROTECTED: u8 = 5;
+const UNANSWERED: u8 = 6;
 
 fn silent_peers(health: &NodeHealth) -> impl Iterator<Item = &str> {
     let peers = health.report().into_iter().flat_map(|report| &report.peers);
@@ -57,17 +59,23 @@ impl Cached for NodeHealth {
         let reported = self.report().into_iter().flat_map(|report| &report.backends);
         let addresses = reported.flat_map(|backend| &backend.addresses).chain(recorded);
         let is_sick = sick_volumes(self).next().is_some() || !self.spec.healing.is_empty();
+        let is_unanswered = self.report().is_some_and(|it| it.roll_call < self.spec.roll_call);
         (peers.chain(addresses.map(|address| Tag::new(BY_ADDRESS, address))))
             .chain(silent_peers(self).next().map(|_| Tag::new(WITH_SILENT_PEER, ())))
             .chain((!says_fenceable(self)).then(|| Tag::new(NOT_FENCEABLE, ())))
             .chain((!says(self, PROTECTED)).then(|| Tag::new(NOT_PROTECTED, ())))
             .chain(is_sick.then(|| Tag::new(SICK_OR_HEALING, ())))
+            .chain(is_unanswered.then(|| Tag::new(UNANSWERED, ())))
             .collect()
     }
 
     /// The list of clients is most of a busy node's report, and is read only for a rejoin.
     fn pack(mut self) -> (Option<Self>, Vec<u8>) {
         let mut packed = Vec::new();
+        // A map takes 600 bytes, and new orders get this label anyway.
+        self.metadata.labels.take_if(|all| {
+            all.len() == 1 && all.get(MANAGED_BY.0).is_some_and(|by| by == MANAGED_BY.1)
+        });
         if let Some(status) = &mut self.status {
             // They are for people to read.
             status.checks.iter_mut().for_each(|checks| checks.checks_off.clear());
@@ -110,11 +118,16 @@ impl Store<NodeHealth> {
     }
 
     pub(crate) fn not_protected(&self) -> impl Iterator<Item = &str> {
-        self.tagged_with_keys(Tag::new(NOT_PROTECTED, ())).map(|(name, _)| name)
+        self.keys_tagged(Tag::new(NOT_PROTECTED, ()))
     }
 
     pub(crate) fn not_fenceable(&self) -> impl Iterator<Item = &str> {
-        self.tagged_with_keys(Tag::new(NOT_FENCEABLE, ())).map(|(name, _)| name)
+        self.keys_tagged(Tag::new(NOT_FENCEABLE, ()))
+    }
+
+    /// How many agents have yet to answer a roll call.
+    pub(crate) fn unanswered(&self) -> usize {
+        self.keys_tagged(Tag::new(UNANSWERED, ())).count()
     }
 }
 
@@ -138,6 +151,31 @@ mod tests {
             let health = json!({"metadata": {"name": "n1"}, "spec": {"nodeUID": "1"}, "status": {"report": report}});
             put(&mut store, serde_json::from_value(health).unwrap(), Moment::default());
             assert_eq!(json!(store.clients_of("n1")), *clients);
+        }
+    }
+
+    #[test]
+    fn a_roll_call_is_unanswered_until_the_report_has_its_number() {
+        let mut store = Store::<NodeHealth>::default();
+        for (sent, said, unanswered) in [(0, 0, 0), (7, 0, 1), (8, 7, 1), (8, 8, 0)] {
+            let report = json!({"time": "2030-01-01T00:00:00Z", "nodeUID": "1", "bootID": "1", "rollCall": said});
+            let health = json!({"metadata": {"name": "n1"}, "spec": {"nodeUID": "1", "rollCall": sent}, "status": {"report": report}});
+            store.put_packed(serde_json::from_value(health).unwrap(), Moment::default());
+            assert_eq!(store.unanswered(), unanswered, "{sent} {said}");
+        }
+    }
+
+    #[test]
+    fn packing_keeps_the_labels_that_others_have_set() {
+        let (key, ours) = MANAGED_BY;
+        for (labels, is_kept) in [
+            (json!({key: ours}), false),
+            (json!({key: "argocd"}), true),
+            (json!({key: ours, "team": "storage"}), true),
+        ] {
+            let health = json!({"metadata": {"labels": labels}, "spec": {"nodeUID": "1"}});
+            let kept = serde_json::from_value::<NodeHealth>(health).unwrap().pack().0.unwrap();
+            assert_eq!(json!(kept.metadata.labels), json!(is_kept.then_some(labels)));
         }
     }
 

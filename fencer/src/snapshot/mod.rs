@@ -41,6 +41,7 @@ pub use pod_volumes::PodVolume;
 pub use storage::{
     Attachment, CSI_CONFIG_MAPS, Claim, CsiCluster, CsiConfig, NamedConfig, StorageClass, Volume,
 };
+pub(crate) use store::Reduced;
 pub use store::{Cached, Store, Tag};
 pub use tolerations::tolerates;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::RandomState;
@@ -64,9 +64,7 @@ impl Tag {
     const HASH_BITS: u32 = 56;
 
     pub(super) fn new(index: u8, value: impl Hash) -> Self {
-        let mut hasher = DefaultHasher::new();
-        value.hash(&mut hasher);
-        Self(Self::first_of(index).0 | hasher.finish() >> u8::BITS)
+        Self(Self::first_of(index).0 | hash(value) >> u8::BITS)
     }
 
     fn first_of(index: u8) -> Self {
@@ -76,6 +74,10 @@ impl Tag {
     fn index(self) -> u8 {
         (self.0 >> Self::HASH_BITS) as u8
     }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
 macro_rules! cached_whole {
@@ -102,6 +104,22 @@ pub struct Store<T> {
     changes: u64,
     /// An object that is missing, and is no newer than this version, has been deleted.
     deleted_up_to: u64,
+    /// The hashes of all keys, combined with XOR.
+    digest_of_keys: u64,
+}
+
+/// An object with only what is kept of it, which takes a fraction of the room.
+pub(crate) struct Reduced<T> {
+    key: Arc<str>,
+    version: u64,
+    value: T,
+}
+
+impl<T: Cached> Reduced<T> {
+    pub fn from_api(object: T::Object, seen: Moment) -> Self {
+        let (key, version) = (T::key(object.meta()).into(), version_of(object.resource_version()));
+        Self { key, version, value: T::from_api(object, seen) }
+    }
 }
 
 struct Entry<T> {
@@ -135,6 +153,7 @@ impl<T> Default for Store<T> {
             state: State::Unlisted,
             changes: 0,
             deleted_up_to: 0,
+            digest_of_keys: 0,
         }
     }
 }
@@ -161,9 +180,9 @@ impl<T: Cached> Store<T> {
         Some(())
     }
 
-    /// Far quicker than looking each key up in the other.
+    /// A pass asks this several times, so it reads no key.
     pub(crate) fn has_keys_of<U>(&self, other: &Store<U>) -> bool {
-        self.entries.len() == other.entries.len() && self.entries.keys().eq(other.entries.keys())
+        self.entries.len() == other.entries.len() && self.digest_of_keys == other.digest_of_keys
     }
 
     /// In the order of their keys.
@@ -191,8 +210,12 @@ impl<T: Cached> Store<T> {
 
     /// The same, in the order of their keys.
     pub(super) fn tagged_with_keys(&self, tag: Tag) -> impl Iterator<Item = (&str, &T)> {
-        let keys = self.tags.range((tag, Arc::default())..).take_while(move |(it, _)| *it == tag);
-        keys.filter_map(|(_, key)| Some((&**key, self.get(key)?)))
+        self.keys_tagged(tag).filter_map(|key| Some((key, self.get(key)?)))
+    }
+
+    pub(super) fn keys_tagged(&self, tag: Tag) -> impl Iterator<Item = &str> {
+        let found = self.tags.range((tag, Arc::default())..).take_while(move |(it, _)| *it == tag);
+        found.map(|(_, key)| &**key)
     }
 
     /// One object for each different value in an index.
@@ -216,18 +239,20 @@ impl<T: Cached> Store<T> {
 
     /// Keeps the newer version, because the answer to our own write can overtake the watch.
     pub fn put(&mut self, object: T::Object, seen: Moment) {
-        self.put_as(object, seen, |value| (Some(value), Vec::new()));
+        self.put_as(Reduced::from_api(object, seen), |value| (Some(value), Vec::new()));
     }
 
     /// The same in less memory. See [`Cached::pack`].
     pub(crate) fn put_packed(&mut self, object: T::Object, seen: Moment) {
-        self.put_as(object, seen, T::pack);
+        self.put_reduced(Reduced::from_api(object, seen));
     }
 
-    fn put_as(&mut self, object: T::Object, seen: Moment, pack: fn(T) -> (Option<T>, Vec<u8>)) {
-        let key = Arc::<str>::from(T::key(object.meta()));
-        let version = version_of(object.resource_version());
-        let mut value = T::from_api(object, seen);
+    pub(crate) fn put_reduced(&mut self, object: Reduced<T>) {
+        self.put_as(object, T::pack);
+    }
+
+    fn put_as(&mut self, object: Reduced<T>, pack: fn(T) -> (Option<T>, Vec<u8>)) {
+        let Reduced { key, version, mut value } = object;
         if let Some(older) = self.entries.get(&key) {
             if older.version > version {
                 return;
@@ -240,9 +265,11 @@ impl<T: Cached> Store<T> {
         let (value, packed) = pack(value);
         let value = value.map(Box::new).map_or_else(OnceLock::new, OnceLock::from);
         let entry = Entry { version, change: self.changes, value, packed: packed[..].into() };
-        match self.entries.get_mut(&key) {
-            Some(older) => *older = entry,
-            None => drop(self.entries.insert_sorted(key, entry)),
+        if let Some(older) = self.entries.get_mut(&key) {
+            *older = entry;
+        } else {
+            self.digest_of_keys ^= hash(&key);
+            self.entries.insert_sorted(key, entry);
         }
     }
 
@@ -267,6 +294,7 @@ impl<T: Cached> Store<T> {
         if self.entries.get(&key).is_some_and(|entry| entry.version <= version) {
             self.untag(&key);
             self.entries.shift_remove(&key);
+            self.digest_of_keys ^= hash(&key);
         }
     }
 
@@ -319,6 +347,23 @@ mod tests {
         assert_eq!(store.get("f"), Some(&failover(10)));
         store.remove(&failover(11).metadata);
         assert_eq!(store.get("f"), None);
+    }
+
+    #[test]
+    fn two_stores_have_the_same_keys_however_they_came_by_them() {
+        let named = |name| Failover::new(name, Default::default());
+        let with = |names: &[&'static str]| {
+            let mut store = Store::<Failover>::default();
+            names.iter().for_each(|name| store.put(named(*name), Moment::default()));
+            store
+        };
+        let mut store = with(&["b", "c", "a", "b"]);
+        assert!(store.has_keys_of(&with(&["a", "b", "c"])));
+        assert!(!store.has_keys_of(&with(&["a", "b", "d"])));
+        ["c", "c", "unknown"].iter().for_each(|name| store.remove(&named(*name).metadata));
+        assert!(store.has_keys_of(&with(&["a", "b"])));
+        store.replace(with(&["x", "y"]));
+        assert!(store.has_keys_of(&with(&["y", "x"])) && !store.has_keys_of(&with(&["a", "b"])));
     }
 
     #[test]

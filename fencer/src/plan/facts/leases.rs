@@ -2,7 +2,7 @@
 
 use super::{Facts, Policy};
 use crate::plan::timing::Renewal;
-use crate::snapshot::Node;
+use crate::snapshot::{Lease, Node};
 use crate::time::Moment;
 
 /// A policy's nodes, counted once in a pass.
@@ -33,7 +33,10 @@ impl Facts<'_> {
 
     /// When this fencer saw the node's Lease renewed, if that is as recent as a live kubelet's.
     pub fn recent_renewal(&self, node: &Node) -> Option<Moment> {
-        let lease = self.snapshot.leases.get(&node.name)?;
+        self.recent_renewal_of(self.snapshot.leases.get(&node.name)?)
+    }
+
+    fn recent_renewal_of(&self, lease: &Lease) -> Option<Moment> {
         let oldest = self.now.moment - Renewal::of(lease.duration_seconds()).window();
         lease.renewed_after(oldest).then_some(lease.unchanged_since)
     }
@@ -54,10 +57,11 @@ impl Facts<'_> {
                 self.snapshot.nodes.values().filter(|it| takes_all || self.governs(policy, it))
             {
                 count.voters += 1;
-                count.renewals.extend(self.recent_renewal(node));
-                count.slowest = count.slowest.max(self.renewal(&node.name));
+                let Some(lease) = self.snapshot.leases.get(&node.name) else { continue };
+                count.renewals.extend(self.recent_renewal_of(lease));
+                count.slowest = count.slowest.max(Renewal::of(lease.duration_seconds()));
             }
-            count.renewals.sort();
+            count.renewals.sort_unstable();
             count
         })
     }

@@ -62,9 +62,11 @@ pub fn advance_all(
     all
 }
 
-pub fn is_under_way(facts: &Facts, node: &str) -> bool {
-    let health = facts.snapshot.healths.get(node);
-    health.is_some_and(|health| health.spec.healing.iter().any(Healing::is_under_way))
+/// The nodes whose stored orders have a try that is under way.
+pub fn under_way<'a>(facts: &Facts<'a>) -> BTreeSet<&'a str> {
+    let all = facts.snapshot.healths.sick_or_healing();
+    let busy = all.filter(|(_, health)| health.spec.healing.iter().any(Healing::is_under_way));
+    busy.map(|(name, _)| name).collect()
 }
 
 /// One node's part in a pass.

@@ -8,6 +8,7 @@ use picket_api::node_health::{
 };
 
 use super::nodes_to_update::NodesToUpdate;
+use super::portion::Portion;
 use super::reviews::{Review, Reviews, unknown_keys_of_node};
 use super::{blocklisted, summary, witnesses};
 use crate::plan::action::{Action, News, Plan};
@@ -20,6 +21,7 @@ use crate::snapshot::{Node, says_fenceable};
 pub fn publish(facts: &Facts, plan: &mut Plan, to_update: &NodesToUpdate, reviews: &mut Reviews) {
     let gaps = Vec::from_iter(to_update.nodes.iter().map(|node| Gaps::of(facts, node)));
     reviews.advance(facts, to_update, &gaps);
+    let mut portion = Portion::default();
     for (node, gaps) in to_update.nodes.iter().zip(&gaps) {
         let Some(health) = facts.snapshot.healths.get(&node.name) else { continue };
         let stored = health.status.iter().flat_map(|status| &status.conditions);
@@ -72,11 +74,12 @@ pub fn publish(facts: &Facts, plan: &mut Plan, to_update: &NodesToUpdate, review
             let was_fenceable = says_fenceable(health);
             let news = (changed && (fenceable || was_fenceable || why.reason == "AddressFenced"))
                 .then(|| News::about(health, !fenceable, why));
-            plan.act(Action::SetHealthConditions {
+            let write = Action::SetHealthConditions {
                 node: node.name.clone(),
                 conditions,
                 news: news.into_iter().chain(warnings).collect(),
-            });
+            };
+            portion.add(facts, plan, write);
         }
     }
 }

@@ -12,6 +12,7 @@ mod node_conditions;
 mod nodes_to_update;
 mod orders;
 mod policy_status;
+mod portion;
 mod remediations;
 mod rendezvous;
 pub mod reviews;
@@ -54,12 +55,13 @@ pub fn run(facts: &Facts, shortcuts: &mut Shortcuts, mut needs: Needs, plan: &mu
     late_entries::remove_all(facts, plan);
     backend_status::publish(facts, plan);
     orders::give(facts, plan, &nodes, ranking, needs.cleanups, healing);
+    let being_healed = healing::under_way(facts);
     for node in facts.snapshot.nodes.values() {
         plan.actions.extend(scheduling::unblock(facts, node));
         // A node whose address is fenced for another machine must get no new pods.
         let is_holder = facts.new_holders.iter().any(|it| it.node.name == node.name);
         plan.actions.extend(scheduling::taint(None, node, FENCED_ADDRESS_TAINT, is_holder));
-        let is_healing = healing::is_under_way(facts, &node.name);
+        let is_healing = being_healed.contains(node.name.as_str());
         plan.actions.extend(scheduling::taint(None, node, HEALING_TAINT, is_healing));
         // The API server does not check an annotation, so a typo would show only when it is too late.
         if let Err(invalid) = pause_of(node)

@@ -11,6 +11,7 @@ use picket_daemon::clip;
 use strum::VariantArray;
 
 use super::nodes_to_update::NodesToUpdate;
+use super::portion::Portion;
 use crate::plan::action::{Action, News, Plan};
 use crate::plan::facts::{Facts, Topic};
 use crate::plan::fence::scheduling;
@@ -35,10 +36,13 @@ pub fn publish(facts: &Facts, plan: &mut Plan, to_update: &NodesToUpdate) {
     let agents: HashMap<_, _> =
         (to_update.nodes.iter()).map(|node| (&*node.name, agent_of(facts, node))).collect();
     let reached_by_most = LazyCell::new(|| reached_by_most(facts, &agents));
+    let mut portion = Portion::default();
     for node in &to_update.nodes {
         let agent = agents.get(&*node.name).copied();
         let Some(agent) = agent.filter(|agent| *agent != Agent::Restarting) else { continue };
-        set_conditions(facts, plan, node, agent);
+        if let Some(write) = set_conditions(facts, node, agent) {
+            portion.add(facts, plan, write);
+        }
         taint_if_cut_off(facts, plan, node, agent, |backend| reached_by_most.contains(&backend));
     }
 }
@@ -77,7 +81,7 @@ fn agent_of(facts: &Facts, node: &Node) -> Agent {
     }
 }
 
-fn set_conditions(facts: &Facts, plan: &mut Plan, node: &Node, agent: Agent) {
+fn set_conditions(facts: &Facts, node: &Node, agent: Agent) -> Option<Action> {
     let status = facts.snapshot.healths.get(&node.name).and_then(|health| health.status.as_ref());
     let of_area = |area: &Area| {
         let reported = status.and_then(|status| {
@@ -110,7 +114,7 @@ fn set_conditions(facts: &Facts, plan: &mut Plan, node: &Node, agent: Agent) {
         .map(of_area)
         .filter(|new| !node.own_conditions.contains(new))
         .collect();
-    if !conditions.is_empty() {
+    (!conditions.is_empty()).then(|| {
         let sick = conditions.iter().filter(|condition| condition.status == "False");
         let news = sick.map(|sick| {
             News::about_node(
@@ -122,12 +126,8 @@ fn set_conditions(facts: &Facts, plan: &mut Plan, node: &Node, agent: Agent) {
                 ),
             )
         });
-        plan.act(Action::SetNodeConditions {
-            node: node.name.clone(),
-            news: news.collect(),
-            conditions,
-        });
-    }
+        Action::SetNodeConditions { node: node.name.clone(), news: news.collect(), conditions }
+    })
 }
 
 fn taint_if_cut_off(

@@ -12,7 +12,7 @@ use crate::plan::reason::hash;
 use crate::snapshot::Node;
 
 /// In a cluster up to this size, every pass is every node's turn.
-const SMALL: usize = 250;
+pub const SMALL: usize = 250;
 /// How many have theirs in a larger one: no more than one pass can write to.
 const TURNS: usize = 32;
 

@@ -10,6 +10,7 @@ use picket_api::node_health::{
 };
 
 use super::nodes_to_update::NodesToUpdate;
+use super::portion::Portion;
 use super::rendezvous::Ranking;
 use super::{sick_volumes, witnesses};
 use crate::network_fence::MANAGED_BY;
@@ -38,7 +39,12 @@ pub fn give(
     nodes.sort_by_cached_key(|node| {
         (facts.summoned(&node.name).is_none(), facts.snapshot.healths.get(&node.name).is_some())
     });
+    let mut portion = Portion::default();
     for node in nodes {
+        let is_awaited = facts.summoned(&node.name).is_some()
+            || facts.failover_of(&node.name).is_some()
+            || cleanups.contains_key(&node.name)
+            || healing.contains_key(&node.name);
         let stored = facts.snapshot.healths.get(&node.name);
         let roll_call = stored.map(|health| health.spec.roll_call).max(facts.summoned(&node.name));
         let spec = NodeHealthSpec {
@@ -65,11 +71,12 @@ pub fn give(
         };
         if stored.is_none_or(|health| health.spec != spec) {
             let mut health = NodeHealth::new(&node.name, spec);
-            health.labels_mut().insert(MANAGED_BY.0.into(), MANAGED_BY.1.into());
             if let Some(stored) = stored {
                 health.metadata = stored.metadata.clone();
             }
-            plan.act(Action::GiveOrders(Box::new(health)));
+            health.labels_mut().entry(MANAGED_BY.0.into()).or_insert_with(|| MANAGED_BY.1.into());
+            let write = Action::GiveOrders(Box::new(health));
+            if is_awaited { plan.act(write) } else { portion.add(facts, plan, write) }
         }
     }
     if !facts.snapshot.healths.has_keys_of(&facts.snapshot.nodes) {

@@ -57,12 +57,14 @@ impl Ranking {
         if has_lost_one || !new.is_empty() {
             self.able = all.iter().copied().collect();
         }
-        let choose = |node: Seat| {
+        let nodes: Vec<_> = nodes.collect();
+        for &node in &nodes {
             let before = self.choices.get(&node.name);
             let stands = |(seat, old): &&(Seat, Choice)| {
                 *seat == node && (!has_lost_one || old.seats().all(|it| self.able.contains(&it)))
             };
             let choice = match before.filter(stands) {
+                Some(_) if new.is_empty() => continue,
                 Some((_, old)) => old.with(node, &new),
                 None => Choice::default().with(node, &all),
             };
@@ -70,9 +72,12 @@ impl Ranking {
             if old != choice {
                 self.changed.extend(old.seats().chain(choice.seats()).map(|seat| seat.name));
             }
-            (node.name, (node, choice))
-        };
-        self.choices = nodes.map(choose).collect();
+            self.choices.insert(node.name, (node, choice));
+        }
+        if self.choices.len() > nodes.len() {
+            let names: HashSet<_> = nodes.iter().map(|node| node.name).collect();
+            self.choices.retain(|name, _| names.contains(name));
+        }
     }
 
     /// The seat that the last update gave this name, and whether it could be a witness.
@@ -115,6 +120,7 @@ mod tests {
                 nodes.iter().map(|it| Vec::from_iter(kept.witnesses_of(it.1))).collect();
             kept.update(nodes.iter().map(|it| it.1), able.iter().copied());
             let changed = kept.take_changed();
+            assert_eq!(kept.choices.len(), nodes.len());
             for ((_, node), before) in nodes.into_iter().zip(before) {
                 assert_eq!(kept.standing_of(node.name), Some((node, able.contains(&node))));
                 let mut best: Vec<_> = able.iter().copied().filter(|it| *it != node).collect();
