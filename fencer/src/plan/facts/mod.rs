@@ -12,6 +12,7 @@ mod identity;
 mod leases;
 mod left_pods;
 mod policy;
+mod queue;
 mod reads;
 mod remediations;
 mod reports;
@@ -41,6 +42,7 @@ pub use fences::{Standing, objects_of, share_blocklist};
 pub use identity::{Identity, Sighting};
 pub use left_pods::LeftToKubernetes;
 pub use policy::Policy;
+use queue::Queue;
 pub use reads::Read;
 pub use reports::OutOfDate;
 use timers::Notes;
@@ -85,6 +87,7 @@ pub struct Facts<'a> {
     /// Addresses that these nodes last reported, and have handed over since.
     handed_over: Vec<(IpAddr, &'a str)>,
     notes: RefCell<Notes>,
+    queue: RefCell<Option<Queue>>,
 }
 
 /// The nodes that only their `NodeHealth` remembers.
@@ -129,6 +132,7 @@ impl<'a> Facts<'a> {
             opted_out: snapshot.nodes.opted_out().map(|node| node.name.as_str()).collect(),
             handed_over: Vec::new(),
             notes: RefCell::new(Notes::after(timers)),
+            queue: RefCell::default(),
         };
         // The sort is stable, and they were in the order of their names.
         facts.policies.sort_by_key(|it| Reverse(it.object.spec.priority.unwrap_or(0)));

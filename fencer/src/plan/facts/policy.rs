@@ -1,12 +1,13 @@
 //! A `FailoverPolicy`, with its selectors parsed.
 
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use picket_api::FailoverPolicy;
+use picket_api::failover::Finding;
 use picket_api::failover_policy::{FailoverPolicySpec, Mode};
 
 use super::leases::Headcount;
@@ -21,7 +22,10 @@ pub struct Policy<'a> {
     /// How many of the nodes that make up its quorum are down.
     pub voters_down: OnceCell<usize>,
     /// Its nodes whose failovers could begin but for the limits.
-    pub waiting_for_slots: OnceCell<Vec<String>>,
+    pub waiting_for_slots: OnceCell<BTreeSet<String>>,
+    pub nodes_with_slots: OnceCell<BTreeSet<String>>,
+    /// Why there is no room for a node, by whether it is in the first of those sets and the second.
+    pub lack_of_room: [[OnceCell<Option<Finding>>; 2]; 2],
 }
 
 impl<'a> Policy<'a> {
@@ -33,6 +37,8 @@ impl<'a> Policy<'a> {
             headcount: OnceCell::new(),
             voters_down: OnceCell::new(),
             waiting_for_slots: OnceCell::new(),
+            nodes_with_slots: OnceCell::new(),
+            lack_of_room: Default::default(),
             excluded_pods: (object.spec.workloads.iter().flat_map(|it| &it.exclude_pods).next())
                 .map(|selector| Selection::new(Some(selector))),
         }

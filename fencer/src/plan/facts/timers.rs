@@ -20,6 +20,10 @@ pub enum Topic {
     Observed(Trigger),
     /// The node has been sent this roll call.
     Summoned(i64),
+    /// The suspect waits for its turn to have a roll call.
+    Queued,
+    /// That turn began.
+    HasTurn,
     NothingMovable,
     Storm,
     Held,
@@ -181,6 +185,20 @@ impl Facts<'_> {
         let notes = self.notes.borrow();
         let timed = notes.before.moments.keys().map(|(name, _)| name);
         timed.chain(notes.summoned.keys()).cloned().collect()
+    }
+
+    /// When each began and whose it is, the earliest first.
+    pub(super) fn stopwatches_of_last_pass(&self, topic: &Topic) -> Vec<(Moment, String)> {
+        let notes = self.notes.borrow();
+        let found = notes.before.moments.iter().filter(|((_, its), _)| its == topic);
+        let mut found = Vec::from_iter(found.map(|((name, _), began)| (*began, name.clone())));
+        found.sort_unstable();
+        found
+    }
+
+    /// Whether it has in this pass. Asking does not keep a stopwatch running.
+    pub(super) fn has_come_up(&self, name: &str, topic: Topic) -> bool {
+        self.notes.borrow().after.moments.contains_key(&(name.to_owned(), topic))
     }
 
     /// Whether `deadline` has come. If not, there will be a pass when it does.

@@ -160,9 +160,22 @@ fn spent_budget(facts: &Facts, policy: &Policy, node: &Node) -> Option<Finding> 
     });
     let waiting =
         policy.waiting_for_slots.get_or_init(|| waiting.map(|it| it.name.clone()).collect());
-    let suspects: BTreeSet<_> = waiting.iter().chain([&node.name]).cloned().collect();
+    let work_out =
+        || lack_of_room(facts, policy, &waiting.iter().chain([&node.name]).cloned().collect());
+    if node.is_deleted {
+        return work_out();
+    }
+    // In a storm, working it out for each node would be most of a pass.
+    let with_slots = policy.nodes_with_slots.get_or_init(|| {
+        no_stampede::slots_in_use(facts, policy, &[]).slots.into_iter().map(|it| it.node).collect()
+    });
+    let [waits, has_slot] = [waiting, with_slots].map(|it| usize::from(it.contains(&node.name)));
+    policy.lack_of_room[waits][has_slot].get_or_init(work_out).clone()
+}
+
+fn lack_of_room(facts: &Facts, policy: &Policy, suspects: &BTreeSet<String>) -> Option<Finding> {
     let Err(full @ Limit::TooManyFenced { limit, fenced, suspects }) =
-        &no_stampede::budget(facts, policy, &suspects)
+        &no_stampede::budget(facts, policy, suspects)
     else {
         return None;
     };

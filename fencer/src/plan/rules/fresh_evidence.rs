@@ -81,7 +81,7 @@ pub fn no_sign_of_life<'a>(
     time_to_answer: Duration,
 ) -> Option<Verdict<'a>> {
     let (name, Suspicion { trigger, since, delay }) = (node.name.as_str(), suspicion);
-    if !facts.reached(since + delay - time_to_answer) {
+    if !facts.reached(since + delay - time_to_answer) || !facts.may_be_called(name) {
         return None;
     }
     let (witnesses, lifetime) = (facts.witnesses_of(name), time_to_answer + VERDICT_LIFETIME);
@@ -130,6 +130,7 @@ pub fn only_the_host_answers<'a>(
     facts
         .reached(missed.unwrap_or(suspicion.since).max(suspicion.since + suspicion.delay))
         .then_some(())?;
+    facts.may_be_called(name).then_some(())?;
     let number = facts.roll_call(name, topic, &facts.witnesses_of(name), VERDICT_LIFETIME);
     let asked = facts.delivered(name, number)?;
     let is_read = facts.has_read_lease(name, asked) & facts.has_read_node(name, asked);
@@ -146,6 +147,7 @@ pub fn alone_without_ceph<'a>(
     backend: &Backend,
 ) -> Option<Verdict<'a>> {
     facts.reached(suspicion.since + suspicion.delay).then_some(())?;
+    facts.may_be_called(&node.name).then_some(())?;
     let others: Vec<_> = facts.reaching(backend).take(WITNESSES).collect();
     let (topic, lifetime) =
         (Topic::Suspected(suspicion.trigger), TIME_FOR_HANDSHAKES + VERDICT_LIFETIME);

@@ -135,6 +135,10 @@ pub fn admit<'v>(
         return Err(Hold::Limit(Limit::Storm(storm_wait)));
     }
     let verdict = verdict();
+    // Until its next roll call shows a quorum, it has to count as held for want of one.
+    if facts.is_queued(&node.name) && failover.waiting().is_some_and(|it| it.reason == "Minority") {
+        facts.restart(&key, Topic::Held);
+    }
     // Among hundreds of lists one is always late, so it is waited for only if it could matter.
     if !suspects.fit_for_certain || (suspects.most > MOST_WITHOUT_STORM && !status.storm) {
         return Err(Hold::Read);
