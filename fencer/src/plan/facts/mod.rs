@@ -2,7 +2,8 @@
 //!
 //! Every later layer gets `&Facts`, and cannot change the cluster through it. A question can leave
 //! a trace, though: it may start a stopwatch, raise a roll call or ask for a read, so that a later
-//! pass has the answer. `timers.rs` and `reads.rs` keep those, and nothing else here changes.
+//! pass has the answer. `timers.rs` and `reads.rs` keep those, `queue.rs` counts the turns that a
+//! pass gives out, and nothing else here changes.
 
 mod addresses;
 mod backend;
