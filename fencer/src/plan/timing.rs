@@ -68,6 +68,8 @@ pub const NODE_READ_LIFETIME: Duration = secs(20);
 
 /// A suspect's time to answer a roll call. It is the last second of the silence, so it costs nothing.
 pub const TIME_TO_ANSWER: Duration = PROBE_WINDOW;
+/// A suspect that is alive answers within this time, before a sample's writes can be in its way.
+pub const HEAD_START: Duration = Duration::from_millis(250);
 /// With no witness to agree, a slow answer is the only thing that could save the node.
 pub const TIME_TO_ANSWER_UNWITNESSED: Duration = secs(5);
 /// A handshake that is under way has to time out, and then the one that answers the roll call.

@@ -105,6 +105,8 @@ pub enum Topic {
     TaintLifted,
     TaintBack,
     /// A sample of the nodes is asked to show life.
+    Sample,
+    /// A verdict waits for that sample.
     Quorum,
     /// A drill at the monitors is due for this generation of the backend.
     DrillDue(i64),

@@ -13,17 +13,17 @@ use crate::plan::facts::{Facts, Seen, Topic};
 use crate::plan::reason::{finding, names, stem};
 use crate::plan::rules::fresh_evidence::lease_renew_time;
 use crate::plan::rules::only_fenced::{Classified, classify_unfenced};
+use crate::plan::rules::quorum_sample;
 use crate::plan::triggers::{self, is_worth_it};
 use crate::snapshot::{Node, Pod};
 
 pub fn open_for_lost_nodes(facts: &Facts, plan: &mut Plan) {
     let nodes = facts.snapshot.nodes.values().chain(facts.deleted);
+    let mut suspects = Vec::new();
     for node in nodes.filter(|node| facts.is_open_to_failover(&node.name)) {
-        let Some(policy) = facts.policy_of(node).map(|policy| &policy.object.spec) else {
-            continue;
-        };
-        let mut suspicions = triggers::suspicions(facts, node, policy);
-        if policy.mode == Mode::Observe {
+        let Some(policy) = facts.policy_of(node) else { continue };
+        let mut suspicions = triggers::suspicions(facts, node, &policy.object.spec);
+        if policy.object.spec.mode == Mode::Observe {
             suspicions.retain(|suspicion| !is_observed(facts, node, suspicion.trigger));
         }
         if suspicions.is_empty() {
@@ -32,9 +32,12 @@ pub fn open_for_lost_nodes(facts: &Facts, plan: &mut Plan) {
         let Some(pods) = facts.pods_while_away(&node.name) else { continue };
         let classified = classify_unfenced(facts, node, pods);
         suspicions.retain(|suspicion| is_worth_it(facts, node, &classified, suspicion.trigger));
-        if suspicions.is_empty() {
+        let Some(first) = suspicions.first() else {
             report_stranded(facts, plan, node, pods, &classified);
-        } else if let Some(verdict) = triggers::verdict(facts, node, &suspicions) {
+            continue;
+        };
+        suspects.push((node, policy, first.since));
+        if let Some(verdict) = triggers::verdict(facts, node, &suspicions) {
             let spec = FailoverSpec {
                 node_name: node.name.clone(),
                 trigger: verdict.trigger(),
@@ -44,6 +47,7 @@ pub fn open_for_lost_nodes(facts: &Facts, plan: &mut Plan) {
             create(facts, plan, spec, Vec::new());
         }
     }
+    quorum_sample::ask_ahead(facts, suspects);
 }
 
 /// Whether this very loss is on record.

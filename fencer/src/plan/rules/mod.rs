@@ -11,5 +11,6 @@ pub mod only_fenced;
 pub mod only_lost_daemons;
 pub mod only_sick;
 pub mod only_stateless;
+pub mod quorum_sample;
 pub mod right_addresses;
 pub mod unfence_on_proof;

@@ -14,19 +14,13 @@ use picket_api::failover::{FailoverStatus, Phase, Trigger};
 use picket_api::failover_policy::{Mode, PAUSED_UNTIL, Slot};
 
 use super::fresh_evidence::Verdict;
+use super::quorum_sample;
 use crate::plan::facts::{Facts, Policy, Topic};
-use crate::plan::reason::{hash, weight};
-use crate::plan::timing::{SLOT_WITHOUT_FAILOVER, TIME_TO_ANSWER, VERDICT_LIFETIME};
+use crate::plan::timing::SLOT_WITHOUT_FAILOVER;
 use crate::snapshot::Node;
 
 /// Two nodes can fail together. More are likelier to be a switch.
-const MOST_WITHOUT_STORM: usize = 2;
-/// If fewer than half of the nodes are alive, so many of a sample of this size answer in one case in
-/// eight million.
-const SAMPLE: usize = 32;
-const ENOUGH_OF_SAMPLE: usize = 30;
-/// With up to this many nodes, half of them are hardly more than a sample, so none is taken.
-const TOO_FEW_TO_SAMPLE: usize = 2 * SAMPLE;
+pub(super) const MOST_WITHOUT_STORM: usize = 2;
 
 /// This failover may leave `Pending`.
 pub struct Admitted(());
@@ -149,7 +143,7 @@ pub fn admit<'v>(
         if facts.reached(due) {
             return Err(widespread(limit, false));
         }
-        sample_shows_quorum(facts, policy, node)
+        quorum_sample::is_enough(facts, policy, node, verdict.since())
             .ok_or(Hold::RollCall)?
             .then_some(())
             .ok_or(Hold::Limit(limit))?;
@@ -209,23 +203,6 @@ fn quorum(facts: &Facts, policy: &Policy, verdict: &Verdict) -> Result<(), Limit
         });
     let (nodes, alive) = (count.voters, count.renewed_after(since) + only_reached.count());
     if 2 * alive < nodes { Err(Limit::Minority { nodes }) } else { Ok(()) }
-}
-
-/// Half of a large cluster's kubelets take half a Lease period to renew, which is longer than a short
-/// `silence`. Until then a roll call of a sample stands in for them. It is drawn by hashing names, so
-/// it is blind to where a node is. `None` while it has time to answer.
-fn sample_shows_quorum(facts: &Facts, policy: &Policy, suspect: &Node) -> Option<bool> {
-    if facts.headcount(policy).governed <= TOO_FEW_TO_SAMPLE {
-        return Some(false);
-    }
-    let others = facts.nodes_of(policy).map(|it| it.name.as_str()).filter(|it| *it != suspect.name);
-    let mut ranked = Vec::from_iter(others.map(|it| (weight(hash(&suspect.name), hash(it)), it)));
-    let sample = Vec::from_iter(ranked.select_nth_unstable(SAMPLE).0.iter().map(|it| it.1));
-    let number = facts.roll_call(&suspect.name, Topic::Quorum, &sample, VERDICT_LIFETIME);
-    let answered = sample.iter().filter(|it| facts.answer(it, number).is_some()).count();
-    let is_enough = answered >= ENOUGH_OF_SAMPLE;
-    (is_enough || facts.has_lasted(&suspect.name, Topic::Quorum, TIME_TO_ANSWER))
-        .then_some(is_enough)
 }
 
 #[derive(Default)]

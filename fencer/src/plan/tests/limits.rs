@@ -193,3 +193,70 @@ fn in_a_large_cluster_a_sample_shows_the_quorum_before_the_leases_do() {
         assert_eq!(world.fenced().len(), 1, "once the Leases are renewed");
     }
 }
+
+/// Whether more nodes than these and their witnesses have had a roll call before the first verdict.
+fn is_sampled_ahead(lost: &[&str], silence: &str) -> bool {
+    let policy = json!({"mode": "Enforce", "triggers": {"silence": silence}});
+    let mut world = cluster(70, lost, policy);
+    lost.iter().for_each(|node| world.cut(node));
+    let mut called = 0;
+    for _ in 0..60 {
+        if !world.failovers().is_empty() {
+            return called > 4 * lost.len();
+        }
+        called = world.snapshot.healths.values().filter(|it| it.spec.roll_call > 0).count();
+        world.tick();
+    }
+    panic!("no verdict")
+}
+
+#[test]
+fn the_sample_is_asked_before_the_verdict_only_where_that_saves_time() {
+    assert!(is_sampled_ahead(&["n2"], "2s"));
+    assert!(!is_sampled_ahead(&["n2"], "12s"), "the Leases show the quorum");
+    assert!(!is_sampled_ahead(&RACK, "2s"), "a storm waits anyway");
+}
+
+#[test]
+fn nodes_that_were_queued_for_a_roll_call_as_a_minority_get_the_time_for_stragglers() {
+    let names = Vec::from_iter((1..=60).map(|number| format!("n{number}")));
+    let names = Vec::from_iter(names.iter().map(String::as_str));
+    let limits = json!({"maxFenced": "100%", "stormWait": "1s"});
+    let mut world = cluster(60, &names, json!({"mode": "Enforce", "limits": limits}));
+    // More than have a roll call at once, each with most of its witnesses alive.
+    let mut lost = Vec::new();
+    for node in &names {
+        lost.push(*node);
+        let witnesses = |node: &str| world.snapshot.healths.watching(node);
+        let lost_of = |node| witnesses(node).into_iter().filter(|it| lost.contains(it)).count();
+        if lost.len() > 18 || lost.iter().any(|node| lost_of(node) > 1) {
+            lost.pop();
+        }
+    }
+    world.machines.values_mut().for_each(|machine| machine.kubelet_runs = false);
+    lost.iter().for_each(|node| world.cut(node));
+    // Until all have had a turn, and two have been back in the queue for some seconds.
+    world.run(28);
+    assert_eq!(Vec::from_iter(lost.iter().map(|it| world.reason_of(it))), ["Minority"; 18]);
+
+    names
+        .iter()
+        .filter(|it| !lost.contains(it))
+        .for_each(|it| world.machine(it).kubelet_runs = true);
+    world.run(10);
+    assert_eq!(world.fenced().len(), 0);
+    world.run(30);
+    assert_eq!(world.fenced().len(), 18);
+}
+
+#[test]
+fn the_witnesses_are_not_in_the_sample() {
+    let mut world = cluster(70, &["n2"], json!({"mode": "Enforce", "triggers": {"silence": "2s"}}));
+    world.cut("n2");
+    world.run(4);
+    let of_verdict = world.failover().spec.evidence.as_ref().unwrap().roll_call;
+    let healths = &world.snapshot.healths;
+    let is_sampled = |name: &str| healths.get(name).unwrap().spec.roll_call > of_verdict;
+    assert_eq!(world.machines.keys().filter(|it| *it != "n2" && is_sampled(it)).count(), 32);
+    assert_eq!(Vec::from_iter(healths.watching("n2").into_iter().map(is_sampled)), [false; 3]);
+}

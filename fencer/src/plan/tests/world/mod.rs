@@ -367,14 +367,16 @@ impl World {
     }
 
     pub fn run(&mut self, seconds: u64) {
-        for _ in 0..seconds * 4 {
-            self.now = self.now + TICK;
-            self.run_machines();
-            self.run_csi_addons();
-            self.run_scheduler();
-            let passes = (0..50).take_while(|_| self.run_fencer()).count();
-            assert!(passes < 50, "the planner does not come to rest");
-        }
+        (0..seconds * 4).for_each(|_| self.tick());
+    }
+
+    pub fn tick(&mut self) {
+        self.now = self.now + TICK;
+        self.run_machines();
+        self.run_csi_addons();
+        self.run_scheduler();
+        let passes = (0..50).take_while(|_| self.run_fencer()).count();
+        assert!(passes < 50, "the planner does not come to rest");
     }
 
     pub fn wall(&self) -> Timestamp {
