@@ -51,8 +51,8 @@ impl Pool {
     /// The pools that share a connection stay below the 100 requests that the API server takes on it.
     pub const fn bound(self) -> usize {
         match self {
-            Self::UpkeepReads | Self::Daemons => 4,
-            Self::PodLists | Self::Blocklists => 8,
+            Self::PodLists | Self::UpkeepReads | Self::Daemons => 4,
+            Self::Blocklists => 8,
             Self::Commands => 16,
             Self::Reads | Self::Records | Self::UpkeepWrites => 32,
             Self::Writes => 48,

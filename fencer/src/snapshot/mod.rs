@@ -47,7 +47,7 @@ pub use tolerations::tolerates;
 
 /// Older than any uncached read that the planner would still use.
 const KEEP_READS: Duration = Duration::from_secs(60);
-const LONGEST_KEPT_LIST: Duration = Duration::from_secs(600);
+const LONGEST_BETWEEN_LISTS: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Snapshot {
@@ -125,12 +125,18 @@ pub struct PodList {
 impl Snapshot {
     /// A second for each pod list that is kept, which is as fast as a busy API server gives them.
     pub fn time_to_list_all(&self) -> Duration {
-        Duration::from_secs(self.pods.len() as u64).min(LONGEST_KEPT_LIST)
+        Duration::from_secs(self.pods.len() as u64).min(LONGEST_BETWEEN_LISTS)
+    }
+
+    /// How long a pod list does for a node that is still away. A new one is asked for after half of
+    /// that. Any sooner, and those lists would crowd out the ones that a removal waits for.
+    pub(crate) fn lifetime_of_lists(&self) -> Duration {
+        2 * self.time_to_list_all()
     }
 
     pub fn forget_old_reads(&mut self, now: Moment) {
         let oldest = now - KEEP_READS;
-        let keep_lists = KEEP_READS.max(self.time_to_list_all());
+        let keep_lists = KEEP_READS.max(self.lifetime_of_lists());
         self.pods.retain(|_, list| list.received + keep_lists > now);
         self.lease_reads.retain(|_, asked| *asked > oldest);
         self.node_reads.retain(|_, asked| *asked > oldest);

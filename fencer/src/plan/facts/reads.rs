@@ -91,7 +91,7 @@ impl<'a> Facts<'a> {
     pub fn pods_while_away(&self, node: &str) -> Option<&'a [Pod]> {
         let renewed = self.snapshot.leases.get(node).map(|lease| lease.unchanged_since);
         let is_still_away = self.snapshot.pods.get(node).map(|list| list.asked) > renewed;
-        let longer = is_still_away.then(|| self.snapshot.time_to_list_all());
+        let longer = is_still_away.then(|| self.snapshot.lifetime_of_lists());
         self.pods(node, PODS_TO_WAIT.max(longer.unwrap_or_default()))
     }
 

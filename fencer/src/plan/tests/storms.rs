@@ -38,7 +38,7 @@ fn another_nodes_late_list_is_not_waited_for_if_it_cannot_matter() {
 }
 
 #[test]
-fn the_more_nodes_are_away_the_less_often_their_pods_are_listed() {
+fn the_nodes_that_are_away_have_one_pod_list_a_second_between_them() {
     let mut world = World::bare(24);
     let lost = Vec::from_iter((2..=23).map(|number| format!("n{number}")));
     world.run(11);
@@ -48,7 +48,7 @@ fn the_more_nodes_are_away_the_less_often_their_pods_are_listed() {
     }
     world.run(70);
     let mut lists = std::collections::BTreeSet::new();
-    for _ in 0..22 {
+    for _ in 0..2 * lost.len() {
         world.run(1);
         lists.extend(world.snapshot.pods.get("n2").map(|list| list.received));
     }
