@@ -263,9 +263,22 @@ pub fn pinned_pods(pods: Vec<PinnedPod>) -> Lesson {
     Box::new(|snapshot, received| snapshot.pinned_pods = Some((received, pods)))
 }
 
-pub fn pod_states(namespace: &str, asked: Moment, pods: Vec<PodState>) -> Lesson {
+pub fn pod_states(namespace: &str, asked: Moment, mut pods: Vec<PodState>) -> Lesson {
     let namespace = namespace.to_owned();
-    Box::new(move |snapshot, _| drop(snapshot.pod_states.insert(namespace, (asked, pods))))
+    Box::new(move |snapshot, _| {
+        let before = snapshot.pod_states.get(&namespace).into_iter().flat_map(|(_, pods)| pods);
+        let retried: BTreeSet<_> = before.filter(|it| it.was_retried).map(|it| &it.uid).collect();
+        pods.iter_mut().for_each(|pod| pod.was_retried = retried.contains(&pod.uid));
+        snapshot.pod_states.insert(namespace, (asked, pods));
+    })
+}
+
+pub fn start_retried(namespace: &str, uid: &str) -> Lesson {
+    let (namespace, uid) = (namespace.to_owned(), uid.to_owned());
+    Box::new(move |snapshot, _| {
+        let pods = snapshot.pod_states.get_mut(&namespace).into_iter().flat_map(|(_, pods)| pods);
+        pods.filter(|pod| pod.uid == uid).for_each(|pod| pod.was_retried = true);
+    })
 }
 
 fn outcome_at_monitors<T>(result: &Result<T, MonitorError>) -> Outcome {

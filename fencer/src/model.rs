@@ -131,6 +131,8 @@ pub trait Cluster {
     fn pod_states(&mut self, _namespace: &str) -> Vec<PodState> {
         Vec::new()
     }
+
+    fn retry_start(&mut self, _pod: &str) {}
 }
 
 /// Checks and lands the action with no time between.
@@ -197,6 +199,10 @@ fn perform(cluster: &mut impl Cluster, action: &Action, asked: Moment) -> Result
             return Ok(answer::daemons_marked(action, cluster.mark(route, lost.daemons())));
         }
         Action::ListPinnedPods => answer::pinned_pods(cluster.pinned_pods()),
+        Action::RetryStart { namespace, name, uid } => {
+            cluster.retry_start(name);
+            answer::start_retried(namespace, uid)
+        }
         Action::ListPodStates { namespace } => {
             answer::pod_states(namespace, asked, cluster.pod_states(namespace))
         }

@@ -25,6 +25,9 @@ use crate::network_fence::NetworkFence;
 use crate::plan::{Action, Seen};
 use crate::time::{Clock, Moment};
 
+/// Not under `picket.dev/`, where a key that people do not set is reported as a mistake.
+const RETRY_START: &str = "fencer.picket.dev/retry-start";
+
 const FIELD_MANAGER: &str = "picket-fencer";
 /// Long enough for all the writes of an action, unless one hangs.
 const CHECK_LASTS: Duration = Duration::from_secs(1);
@@ -197,6 +200,14 @@ impl Executor {
             }
             Action::ReleaseVolumes { node, resource_version, keep, .. } => {
                 self.patch_node_status(node, resource_version, json!({"volumesInUse": keep})).await
+            }
+            Action::RetryStart { namespace, name, uid } => {
+                // The status subresource takes annotations too, and cannot change what a pod runs.
+                let metadata = json!({"uid": uid, "annotations": {RETRY_START: "true"}});
+                let (api, patch) =
+                    (self.pods_in(namespace), Patch::Merge(json!({"metadata": metadata})));
+                let patched = write(api.patch_status(name, &patch_params(), &patch)).await;
+                patched.map(|_| answer::start_retried(namespace, uid))
             }
             Action::CreateFence { fence, .. }
             | Action::CreateUnfence { fence, .. }

@@ -252,6 +252,7 @@ fn place(action: &Action, snapshot: &Snapshot, is_failing_over: bool) -> (Lane, 
         | Action::SetNodeConditions { .. }
         | Action::DeleteFailover(_)
         | Action::ReopenNode { .. }
+        | Action::RetryStart { .. }
         | Action::StartDrill(_)
         | Action::UnfenceDrill(_)
         | Action::BlockDrill(_)

@@ -275,6 +275,12 @@ pub enum Action {
         sick: Sick,
         node: String,
     },
+    /// Annotates a replacement, at which its kubelet tries again to start it.
+    RetryStart {
+        namespace: String,
+        name: String,
+        uid: String,
+    },
     Unfence {
         leave: MayUnfence,
         fence: Seen,
@@ -373,7 +379,9 @@ impl Action {
             Self::SetPolicyStatus { policy, .. } => policy.name_any(),
             Self::SetRemediationStatus(it) => FailoverRemediation::key(&it.metadata),
             Self::ListAttachments { .. } => "of all nodes".to_owned(),
-            Self::ReadConfigMap { namespace, name } => format!("{namespace}/{name}"),
+            Self::ReadConfigMap { namespace, name } | Self::RetryStart { namespace, name, .. } => {
+                format!("{namespace}/{name}")
+            }
             Self::ReadFencePath { .. } => "of csi-addons".to_owned(),
             Self::ClearFencePath { leases, pods, .. } => {
                 let mut names =

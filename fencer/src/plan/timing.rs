@@ -187,6 +187,8 @@ pub const REPLACEMENT_DUE: Duration = secs(5);
 pub const READ_REPLACEMENTS_OFTEN: Duration = secs(1);
 pub const READ_REPLACEMENTS_SELDOM: Duration = secs(15);
 pub const REPLACEMENT_LATE: Duration = secs(60);
+/// A kubelet's first try at a pod has failed by then, if it does. With tuned kubelets, most pods run.
+pub const RETRY_START_AFTER: Duration = secs(2);
 /// A workload that has made no new pod for so long has been scaled down, rolled out or deleted.
 pub const NO_REPLACEMENT_FOR: Duration = secs(1800);
 /// Kubernetes' default toleration of an unreachable node. A pod with a longer one was meant to wait.

@@ -20,6 +20,8 @@ pub struct PodState {
     pub node: Option<String>,
     pub volumes: Vec<PodVolume>,
     pub stage: Stage,
+    /// Whether this fencer has had its kubelet try again to start it.
+    pub was_retried: bool,
 }
 
 /// A string is what Kubernetes says about it.
@@ -50,6 +52,7 @@ impl PodState {
             created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
             volumes: pod_volumes::of(&name, &spec).shared,
             stage: Stage::of(&status, node.is_some()),
+            was_retried: false,
             name,
             controller,
             node,

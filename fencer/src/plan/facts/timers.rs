@@ -114,6 +114,8 @@ pub enum Topic {
     Following(String),
     /// That pod has none.
     NoReplacement(String),
+    /// The replacement with this UID has a node, and nothing of it runs yet.
+    Starting(String),
     /// The agent has its order to unmount, and old clients are left.
     Unmounting,
     /// Every pod that was to leave the node before its reboot has been evicted.

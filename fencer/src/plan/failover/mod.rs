@@ -22,6 +22,7 @@ mod rebooting;
 mod replacements;
 mod requests;
 mod rollback;
+mod slow_starts;
 mod stateless;
 mod suspects;
 mod unfencing;
@@ -82,7 +83,7 @@ pub fn advance_all(facts: &Facts, plan: &mut Plan) -> Needs {
 
 fn finish(mut draft: Draft, claims: &mut replacements::Claims, plan: &mut Plan) {
     if !is_restored(draft.failover) {
-        replacements::follow(&mut draft, claims);
+        replacements::follow(&mut draft, claims, plan);
     }
     match draft.finish() {
         Next::Commit(status) => plan.act(*status),

@@ -1,5 +1,5 @@
-//! Follows each moved pod until its replacement is Ready, also after the failover has ended. This
-//! only reports: nothing else that a failover does depends on it.
+//! Follows each moved pod until its replacement is Ready, also after the failover has ended.
+//! Nothing else that a failover does depends on it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +10,8 @@ use picket_api::failover::{Finding, PodOutcome, PodRecord, Replacement, Trigger}
 use picket_daemon::clip;
 
 use super::draft::{Draft, api_error};
-use crate::plan::action::{Action, News};
+use super::slow_starts;
+use crate::plan::action::{Action, News, Plan};
 use crate::plan::facts::{Facts, Topic};
 use crate::plan::reason::{RECOVERED, Reason, finding};
 use crate::plan::rules::only_fenced::MAX_WHY;
@@ -58,7 +59,7 @@ impl Claims {
     }
 }
 
-pub fn follow(draft: &mut Draft, claims: &mut Claims) {
+pub fn follow(draft: &mut Draft, claims: &mut Claims, plan: &mut Plan) {
     let mut followed: Vec<_> = draft.status.followed().collect();
     // A pod that was being deleted anyway may have no replacement, so the others choose first.
     followed.sort_by_key(|(_, it)| it.not_before.is_some());
@@ -70,7 +71,7 @@ pub fn follow(draft: &mut Draft, claims: &mut Claims) {
         it.not_before.is_none() || others.all(|other| other.controller != it.controller)
     });
     let found: Vec<_> = (followed.into_iter())
-        .filter_map(|(old, last)| Some((old.clone(), look_for(draft, old, last, claims)?)))
+        .filter_map(|(old, last)| Some((old.clone(), look_for(draft, old, last, claims, plan)?)))
         .collect();
     if found.is_empty() || !draft.is_free_to_change() {
         return;
@@ -99,6 +100,7 @@ fn look_for<'a>(
     old: &PodRecord,
     last: &Replacement,
     claims: &mut Claims,
+    plan: &mut Plan,
 ) -> Option<(Replacement, Option<&'a PodState>)> {
     let (facts, key) = (draft.facts, draft.key());
     let since = facts.since(&key, Topic::Following(old.uid.clone()));
@@ -116,6 +118,7 @@ fn look_for<'a>(
         pod = likeliest(draft, old, last, pods?, |pod| claims.get(&named(pod)).cloned());
         if let Some(pod) = pod {
             claims.entry(named(pod)).or_insert(key.clone());
+            plan.actions.extend(slow_starts::retry(draft, &old.namespace, pod));
         }
         (new.name, new.node) = (pod.map(|it| it.name.clone()), pod.and_then(|it| it.node.clone()));
         let patience =

@@ -65,6 +65,38 @@ fn it_is_followed_from_hold_to_hold_and_past_the_rejoin() {
 }
 
 #[test]
+fn the_kubelet_is_asked_once_to_try_again_and_only_for_a_replacement_that_is_slow_to_start() {
+    let mut world = World::new(3);
+    world.lose_n2();
+    for name in ["db", "stranger"] {
+        create(&mut world, name, "StatefulSet");
+    }
+    pod(&mut world, "stranger")["spec"]["nodeName"] = json!("n3");
+    for (node, seconds, tries) in
+        [("", 5, 0), ("n2", 5, 0), ("n3", 1, 0), ("n3", 3, 1), ("n3", 200, 1)]
+    {
+        pod(&mut world, "db")["spec"]["nodeName"] = json!(node);
+        world.run(seconds);
+        assert_eq!(world.retried, vec!["db"; tries], "after {seconds} s on {node}");
+    }
+}
+
+#[test]
+fn a_replacement_that_may_not_be_annotated_is_followed_all_the_same() {
+    let mut world = World::new(3);
+    world.denied.insert("RetryStart".into());
+    world.lose_n2();
+    create(&mut world, "db", "StatefulSet");
+    pod(&mut world, "db")["spec"]["nodeName"] = json!("n3");
+    world.run(10);
+    assert!(world.snapshot.failures.contains_key("RetryStart default/db"));
+    assert_eq!(hold(&world, "db"), "Starting");
+    make_ready(&mut world, "db", "n3");
+    world.run(2);
+    assert!(!of(&world, "db").is_followed());
+}
+
+#[test]
 fn each_pod_of_a_replica_set_needs_a_new_one_of_its_own() {
     let mut world = World::new(3);
     world.add_volume("files", CEPHFS, "rook-ceph", "ReadWriteMany");

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use picket_lab::plugin::Plugin;
-use picket_lab::{Storage, scenario};
+use picket_lab::{Storage, scenario, wait_until};
 use serde_json::json;
 
 use super::{idle_pod, replacement};
@@ -46,6 +46,10 @@ fn what_holds_it_is_foreseen_and_named_and_does_not_hold_up_the_rejoin() -> Resu
         give_gpu("n3")?;
         let why = replacement(lab, "model", "NotMounted")?.waiting.unwrap().message;
         assert!(why.contains(r#"configmap "settings" not found"#), "{why}");
+        wait_until("the kubelet to be asked to try again", expect::DEADLINE, || {
+            let annotations = &lab.get("pod/model-0")?["metadata"]["annotations"];
+            Ok(annotations["fencer.picket.dev/retry-start"] == "true")
+        })?;
 
         lab.power_on("n2")?;
         expect::rejoined(lab, "n2")?;

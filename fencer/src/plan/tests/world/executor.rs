@@ -183,6 +183,10 @@ impl Cluster for World {
         pods.filter_map(PodState::from_api).collect()
     }
 
+    fn retry_start(&mut self, pod: &str) {
+        self.retried.push(pod.to_owned());
+    }
+
     fn fencing_flag(&mut self) -> Option<String> {
         self.fencing_flag.clone()
     }

@@ -92,6 +92,8 @@ pub struct World {
     pub replacements: Vec<Value>,
     /// Each pod that was deleted, and whether by force.
     pub deleted: Vec<(String, bool)>,
+    /// The replacements whose kubelet was asked to try again.
+    pub retried: Vec<String>,
     /// What the API server refuses: an action by its name or key, a pod's deletion as `pod/NAME`, or its
     /// marking as Failed as `pod/NAME/status`.
     pub denied: BTreeSet<String>,
@@ -165,6 +167,7 @@ impl World {
             ceph: Default::default(),
             replacements: Vec::new(),
             deleted: Vec::new(),
+            retried: Vec::new(),
             denied: BTreeSet::new(),
             unanswered: BTreeSet::new(),
             events: Vec::new(),
