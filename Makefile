@@ -1,4 +1,4 @@
-.PHONY: demo test test-all image chart generate crds kustomize configuration setup check faults scenarios originals bench soak bench-detection bench-fence-path bench-ways bench-api-server fuzz simulate guards
+.PHONY: demo test test-all image chart generate crds kustomize configuration setup check faults scenarios originals bench soak bench-detection bench-fence-path bench-ways bench-slow-start bench-api-server fuzz simulate guards
 .NOTPARALLEL:
 
 # Where `make setup` puts the tools that are not on the PATH.
@@ -96,6 +96,10 @@ bench-fence-path: setup
 # Times a fence at the monitors beside one through csi-addons.
 bench-ways: setup
 	cargo bench --workspace --locked --profile test --bench ways
+
+# Times a pod's start after its kubelet's first try has failed, with and without Picket.
+bench-slow-start: setup
+	cargo bench --workspace --locked --profile test --bench slow_start
 
 # Times how long the daemons take to notice an API server that is frozen or has vanished.
 bench-api-server: setup

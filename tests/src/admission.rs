@@ -14,6 +14,8 @@ const VERSION: &str = "admissionregistration.k8s.io/v1";
 const DEADLINE: Duration = Duration::from_secs(45);
 const POLICY: &str = "protect";
 const REFUSAL: &str = "protected by the scenario";
+/// The one user whom [`Lab::refuse`] lets through.
+pub const EXEMPT_USER: &str = "exempt";
 
 /// The requests that admission is asked about.
 pub struct Requests {
@@ -92,9 +94,10 @@ impl Lab {
     /// Has an admission policy refuse these requests, until [`Lab::stop_refusing`].
     pub fn refuse(&self, requests: &Requests) -> Result<()> {
         let object = |kind, spec| json!({"apiVersion": VERSION, "kind": kind, "metadata": {"name": POLICY}, "spec": spec});
+        let is_exempt = format!("request.userInfo.username == '{EXEMPT_USER}'");
         let policy = json!({
             "matchConstraints": {"resourceRules": [requests.rule]},
-            "validations": [{"expression": "false", "message": REFUSAL}],
+            "validations": [{"expression": is_exempt, "message": REFUSAL}],
         });
         let binding = json!({"policyName": POLICY, "validationActions": ["Deny"]});
         self.apply(&[

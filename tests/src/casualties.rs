@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::{Lab, Office, Options, Part, Storage, Writer, scenario, wait_until};
 
-pub(crate) const VICTIM: &str = "n2";
+pub const VICTIM: &str = "n2";
 const SPARE: &str = "n3";
 /// Less than a Lease of Rook's (137 s) or a request to a dead sidecar (180 s), so that only a
 /// failover that waits for neither meets it.
@@ -160,8 +160,8 @@ fn leaders_on_victim(lab: &Lab) -> Result<Vec<Casualty>> {
     Ok(leaders.into_iter().filter(|(_, it)| it.node == VICTIM).map(|(it, _)| it).collect())
 }
 
-/// Returns how long the unfence took.
-fn rejoin(lab: &Lab, writers: &[Writer]) -> Result<Duration> {
+/// Powers the victim on again, and returns how long the unfence took.
+pub fn rejoin(lab: &Lab, writers: &[Writer]) -> Result<Duration> {
     lab.power_on(VICTIM)?;
     let failover = lab.wait_for_failover(VICTIM, Phase::Completed, "Rejoined", DEADLINE)?;
     let timeline = failover.status.unwrap_or_default().timeline;
