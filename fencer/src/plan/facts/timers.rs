@@ -25,6 +25,8 @@ pub enum Topic {
     /// That turn began.
     HasTurn,
     NothingMovable,
+    /// NodeHealthCheck asks for a node whose last pod list has nothing that could move.
+    NothingToRemediate,
     Storm,
     Held,
     SlotOrphaned,

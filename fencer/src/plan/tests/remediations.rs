@@ -4,7 +4,7 @@ use picket_api::failover::{Phase, Trigger};
 use picket_api::remediation::{NODE_NAME, SUCCEEDED, TIMED_OUT};
 use serde_json::{Value, json};
 
-use super::world::{CsiAddons, World, claim};
+use super::world::{CsiAddons, RBD, World, claim};
 use crate::snapshot::Store;
 
 fn request(world: &mut World, metadata: Value) {
@@ -95,4 +95,20 @@ fn one_that_cannot_be_carried_out_fails_at_once_so_that_the_next_remediator_gets
         assert_eq!(answer(&world), Some(("False", reason)));
         assert!(world.fenced().is_empty() && world.deleted.is_empty(), "{reason}");
     }
+}
+
+#[test]
+fn it_is_not_refused_on_a_pod_list_from_before_it_was_made() {
+    let mut world = World::new(3);
+    request(&mut world, for_node("n1"));
+    world.run(2);
+    assert_eq!(answer(&world), Some(("False", "NothingMovable")));
+    world.snapshot.remediations.replace(Store::default());
+    world.tick();
+
+    world.add_volume("new", RBD, "rook-ceph", "ReadWriteOnce");
+    world.add_pod("n1", "new", Some("StatefulSet"), json!([claim("new")]));
+    request(&mut world, for_node("n1"));
+    world.run(15);
+    assert_eq!(answer(&world), Some(("True", "FailedOver")));
 }

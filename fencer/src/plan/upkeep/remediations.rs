@@ -6,7 +6,7 @@ use picket_api::remediation::{PROCESSING, SUCCEEDED};
 use picket_api::{Failover, FailoverRemediation};
 
 use crate::plan::action::{Action, Plan};
-use crate::plan::facts::Facts;
+use crate::plan::facts::{Facts, Topic};
 use crate::plan::reason::{Reason, count, finding, set_condition};
 use crate::plan::rules::only_fenced::classify_unfenced;
 use crate::plan::triggers::is_worth_it;
@@ -102,9 +102,10 @@ fn before_failover(facts: &Facts, name: &str) -> Result<Progress, Failure> {
         is_worth_it(facts, node, &classify_unfenced(facts, node, pods), Trigger::Remediation)
     };
     match facts.pods_while_away(name).map(helps) {
-        Some(false) => Err(Failure::NothingMovable),
-        Some(true) | None => {
-            Ok(Progress::Processing(finding("Accepted", "a failover is about to begin")))
+        // The answer is final, and a list from before the request may lack a pod that is there now.
+        Some(false) if facts.has_listed_since(name, Topic::NothingToRemediate) => {
+            Err(Failure::NothingMovable)
         }
+        _ => Ok(Progress::Processing(finding("Accepted", "a failover is about to begin"))),
     }
 }
