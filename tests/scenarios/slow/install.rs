@@ -196,6 +196,7 @@ fn with_picket_gone_a_node_is_released_by_hand_and_no_trace_is_left() -> Result<
         lab.shell(
             "kubectl taint node n3 picket.dev/{fenced-address,ceph-unreachable}:NoSchedule
              kubectl label node n1 picket.dev/exclude=true
+             kubectl annotate pod afterwards-0 fencer.picket.dev/retry-start=true
              kubectl annotate node n1 picket.dev/paused-until=2030-01-31T18:00:00Z",
         )?;
         assert!(!traces(lab)?.is_empty());
