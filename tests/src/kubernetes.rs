@@ -110,7 +110,9 @@ impl Lab {
         let owners: Result<Vec<_>> = writers.iter().map(|it| Ok(it.owners()?.len())).collect();
         self.scheduling_only_on(node, || {
             let mut kubectl = self.admin_command("kubectl")?;
-            kubectl.args(["delete", "pods"]).args(writers.iter().map(Writer::pod)).run()?;
+            // kubectl's own wait can take the new pod of the same name for the old one, and hang.
+            let pods = writers.iter().map(Writer::pod);
+            kubectl.args(["delete", "pods", "--wait=false"]).args(pods).run()?;
             for (writer, next) in writers.iter().zip(owners?) {
                 let found = writer.wait_for_owner(next, ROLLOUT_DEADLINE)?.first.node;
                 ensure!(found == node, "{} went to {found}, not {node}", writer.pod());
