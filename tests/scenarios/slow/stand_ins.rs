@@ -100,15 +100,27 @@ fn an_rbd_volume_whose_client_is_stuck_is_unmounted_once_it_is_fenced() -> Resul
         lab.apply(&[workload("Deployment", "idler", writer.idle_pod_spec())])?;
         run_on(lab, "n2", &["idler"])?;
         lab.kubectl(&["delete", "statefulset", "db", "--cascade=foreground"])?;
-        lab.on("n2", &["sh", "-c", "kill -STOP $(pidof rbd-fuse)"])?;
-        lab.kubectl(&["delete", "deployment", "idler", "--cascade=foreground"])?;
+        delete_with_a_stuck_client(lab, "deployment/idler", "--cascade=foreground")
+    })
+}
 
-        let has_client = || Ok(!lab.on("n2", &["sh", "-c", "pidof rbd-fuse || true"])?.is_empty());
-        holds_for("the client stays while it could write", 2 * LONG_ENOUGH, has_client)?;
-        set_fence(lab, lab.address_seen_by_ceph("n2")?, "Fenced")?;
-        wait_until("the client to end", DEADLINE, || Ok(!has_client()?))?;
-        wait_until("the kubelet to let go of the volume", DEADLINE, || {
-            Ok(lab.get("node/n2")?["status"]["volumesInUse"].is_null())
-        })
+#[test]
+fn a_pod_that_waits_for_a_stuck_rbd_client_ends_once_it_is_fenced() -> Result<()> {
+    scenario(without_picket(), |lab| {
+        lab.start_writer("db", Storage::Rbd, "n2")?;
+        delete_with_a_stuck_client(lab, "statefulset/db", "--wait=false")
+    })
+}
+
+fn delete_with_a_stuck_client(lab: &Lab, workload: &str, how: &str) -> Result<()> {
+    lab.on("n2", &["sh", "-c", "kill -STOP $(pidof rbd-fuse)"])?;
+    lab.kubectl(&["delete", workload, how])?;
+
+    let has_client = || Ok(!lab.on("n2", &["sh", "-c", "pidof rbd-fuse || true"])?.is_empty());
+    holds_for("the client stays while it could write", 2 * LONG_ENOUGH, has_client)?;
+    set_fence(lab, lab.address_seen_by_ceph("n2")?, "Fenced")?;
+    wait_until("the client to end", DEADLINE, || Ok(!has_client()?))?;
+    wait_until("the kubelet to let go of the volume", DEADLINE, || {
+        Ok(lab.get("node/n2")?["status"]["volumesInUse"].is_null())
     })
 }

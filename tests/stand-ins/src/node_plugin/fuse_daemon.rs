@@ -9,11 +9,14 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::time::{sleep, timeout};
 
+use super::requests::Requests;
 use crate::ceph::{Login, run};
 
 /// Time for a healthy one to close its image.
 const GRACE: Duration = Duration::from_secs(2);
 const ASK_CEPH_EVERY: Duration = Duration::from_secs(5);
+/// Time for one that was only cut off to connect again, and to have its writes refused by Ceph.
+const STUCK_AFTER_LOOKS: u32 = 6;
 /// How Ceph's tools print the error of a blocklisted client.
 const BLOCKLISTED: &str = "(108)";
 
@@ -41,12 +44,30 @@ pub async fn end(mapping: &Path) {
 pub async fn end_once_blocklisted(mapping: &Path, login: &Login, pool: &str) {
     loop {
         sleep(ASK_CEPH_EVERY).await;
-        let mut stat = login.command("rados");
-        let answer = timeout(ASK_CEPH_EVERY, run(stat.args(["-p", pool, "stat", "rbd_directory"])));
-        if matches!(answer.await, Ok(Err(error)) if error.to_string().contains(BLOCKLISTED)) {
+        if is_blocklisted(login, pool).await {
             return end(mapping).await;
         }
     }
+}
+
+/// For a mapping that is in use. A pod that waits for a stuck rbd-fuse cannot be killed, so the
+/// kubelet would never ask to unstage. One that still answers stays, as the kernel's client does.
+pub async fn end_once_stuck(mapping: &Path, requests: Requests, login: &Login, pool: &str) {
+    let (mut before, mut looks) = (None, 0);
+    while let Ok(now) = requests.completed_while_one_waits() {
+        let is_stuck = now.is_some() && now == before && is_blocklisted(login, pool).await;
+        (before, looks) = (now, if is_stuck { looks + 1 } else { 0 });
+        if looks == STUCK_AFTER_LOOKS {
+            return end(mapping).await;
+        }
+        sleep(ASK_CEPH_EVERY).await;
+    }
+}
+
+async fn is_blocklisted(login: &Login, pool: &str) -> bool {
+    let mut stat = login.command("rados");
+    let answer = timeout(ASK_CEPH_EVERY, run(stat.args(["-p", pool, "stat", "rbd_directory"])));
+    matches!(answer.await, Ok(Err(error)) if error.to_string().contains(BLOCKLISTED))
 }
 
 /// It has forked itself into the background, so only its command line tells which it is.

@@ -4,6 +4,7 @@ mod fuse_daemon;
 mod loop_device;
 mod messages;
 mod mounts;
+mod requests;
 
 use std::fs;
 use std::path::Path;

@@ -14,6 +14,7 @@ use tokio::task::{JoinHandle, spawn, spawn_blocking};
 use super::fuse_daemon;
 use super::loop_device::LoopDevice;
 use super::messages::{Publish, Release, Stage, VolumeCapability};
+use super::requests::Requests;
 use crate::ceph::{Login, run};
 
 /// A driver that has nothing to do with Ceph. Its volumes are in memory.
@@ -118,7 +119,11 @@ async fn map(request: &Stage) -> Result<LoopDevice> {
         MAPPED.lock().await.insert(request.volume_id.clone(), Arc::new((login, pool.to_owned())));
     }
     let image = mapping.join(image);
-    spawn_blocking(move || LoopDevice::attach(&image)).await?.context("cannot attach a loop device")
+    let attached = spawn_blocking(move || LoopDevice::attach(&image)).await?;
+    let device = attached.context("cannot attach a loop device")?;
+    let (requests, login, pool) = (Requests::of(&device.path)?, log_in(request)?, pool.to_owned());
+    spawn(async move { fuse_daemon::end_once_stuck(&mapping, requests, &login, &pool).await });
+    Ok(device)
 }
 
 async fn unmap(staged: &Path, volume_id: &str) -> Result<()> {
